@@ -1,0 +1,36 @@
+PYTHON ?= python3
+INSTALL = -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: demo test lint constraints clean
+
+demo: .venv-demo/installed
+	.venv-demo/bin/lwsctl demo
+
+test: lint
+	.venv/bin/pytest --numprocesses 3 --dist loadfile
+
+lint: .venv/installed
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+.venv-demo/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-demo
+	.venv-demo/bin/python $(INSTALL) --editable '.[sandbox]'
+	touch $@
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	.venv/bin/python $(INSTALL) --editable '.[sandbox,dev]'
+	touch $@
+
+# Pins the newest versions that pyproject.toml allows.
+constraints:
+	$(PYTHON) -m venv --clear .venv-constraints
+	.venv-constraints/bin/python -m pip install --quiet --editable '.[sandbox,dev]'
+	.venv-constraints/bin/python -m pip list --format freeze --exclude-editable --exclude pip --exclude setuptools > constraints.txt
+	rm -r .venv-constraints
+
+clean:
+	rm -rf .venv .venv-* .tox dist

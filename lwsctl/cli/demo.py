@@ -1,0 +1,21 @@
+"""`lwsctl demo`."""
+
+from pathlib import Path
+
+import click
+
+from lwsctl.cli.sandbox import binaries_option, new_sandbox
+from lwsctl.cli.signals import unwind_on_sigterm
+
+
+@click.command("demo")
+@binaries_option
+def command(binaries: Path | None) -> None:
+    """Start a sandbox and the real controller, show what lwsctl does, and remove it all again."""
+    unwind_on_sigterm()
+    sandbox = new_sandbox(4, binaries)
+    from lwsctl.cli.tour import Tour, heading
+
+    heading("Starting a real control plane on loopback, with 4 simulated nodes of 8 GPUs")
+    with sandbox:
+        Tour(sandbox).run()

@@ -1,0 +1,29 @@
+"""Log output: to stderr, as JSON unless that is a terminal."""
+
+import sys
+from typing import Any
+
+import structlog
+
+from lwsctl.cli.text import printable
+
+
+def configure_logging(level: str, layout: str = "text") -> None:
+    as_json = layout == "json" or (layout == "auto" and not sys.stderr.isatty())
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso", utc=True),
+            structlog.processors.format_exc_info,
+            structlog.processors.JSONRenderer() if as_json else _as_text,
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=lambda *_: structlog.WriteLogger(sys.stderr),
+    )
+
+
+def _as_text(_logger: Any, _method: str, entry: structlog.typing.EventDict) -> str:
+    trace = entry.pop("exception", "")
+    head = f"{entry.pop('timestamp')[11:19]} {entry.pop('level'):7} {entry.pop('event')}"
+    line = "  ".join([head, *(f"{name}={value}" for name, value in entry.items())])
+    return "\n".join(map(printable, [line, *trace.splitlines()]))

@@ -1,0 +1,71 @@
+"""Options that may stand before or after any subcommand."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from lwsctl.kube.client import Client
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _remember(ctx: click.Context, parameter: click.Parameter, value: object) -> None:
+    """Keeps the value where every level of the command can see it. What was typed beats an environment variable."""
+    typed = ctx.get_parameter_source(str(parameter.name)) is click.core.ParameterSource.COMMANDLINE
+    if typed:
+        ctx.meta[f"lwsctl.{parameter.name}"] = value
+    elif value:
+        ctx.meta.setdefault(f"lwsctl.{parameter.name}", value)
+
+
+def shared_option(*declarations: str, **attributes: Any) -> Callable[[F], F]:
+    return click.option(*declarations, expose_value=False, callback=_remember, **attributes)
+
+
+def stack(*decorators: Callable[[F], F]) -> Callable[[F], F]:
+    """Several option decorators as one."""
+
+    def apply(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+cluster_options: Callable[[Any], Any] = stack(
+    shared_option(
+        "--kubeconfig", metavar="PATH", help="By default KUBECONFIG, ~/.kube/config, or the pod's own account."
+    ),
+    shared_option("--context", metavar="NAME", help="The kubeconfig context to use."),
+)
+namespace_option: Callable[[Any], Any] = shared_option(
+    "-n", "--namespace", metavar="NAME", help="By default the context's namespace."
+)
+namespace_options: Callable[[Any], Any] = stack(
+    namespace_option, shared_option("-A", "--all-namespaces", is_flag=True, help="Look in every namespace.")
+)
+
+
+def given(name: str) -> Any:
+    """The value of a shared option, wherever it stood."""
+    return click.get_current_context().meta.get(f"lwsctl.{name}")
+
+
+def given_namespace() -> str | None:
+    from lwsctl.kube.names import is_dns_label
+
+    namespace: str | None = given("namespace")
+    if namespace is not None and not is_dns_label(namespace):
+        raise click.UsageError(f"{namespace!r} is not a valid namespace")
+    return namespace
+
+
+def open_client() -> Client:
+    from lwsctl.kube.client import connect
+
+    return connect(given("kubeconfig"), given("context"))

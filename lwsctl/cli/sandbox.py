@@ -1,0 +1,52 @@
+"""`lwsctl sandbox`."""
+
+from __future__ import annotations
+
+import shlex
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from lwsctl.cli.signals import until_signalled
+
+if TYPE_CHECKING:
+    from lwsctl.sandbox import Sandbox
+
+binaries_option = click.option(
+    "--binaries",
+    type=click.Path(path_type=Path),
+    envvar="LWSCTL_SANDBOX_BINARIES",
+    show_envvar=True,
+    help="A folder with etcd and the Kubernetes servers, in place of the download.",
+)
+
+
+def new_sandbox(nodes: int, binaries: Path | None) -> Sandbox:
+    try:
+        from lwsctl.sandbox import Sandbox
+
+        return Sandbox(nodes=nodes, binaries=binaries)
+    except ModuleNotFoundError as error:
+        raise click.ClickException(
+            f"the sandbox needs the package {error.name}: in the checkout, run pip install '.[sandbox]'"
+        ) from None
+
+
+@click.command("sandbox")
+@click.option("--nodes", type=click.IntRange(0, 5000), default=4, show_default=True, help="Nodes of 8 GPUs each.")
+@binaries_option
+def command(nodes: int, binaries: Path | None) -> None:
+    """Run a real control plane on loopback, with simulated GPU nodes, until Ctrl-C."""
+    with until_signalled(), new_sandbox(nodes, binaries) as sandbox:
+        click.echo(f"kubeconfig: {sandbox.kubeconfig}")
+        click.echo(f"kubectl: {sandbox.kubectl or 'not found'}")
+        click.echo(
+            f"\nIn another terminal:\n  export KUBECONFIG={shlex.quote(str(sandbox.kubeconfig))} "
+            f'PATH={shlex.quote(str(sandbox.binaries))}:"$PATH"\n  lwsctl run\n\nCtrl-C removes it all.',
+            err=True,
+        )
+        while True:
+            time.sleep(0.5)
+            sandbox.check()

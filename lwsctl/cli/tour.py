@@ -1,0 +1,70 @@
+"""The steps of the demo. Everything that it prints is read back from the cluster."""
+
+import textwrap
+
+import click
+import msgspec
+
+from lwsctl.cli.logs import configure_logging
+from lwsctl.gangs import keys
+from lwsctl.gangs.peerlist import PeerList
+from lwsctl.kube.meta import Json
+from lwsctl.kube.resources import CONFIG_MAPS, PODS
+from lwsctl.manager import Manager, Options
+from lwsctl.runtime.threads import ThreadGroup
+from lwsctl.sandbox import Sandbox, shapes
+from lwsctl.sandbox.processes import wait_until
+
+_NAMESPACE = "default"
+
+
+def heading(text: str) -> None:
+    click.secho(f"\n== {text}", bold=True)
+
+
+def _show(text: str) -> None:
+    click.echo(textwrap.indent(text.rstrip("\n"), "   "))
+
+
+def _lws(name: str, size: int, template: Json) -> Json:
+    spec = {"replicas": 1, "leaderWorkerTemplate": {"size": size, "workerTemplate": template}}
+    return {"metadata": {"name": name, "namespace": _NAMESPACE}, "spec": spec}
+
+
+class Tour:
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+        self._client = sandbox.client
+
+    def run(self) -> None:
+        configure_logging("error")
+        with ThreadGroup() as group:
+            Manager(self._client, Options()).start(group)
+            self._peer_list()
+        heading("Done. `lwsctl sandbox` gives you such a cluster to try things on")
+
+    def _peer_list(self) -> None:
+        heading("A LeaderWorkerSet group of 3 pods comes up, and ConfigMap vllm-0 tells each who its peers are")
+        template = shapes.pod_template("registry.example.com/vllm:slow-stop", gpus=8, labels={keys.GANG: "true"})
+        template["spec"]["terminationGracePeriodSeconds"] = 2
+        self._sandbox.add_lws(_lws("vllm", 3, template))
+        _, data = self._wait_for_list(complete=True)
+        _show(f"# {keys.WORKER_INFO}\n{data[keys.WORKER_INFO]}\n# {keys.HOSTFILE}\n{data[keys.HOSTFILE]}")
+
+        heading("Worker vllm-0-2 is killed, and the list is withdrawn")
+        self._client.delete(PODS, self._client.get(PODS, _NAMESPACE, "vllm-0-2"))
+        peers, data = self._wait_for_list(complete=False)
+        _show(f"complete: false  reason: {peers.reason}  waitingFor: {', '.join(peers.waiting_for or ())}")
+        _show(f"keys left in the ConfigMap: {', '.join(data)}")
+
+        heading("Its replacement gets an address, and the list is republished")
+        peers, data = self._wait_for_list(complete=True)
+        _show(f"complete: true  revision: {peers.revision}\n{data[keys.HOSTFILE]}")
+
+    def _wait_for_list(self, *, complete: bool) -> tuple[PeerList, dict[str, str]]:
+        def look() -> tuple[PeerList, dict[str, str]] | None:
+            data = self._sandbox.wait_for(CONFIG_MAPS, _NAMESPACE, "vllm-0").data
+            peers = msgspec.json.decode(data[keys.PEERS_JSON], type=PeerList)
+            return (peers, data) if peers.complete == complete else None
+
+        return wait_until("the peer list to change", look)

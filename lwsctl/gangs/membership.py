@@ -1,0 +1,176 @@
+"""Which pods make up a gang. Names and labels survive a restart, so membership follows owner UIDs."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from lwsctl.gangs import keys
+from lwsctl.kube.meta import ObjectMeta, ObjectReference, join_key, owner_of
+from lwsctl.kube.objects import StatefulSet
+from lwsctl.kube.pod import Pod, PodTemplate
+from lwsctl.kube.resources import PODS, STATEFUL_SETS
+from lwsctl.runtime.store import Lister, by_owner_uid
+
+
+@dataclass(frozen=True)
+class Gang:
+    """One incarnation of a StatefulSet's pods and, if a pod owns that StatefulSet, this leader at rank 0.
+
+    `leader` and `statefulset` are None while they are missing or belong to another incarnation.
+    `leaders` is the StatefulSet that made an LWS leader. `pods` includes terminating and finished ones.
+    """
+
+    namespace: str
+    name: str
+    size: int
+    owner: ObjectReference
+    opted_in: bool
+    statefulset: StatefulSet | None
+    leader: Pod | None = None
+    leaders: StatefulSet | None = None
+    pods: Mapping[int, Pod] = field(default_factory=dict)
+
+    @property
+    def key(self) -> str:
+        return join_key(self.namespace, self.name)
+
+    @property
+    def led(self) -> bool:
+        return self.owner.kind == "Pod"
+
+    @property
+    def terminating(self) -> bool:
+        return any(obj is not None and obj.metadata.terminating for obj in (self.leader, self.statefulset))
+
+    @property
+    def owner_alive(self) -> bool:
+        """Whether a child made now would be kept. The garbage collector removes those of a dying owner at once."""
+        owner = self.leader if self.led else self.statefulset
+        return owner is not None and not owner.metadata.terminating
+
+    def pod_name(self, rank: int) -> str:
+        if self.led and rank == 0:
+            return self.owner.name
+        return f"{self.name}-{rank + self._first_ordinal - self.led}"
+
+    def rank_of(self, worker: Pod) -> int | None:
+        """The rank of one of the StatefulSet's pods, or None if it is on its way out after a scale-down."""
+        rank = whole_number(worker.metadata.labels.get(keys.LWS_WORKER_INDEX)) if self.led else None
+        if rank is None:
+            prefix, _, suffix = worker.metadata.name.rpartition("-")
+            if prefix != self.name or (ordinal := whole_number(suffix)) is None:
+                return None
+            rank = ordinal - self._first_ordinal + self.led
+        return rank if self.led <= rank < self.size else None
+
+    @property
+    def _first_ordinal(self) -> int:
+        return self.statefulset.spec.ordinals.start if self.statefulset else 1
+
+
+def whole_number(text: str | None) -> int | None:
+    return int(text) if text and text.isascii() and text.isdecimal() and len(text) < 10 else None
+
+
+def is_lws_leader(meta: ObjectMeta) -> bool:
+    return meta.labels.get(keys.LWS_WORKER_INDEX) == "0" and keys.LWS_NAME in meta.labels
+
+
+def makes_leaders(statefulset: StatefulSet) -> bool:
+    """Whether this is the StatefulSet of an LWS's leaders, which is not a gang."""
+    owner = statefulset.metadata.controller
+    return is_lws_leader(statefulset.spec.template.metadata) or (owner is not None and owner.kind == "LeaderWorkerSet")
+
+
+def gang_name_of(pod: Pod) -> str | None:
+    """The gang that a pod says it is in. It takes a GangFinder to tell whether that is still so."""
+    if is_lws_leader(pod.metadata):
+        return pod.metadata.name
+    owner = pod.metadata.controller
+    return owner.name if owner and owner.kind == "StatefulSet" else None
+
+
+def pod_opts_in(pod: Pod | PodTemplate) -> bool:
+    return pod.metadata.labels.get(keys.GANG) == "true" or pod.spec.has_gate(keys.GANG)
+
+
+def statefulset_opts_in(statefulset: StatefulSet | None) -> bool:
+    if statefulset is None:
+        return False
+    labels = statefulset.metadata.labels
+    return labels.get(keys.GANG) == "true" or keys.POD_GROUP in labels or pod_opts_in(statefulset.spec.template)
+
+
+class GangFinder:
+    """Assembles gangs from two caches, either of which may be behind the other."""
+
+    def __init__(self, statefulsets: Lister[StatefulSet], pods: Lister[Pod]) -> None:
+        self._statefulsets = statefulsets
+        self._pods = pods
+
+    def find(self, namespace: str, name: str) -> Gang | None:
+        statefulset = self._statefulsets.get(namespace, name)
+        # Workers are read before the leader. A dying StatefulSet can still make a fresh worker, but only once its
+        # leader is terminating, so in this order such a worker is never seen beside a leader that looks alive.
+        workers = self._pods.by_index(by_owner_uid, statefulset.metadata.uid) if statefulset else ()
+        gang = self._outline(namespace, name, statefulset)
+        if gang is None:
+            return None
+        pods = {0: gang.leader} if gang.leader else {}
+        for worker in workers if gang.statefulset else ():
+            if worker.metadata.namespace == namespace and (rank := gang.rank_of(worker)) is not None:
+                pods[rank] = worker
+        return replace(gang, pods=dict(sorted(pods.items())))
+
+    def outline(self, namespace: str, name: str) -> Gang | None:
+        """The gang without its `pods`, at a cost that does not grow with its size."""
+        return self._outline(namespace, name, self._statefulsets.get(namespace, name))
+
+    def names_for(self, pod: Pod) -> set[str]:
+        """The gangs that a pod may be in: as a member, or as the leader of any StatefulSet that it owns."""
+        owned = self._statefulsets.by_index(by_owner_uid, pod.metadata.uid)
+        return {statefulset.metadata.name for statefulset in owned} | set(filter(None, [gang_name_of(pod)]))
+
+    def names_under(self, leaders: StatefulSet) -> Iterable[str]:
+        return (pod.metadata.name for pod in self._pods.by_index(by_owner_uid, leaders.metadata.uid))
+
+    def _outline(self, namespace: str, name: str, statefulset: StatefulSet | None) -> Gang | None:
+        owner = owner_of(statefulset.metadata) if statefulset else None
+        if statefulset is not None and owner is not None and owner.kind == "Pod":
+            leader = self._pods.get(namespace, owner.name)
+            if leader is None or leader.metadata.uid == owner.uid:
+                return self._led(name, owner, leader, statefulset, statefulset)
+            return self._led(name, PODS.reference(leader), leader, None, statefulset)
+        # A StatefulSet of LWS workers that no leader owns was orphaned, and is no gang by itself.
+        if statefulset and not makes_leaders(statefulset) and keys.LWS_GROUP_INDEX not in statefulset.metadata.labels:
+            reference = STATEFUL_SETS.reference(statefulset)
+            size = statefulset.spec.replicas
+            return Gang(namespace, name, size, reference, statefulset_opts_in(statefulset), statefulset)
+        leader = self._pods.get(namespace, name)
+        if leader is not None and is_lws_leader(leader.metadata):
+            return self._led(name, PODS.reference(leader), leader, None, None)
+        return None
+
+    def _led(
+        self,
+        name: str,
+        owner: ObjectReference,
+        leader: Pod | None,
+        statefulset: StatefulSet | None,
+        namesake: StatefulSet | None,
+    ) -> Gang | None:
+        """`namesake` is the workers' StatefulSet of whichever incarnation, which still tells size and opt-in."""
+        size = whole_number(leader.metadata.annotations.get(keys.LWS_SIZE)) if leader else None
+        if not size:
+            if namesake is None:
+                return None
+            size = namesake.spec.replicas + 1
+        maker = leader.metadata.controller if leader and is_lws_leader(leader.metadata) else None
+        leaders = self._statefulsets.get(owner.namespace, maker.name) if maker else None
+        if leaders and maker and leaders.metadata.uid != maker.uid:
+            leaders = None
+        opted_in = (
+            (leader is not None and pod_opts_in(leader))
+            or statefulset_opts_in(namesake)
+            or statefulset_opts_in(leaders)
+        )
+        return Gang(owner.namespace, name, size, owner, opted_in, statefulset, leader, leaders)

@@ -1,0 +1,185 @@
+"""The verbs of the Kubernetes API, on slim objects."""
+
+import os
+from dataclasses import dataclass
+from typing import Literal, Protocol, TypeVar
+
+import msgspec
+
+from lwsctl.kube.credentials import Credentials
+from lwsctl.kube.decoding import Page, decode_object, decode_page
+from lwsctl.kube.errors import Gone, TransportError
+from lwsctl.kube.kubeconfig import resolve_target
+from lwsctl.kube.meta import MANAGER, Json, meta_of
+from lwsctl.kube.resources import Resource
+from lwsctl.kube.transport import DEFAULT_TIMEOUT, Request, Transport
+from lwsctl.kube.watch import Watch
+
+T = TypeVar("T")
+
+Propagation = Literal["Background", "Foreground", "Orphan"]
+
+PAGE_SIZE = 500
+# The server gives up on a list after 60 s, and its own error says more than a timeout here would.
+_LIST_TIMEOUT = 65.0
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Which objects of a resource to list or watch. By default, all."""
+
+    namespace: str | None = None
+    labels: str | None = None
+    fields: str | None = None
+
+
+EVERYTHING = Scope()
+
+
+class Api(Protocol):
+    """What a reconciler needs of the API server. `Client` is the real one and `RecordingClient` the fake."""
+
+    def get(self, resource: Resource[T], namespace: str | None, name: str) -> T:
+        """The object as it is now, past any cache."""
+
+    def list_all(self, resource: Resource[T], scope: Scope = EVERYTHING) -> list[T]:
+        """The objects as they are now, past any cache."""
+
+    def create(self, resource: Resource[T], body: Json) -> T:
+        """Creates the object in the namespace that its metadata names. `apiVersion` and `kind` are filled in."""
+
+    def patch(
+        self,
+        resource: Resource[T],
+        obj: T,
+        changes: Json,
+        *,
+        if_unchanged: bool = False,
+        subresource: str | None = None,
+    ) -> T:
+        """Applies a JSON merge patch, in which None removes a key and a list replaces a list.
+
+        Raises Conflict if another object has taken the name, or with `if_unchanged` if it changed since it was read.
+        """
+
+    def delete(self, resource: Resource[T], obj: T, *, propagation: Propagation = "Background") -> None:
+        """Raises NotFound if it is gone, and Conflict if another object has taken the name."""
+
+
+class Client:
+    """A thread-safe connection to one cluster. Make one with `connect`; the verbs are described on `Api`."""
+
+    def __init__(self, transport: Transport, namespace: str = "default", *, timeout: float = DEFAULT_TIMEOUT) -> None:
+        self._transport = transport
+        self._timeout = timeout
+        self.namespace = namespace
+
+    @property
+    def server(self) -> str:
+        return self._transport.server
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def get(self, resource: Resource[T], namespace: str | None, name: str) -> T:
+        return self._object(resource, Request("GET", resource.path(namespace, name), timeout=self._timeout))
+
+    def list_all(self, resource: Resource[T], scope: Scope = EVERYTHING) -> list[T]:
+        return self.snapshot(resource, scope)[0].items
+
+    def snapshot(
+        self,
+        resource: Resource[T],
+        scope: Scope = EVERYTHING,
+        *,
+        resource_version: str = "",
+        page_size: int = PAGE_SIZE,
+        retry: bool = True,
+    ) -> tuple[Page[T], bool]:
+        """The whole collection at one resourceVersion, and whether the server sent it in several pages."""
+
+        def page(version: str, limit: int, token: str) -> Page[T]:
+            query = _selectors(scope) | {"resourceVersion": version, "limit": limit, "continue": token}
+            request = Request("GET", resource.path(scope.namespace), query, timeout=_LIST_TIMEOUT, retry=retry)
+            return decode_page(self._transport.fetch(request), resource)
+
+        first = page(resource_version, page_size, "")
+        items, token = first.items, first.continue_token
+        while token:
+            try:
+                following = page("", page_size, token)
+            except Gone:
+                return page(resource_version, 0, ""), True
+            items += following.items
+            token = following.continue_token
+        return Page(items, first.resource_version, ""), bool(first.continue_token)
+
+    def watch(
+        self, resource: Resource[T], scope: Scope, *, resource_version: str, seconds: int, silence: float
+    ) -> Watch[T]:
+        """Changes after `resource_version`. The server ends it after `seconds`; `silence` is the client's deadline."""
+        query = _selectors(scope) | {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": resource_version,
+            "timeoutSeconds": seconds,
+        }
+        response = self._transport.open(Request("GET", resource.path(scope.namespace), query, timeout=silence))
+        return Watch(response, resource, self._transport)
+
+    def create(self, resource: Resource[T], body: Json) -> T:
+        path = resource.path(body.get("metadata", {}).get("namespace"))
+        whole = {"apiVersion": resource.api_version, "kind": resource.kind} | body
+        return self._object(resource, self._write("POST", path, whole))
+
+    def patch(
+        self,
+        resource: Resource[T],
+        obj: T,
+        changes: Json,
+        *,
+        if_unchanged: bool = False,
+        subresource: str | None = None,
+    ) -> T:
+        meta = meta_of(obj)
+        conditions = {"uid": meta.uid} | ({"resourceVersion": meta.resource_version} if if_unchanged else {})
+        body = changes | {"metadata": changes.get("metadata", {}) | conditions}
+        path = resource.path(meta.namespace, meta.name, subresource)
+        return self._object(resource, self._write("PATCH", path, body, "application/merge-patch+json"))
+
+    def delete(
+        self,
+        resource: Resource[T],
+        obj: T,
+        *,
+        propagation: Propagation = "Background",
+        grace_seconds: int | None = None,
+    ) -> None:
+        meta = meta_of(obj)
+        options = {
+            "propagationPolicy": propagation,
+            "preconditions": {"uid": meta.uid},
+            "gracePeriodSeconds": grace_seconds,
+        }
+        self._transport.fetch(self._write("DELETE", resource.path(meta.namespace, meta.name), options))
+
+    def _write(self, method: str, path: str, body: Json, content_type: str = "application/json") -> Request:
+        query = {"fieldManager": None if method == "DELETE" else MANAGER}
+        return Request(method, path, query, msgspec.json.encode(body), content_type, self._timeout)
+
+    def _object(self, resource: Resource[T], request: Request) -> T:
+        body = self._transport.fetch(request)
+        try:
+            return decode_object(body, resource.view)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise TransportError(f"the reply to {request.method} {request.path} is unreadable: {error}") from None
+
+
+def _selectors(scope: Scope) -> Json:
+    return {"labelSelector": scope.labels, "fieldSelector": scope.fields}
+
+
+def connect(kubeconfig: str | os.PathLike[str] | None = None, context: str | None = None) -> Client:
+    """A client for the cluster that kubectl would choose. It sends nothing yet. Raises CredentialsError."""
+    target = resolve_target(kubeconfig, context)
+    return Client(Transport(target.server, Credentials(target)), target.namespace)

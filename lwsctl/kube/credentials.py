@@ -1,0 +1,106 @@
+"""Keeps one user's credentials fresh, for any number of threads."""
+
+import base64
+import math
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote
+
+import urllib3
+
+from lwsctl.kube.documents import MIB, read_file
+from lwsctl.kube.errors import CredentialsError, InputError
+from lwsctl.kube.exec_plugin import run_plugin
+from lwsctl.kube.kubeconfig import Target
+from lwsctl.kube.meta import Json
+from lwsctl.kube.pool import open_pool
+
+_REREAD_SECONDS = 60.0
+_RENEW_EARLY_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class Session:
+    """What a request needs to act as the user, good until `expires` (seconds since the epoch)."""
+
+    pool: urllib3.PoolManager
+    headers: tuple[tuple[str, str], ...] = field(repr=False)
+    expires: float
+
+
+class Credentials:
+    """Hands out the current Session. Raises CredentialsError at once if there can be none."""
+
+    def __init__(self, target: Target, now: Callable[[], float] = time.time) -> None:
+        self._target = target
+        self._now = now
+        self._lock = threading.Lock()
+        self._pool_user: Json | None = None
+        self._session = self._load()
+
+    def session(self) -> Session:
+        with self._lock:
+            if self._now() >= self._session.expires:
+                self._session = self._load()
+            return self._session
+
+    def refresh(self, rejected: Session) -> Session:
+        """A session to try after a 401. Of many threads that report the same one, only the first reloads."""
+        with self._lock:
+            if self._session is rejected:
+                self._pool_user = None  # certificate files may have been replaced on disk
+                self._session = self._load()
+            return self._session
+
+    def _load(self) -> Session:
+        user = dict(self._target.user)
+        token_file, plugin = user.pop("tokenFile", None), user.pop("exec", None)
+        token, lifetime = user.pop("token", None), math.inf
+        if token_file:
+            token, lifetime = _read_token(Path(token_file)), _REREAD_SECONDS
+        elif plugin and not token:
+            issued = run_plugin(plugin, self._target.cluster)
+            token = issued.token
+            if issued.client_certificate_data:
+                user["client-certificate-data"] = base64.b64encode(issued.client_certificate_data.encode()).decode()
+                user["client-key-data"] = base64.b64encode(issued.client_key_data.encode()).decode()
+            if issued.expiration_timestamp:
+                left = issued.expiration_timestamp.timestamp() - self._now()
+                # A token that is always about to expire must not run the plugin for every request.
+                lifetime = max(left - _RENEW_EARLY_SECONDS, left / 2, 1.0)
+        elif "auth-provider" in user:
+            lifetime = _REREAD_SECONDS
+        if user != self._pool_user:
+            self._pool, self._static_authorization = open_pool(self._target.cluster, user)
+            self._pool_user = user
+        authorization = f"Bearer {str(token).strip()}" if token else self._static_authorization()
+        headers = _impersonation(user) + ([("Authorization", authorization)] if authorization else [])
+        for name, value in headers:
+            if not value.isprintable():
+                raise CredentialsError(f"the {name} header would hold a line break or a control character")
+        # HTTP headers are bytes: Python sends text as Latin-1, and the server reads UTF-8.
+        on_the_wire = tuple((name, value.encode().decode("latin-1")) for name, value in headers)
+        return Session(self._pool, on_the_wire, self._now() + lifetime)
+
+
+def _read_token(path: Path) -> str:
+    try:
+        token = read_file(path, MIB).strip()
+    except InputError as error:
+        raise CredentialsError(f"token file {path}: {error}") from None
+    if not token:
+        raise CredentialsError(f"token file {path} is empty")
+    return token
+
+
+def _impersonation(user: Json) -> list[tuple[str, str]]:
+    groups, extra = user.get("as-groups", []), user.get("as-user-extra", {})
+    if not (isinstance(groups, list) and isinstance(extra, dict) and all(isinstance(v, list) for v in extra.values())):
+        raise CredentialsError("the kubeconfig's as-groups, and each value of as-user-extra, must be a list")
+    headers = [("Impersonate-User", user.get("as")), ("Impersonate-Uid", user.get("as-uid"))]
+    headers += [("Impersonate-Group", group) for group in groups]
+    headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for key in extra for value in extra[key]]
+    return [(name, str(value)) for name, value in headers if value]

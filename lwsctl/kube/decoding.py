@@ -1,0 +1,83 @@
+"""Turns replies into slim objects, so that one object which does not fit its type costs only itself."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Generic, TypeVar
+
+import msgspec
+import structlog
+
+from lwsctl.kube.errors import TransportError
+from lwsctl.kube.meta import Object, ObjectMeta, Slim
+from lwsctl.kube.resources import Resource
+
+T = TypeVar("T")
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Page(Generic[T]):
+    items: list[T]
+    resource_version: str
+    continue_token: str
+
+
+class _ListMeta(Slim, frozen=True):
+    resource_version: str = ""
+    continue_token: str = msgspec.field(default="", name="continue")
+
+
+class _RawList(msgspec.Struct):
+    metadata: _ListMeta
+    items: list[msgspec.Raw] | None = None
+
+
+_decoder: Callable[[Any], "msgspec.json.Decoder[Any]"] = cache(msgspec.json.Decoder)
+
+
+def without_nulls(value: Any) -> Any:
+    """A copy of JSON data in which null means what it means to Kubernetes: absent."""
+    if isinstance(value, dict):
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [without_nulls(item) for item in value if item is not None]
+    return value
+
+
+def decode_object(raw: bytes | msgspec.Raw, view: type[T]) -> T:
+    """Raises msgspec.DecodeError unless `raw` is an object with metadata that fits `view`."""
+    if view is dict:
+        decode_object(raw, Object)
+    try:
+        decoded: T = _decoder(view).decode(raw)
+    except msgspec.ValidationError:
+        return msgspec.convert(without_nulls(msgspec.json.decode(raw)), view)
+    return decoded
+
+
+def decode_or_skip(raw: msgspec.Raw, resource: Resource[T]) -> T | None:
+    """The object, or None and a log line that names it."""
+    try:
+        return decode_object(raw, resource.view)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        meta = salvage_meta(raw)
+        log.warning("skipping an unreadable object", resource=str(resource), key=meta and meta.key, error=str(error))
+        return None
+
+
+def salvage_meta(raw: msgspec.Raw) -> ObjectMeta | None:
+    try:
+        return decode_object(raw, Object).metadata
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
+
+
+def decode_page(body: bytes | bytearray, resource: Resource[T]) -> Page[T]:
+    try:
+        listed: _RawList = _decoder(_RawList).decode(body)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise TransportError(f"the reply is not a list of {resource}: {error}") from None
+    items = [obj for raw in listed.items or () if (obj := decode_or_skip(raw, resource)) is not None]
+    return Page(items, listed.metadata.resource_version, listed.metadata.continue_token)

@@ -1,0 +1,161 @@
+"""Reads JSON and YAML files however they were saved, within limits on size and nesting."""
+
+import codecs
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import yaml
+
+from lwsctl.kube.errors import InputError
+
+MIB = 1024 * 1024
+MAX_DEPTH = 100
+MAX_ALIASED_VALUES = 5_000_000
+
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_NULLS = frozenset(("", "~", "null", "Null", "NULL"))
+# UTF-32 comes first: its little-endian mark begins with UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_MARK_AT_LINE_START = re.compile("^\ufeff+", re.MULTILINE)
+
+
+def read_file(path: Path, limit: int) -> str:
+    """The text of a file of at most `limit` bytes. Raises InputError, without the file's name."""
+    try:
+        with path.open("rb") as stream:
+            if path.stat().st_size > limit:
+                raise _too_large(limit)
+            return read_stream(stream, limit)
+    except OSError as error:
+        raise InputError(error.strerror) from None
+
+
+def read_stream(stream: IO[bytes], limit: int) -> str:
+    data = stream.read(limit + 1)
+    if len(data) > limit:
+        raise _too_large(limit)
+    return decode_text(data)
+
+
+def _too_large(limit: int) -> InputError:
+    return InputError(f"larger than the limit of {limit // MIB} MiB")
+
+
+def decode_text(data: bytes) -> str:
+    """Decodes UTF-8, UTF-16 or UTF-32, with or without a byte order mark, and failing those Windows-1252."""
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
+    if encoding is None and b"\0" in data[:2]:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    try:
+        text = data.decode(encoding or "utf-8")
+    except UnicodeDecodeError:
+        if encoding:
+            raise InputError(f"not valid {encoding.upper()} text") from None
+        text = data.decode("cp1252", errors="replace")
+    if "\ufeff" in text:
+        # Files joined with `cat` keep the mark of each part.
+        text = _MARK_AT_LINE_START.sub("", text)
+    text = text.rstrip("\0\x1a")
+    if "\0" in text:
+        raise InputError("not a text file")
+    return text
+
+
+def yaml_documents(text: str, plain: Callable[[str], Any] = str) -> Iterator[Any]:
+    """Each non-empty document. An unquoted scalar other than null goes through `plain`, so `010` and `yes` stay text.
+
+    Errors give the line but never its content, which may be a credential.
+    """
+    loader = _Loader(text)
+    try:
+        builder = _Builder(loader.get_event, plain)
+        while not isinstance(event := loader.get_event(), yaml.StreamEndEvent):
+            if isinstance(event, yaml.NodeEvent) and (document := builder.build(event, 0)) is not None:
+                yield document
+    except yaml.MarkedYAMLError as error:
+        line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"not valid YAML or JSON{line}: {error.problem}") from None
+    except yaml.YAMLError:
+        raise InputError("not valid YAML or JSON: it holds control characters") from None
+
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
+
+
+class _Builder:
+    """Builds values from parser events. PyYAML's own composer bounds neither depth nor the growth of aliases."""
+
+    def __init__(self, next_event: Callable[[], Any], plain: Callable[[str], Any]) -> None:
+        self._next = next_event
+        self._plain = plain
+        self._anchors: dict[str, tuple[Any, int, int]] = {}
+        self._values = 0
+        self._aliased = 0
+        self._deepest = 0
+
+    def build(self, event: Any, depth: int) -> Any:
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(event, depth)
+        if event.anchor is None:
+            return self._value(event, depth)
+        values_before, deepest_before, self._deepest = self._values, self._deepest, depth
+        value = self._value(event, depth)
+        self._anchors[event.anchor] = (value, self._values - values_before, self._deepest - depth)
+        self._deepest = max(self._deepest, deepest_before)
+        return value
+
+    def _value(self, event: Any, depth: int) -> Any:
+        self._values += 1
+        if isinstance(event, yaml.ScalarEvent):
+            if not event.implicit[0]:
+                return event.value
+            return None if event.value in _NULLS else self._plain(event.value)
+        self._reach(depth + 1)
+        if isinstance(event, yaml.MappingStartEvent):
+            return self._mapping(depth + 1)
+        items = []
+        while not isinstance(event := self._next(), yaml.SequenceEndEvent):
+            items.append(self.build(event, depth + 1))
+        return items
+
+    def _mapping(self, depth: int) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        while not isinstance(key := self._next(), yaml.MappingEndEvent):
+            if not isinstance(key, yaml.ScalarEvent):
+                raise InputError(f"the key at line {_line(key)} is not text")
+            value = self.build(self._next(), depth)
+            if key.value == "<<" and key.implicit[0]:
+                for source in value if isinstance(value, list) else [value]:
+                    if not isinstance(source, dict):
+                        raise InputError(f"the << at line {_line(key)} needs a mapping")
+                    merged = source | merged
+            elif key.value in mapping:
+                raise InputError(f"the key at line {_line(key)} is repeated (separate documents with a line of ---)")
+            else:
+                mapping[key.value] = value
+        return merged | mapping if merged else mapping
+
+    def _alias(self, event: Any, depth: int) -> Any:
+        if event.anchor not in self._anchors:
+            raise InputError(f"the alias at line {_line(event)} has no finished anchor")
+        value, size, height = self._anchors[event.anchor]
+        self._values += size
+        self._aliased += size
+        if self._aliased > MAX_ALIASED_VALUES:
+            raise InputError(f"its YAML aliases expand past the limit of {MAX_ALIASED_VALUES:,} values")
+        self._reach(depth + height)
+        return value
+
+    def _reach(self, depth: int) -> None:
+        if depth > MAX_DEPTH:
+            raise InputError(f"nested deeper than the limit of {MAX_DEPTH} levels")
+        self._deepest = max(self._deepest, depth)

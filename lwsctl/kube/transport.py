@@ -1,0 +1,145 @@
+"""Sends requests: timeouts, typed errors, one refresh on 401, and retries where they are safe."""
+
+import ssl
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from urllib.parse import urlencode
+
+import tenacity
+import urllib3
+from urllib3 import exceptions
+
+from lwsctl import __version__
+from lwsctl.kube.credentials import Credentials, Session
+from lwsctl.kube.errors import (
+    ApiError,
+    ResourceVersionTooLarge,
+    ServerError,
+    TooManyRequests,
+    TransportError,
+    Unauthorized,
+    Unreachable,
+    error_from_reply,
+)
+
+DEFAULT_TIMEOUT = 30.0
+
+_CONNECT_TIMEOUT = 10.0
+_ATTEMPTS = 4
+_MAX_RETRY_AFTER = 10.0  # a longer wait is the caller's to schedule
+_BACKOFF = tenacity.wait_exponential(multiplier=0.1) + tenacity.wait_random(0, 0.05)
+
+
+@dataclass(frozen=True)
+class Request:
+    """`timeout` bounds each silence of the server, not the whole reply."""
+
+    method: str
+    path: str
+    query: Mapping[str, str | int | None] = field(default_factory=dict)
+    body: bytes | None = None
+    content_type: str = "application/json"
+    timeout: float = DEFAULT_TIMEOUT
+    retry: bool = True
+
+
+class Transport:
+    """Thread-safe. A read is retried after any passing fault; a write only if it cannot have been applied."""
+
+    def __init__(self, server: str, credentials: Credentials, sleep: Callable[[float], object] | None = None) -> None:
+        self.server = server
+        self._credentials = credentials
+        self._closed = threading.Event()
+        self._sleep = sleep or self._closed.wait
+
+    def close(self) -> None:
+        """Ends retries and refuses further requests. Those under way finish."""
+        self._closed.set()
+
+    def fetch(self, request: Request) -> bytes:
+        """The body of a successful reply. Raises ApiError, TransportError or CredentialsError."""
+        if not request.retry:
+            return self._fetch_once(request)
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(lambda error: _worth_repeating(request, error)),
+            stop=tenacity.stop_after_attempt(_ATTEMPTS) | tenacity.stop_when_event_set(self._closed),
+            wait=_pause,
+            sleep=self._pause_for,
+            reraise=True,
+        )
+        return retrying(self._fetch_once, request)
+
+    def _pause_for(self, seconds: float) -> None:
+        self._sleep(seconds)
+
+    def open(self, request: Request) -> urllib3.BaseHTTPResponse:
+        """A successful reply whose body is still to be read. It is never retried."""
+        session = self._credentials.session()
+        try:
+            return self._send(request, session)
+        except Unauthorized:
+            return self._send(request, self._credentials.refresh(session))
+
+    def failure(self, error: Exception) -> TransportError:
+        """The typed error for a fault of the network."""
+        cause = error.args[0] if isinstance(error, exceptions.SSLError) and error.args else error.__cause__
+        if isinstance(error, exceptions.ConnectTimeoutError | exceptions.ProxyError) or isinstance(
+            cause, ssl.SSLCertVerificationError
+        ):
+            return Unreachable(f"cannot reach the API server at {self.server}: {cause or type(error).__name__}")
+        if isinstance(error, exceptions.ReadTimeoutError):
+            # Whatever swallowed this connection has probably swallowed the idle ones too.
+            self._credentials.session().pool.clear()
+            return TransportError(f"the API server at {self.server} did not answer in time")
+        return TransportError(f"the connection to the API server at {self.server} broke: {error}")
+
+    def _fetch_once(self, request: Request) -> bytes:
+        return self._read(self.open(request))
+
+    def _send(self, request: Request, session: Session) -> urllib3.BaseHTTPResponse:
+        if self._closed.is_set():
+            raise Unreachable("the client is closed")
+        headers = urllib3.HTTPHeaderDict(session.headers)
+        headers["Accept"] = "application/json"
+        headers["User-Agent"] = f"lwsctl/{__version__}"
+        if request.body is not None:
+            headers["Content-Type"] = request.content_type
+        query = urlencode({name: value for name, value in request.query.items() if value})
+        try:
+            response = session.pool.urlopen(
+                request.method,
+                f"{self.server}{request.path}{'?' if query else ''}{query}",
+                body=request.body,
+                headers=headers,
+                timeout=urllib3.Timeout(connect=min(_CONNECT_TIMEOUT, request.timeout), read=request.timeout),
+                redirect=False,
+                preload_content=False,
+            )
+        except (exceptions.HTTPError, OSError) as error:
+            raise self.failure(error) from None
+        if response.status >= 300:
+            raise error_from_reply(self._read(response), response.status, response.headers.get("Retry-After", ""))
+        return response
+
+    def _read(self, response: urllib3.BaseHTTPResponse) -> bytes:
+        try:
+            return response.read()
+        except (exceptions.HTTPError, OSError) as error:
+            raise self.failure(error) from None
+        finally:
+            response.release_conn()
+
+
+def _worth_repeating(request: Request, error: BaseException) -> bool:
+    if isinstance(error, ApiError) and (error.retry_after or 0) > _MAX_RETRY_AFTER:
+        return False
+    if isinstance(error, Unreachable | TooManyRequests):
+        return True
+    passing = isinstance(error, TransportError | ServerError) and not isinstance(error, ResourceVersionTooLarge)
+    return passing and request.method == "GET"
+
+
+def _pause(state: tenacity.RetryCallState) -> float:
+    error = state.outcome.exception() if state.outcome else None
+    return max(_BACKOFF(state), (error.retry_after or 0) if isinstance(error, ApiError) else 0)

@@ -1,0 +1,91 @@
+"""One watch request's stream of events."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Generic, Literal, TypeVar
+
+import msgspec
+import structlog
+import urllib3
+
+from lwsctl.kube.decoding import decode_or_skip, salvage_meta
+from lwsctl.kube.errors import error_from_reply
+from lwsctl.kube.meta import ObjectMeta, meta_of
+from lwsctl.kube.resources import Resource
+from lwsctl.kube.transport import Transport
+
+T = TypeVar("T")
+
+log = structlog.get_logger()
+
+_READ_BYTES = 64 * 1024
+
+
+@dataclass(slots=True)
+class WatchEvent(Generic[T]):
+    """`object` is None for a bookmark, and for an object of which only the metadata could be read."""
+
+    type: str
+    meta: ObjectMeta
+    object: T | None
+
+
+class _Line(msgspec.Struct):
+    type: Literal["ADDED", "MODIFIED", "DELETED", "BOOKMARK", "ERROR"]
+    object: msgspec.Raw
+
+
+class _Kind(msgspec.Struct):
+    kind: str = ""
+
+
+_decode_line = msgspec.json.Decoder(_Line).decode
+_decode_kind = msgspec.json.Decoder(_Kind).decode
+
+
+class Watch(Generic[T]):
+    """Iterate once. It ends when the server ends the stream, and a line cut short is dropped.
+
+    Raises the ApiError of an ERROR event, and TransportError if the connection breaks or stays silent too long.
+    """
+
+    def __init__(self, response: urllib3.BaseHTTPResponse, resource: Resource[T], transport: Transport) -> None:
+        self._response = response
+        self._resource = resource
+        self._transport = transport
+
+    def abort(self) -> None:
+        """Wakes the iterating thread, from any other. Closing the response instead would block until it woke."""
+        with suppress(OSError, RuntimeError, ValueError):
+            self._response.shutdown()
+
+    def __iter__(self) -> Iterator[WatchEvent[T]]:
+        pending = b""
+        try:
+            for chunk in self._response.stream(_READ_BYTES):
+                *lines, pending = (pending + chunk).split(b"\n")
+                for line in lines:
+                    if line and (event := self._event(line)):
+                        yield event
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise self._transport.failure(error) from None
+        finally:
+            self._response.close()
+            self._response.release_conn()
+
+    def _event(self, text: bytes) -> WatchEvent[T] | None:
+        try:
+            line = _decode_line(text)
+            kind = _decode_kind(line.object).kind
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            log.warning("skipping an unreadable watch event", resource=str(self._resource), error=str(error))
+            return None
+        if line.type == "ERROR":
+            raise error_from_reply(bytes(line.object))
+        if kind not in ("", self._resource.kind):
+            log.warning("skipping a watch event of another kind", resource=str(self._resource), kind=kind)
+            return None
+        obj = None if line.type == "BOOKMARK" else decode_or_skip(line.object, self._resource)
+        meta = salvage_meta(line.object) if obj is None else meta_of(obj)
+        return WatchEvent(line.type, meta, obj) if meta else None

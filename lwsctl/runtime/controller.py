@@ -1,0 +1,108 @@
+"""Workers that take keys from a queue and reconcile them."""
+
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import structlog
+
+from lwsctl.kube.errors import ApiError, Conflict, LwsctlError
+from lwsctl.kube.meta import key_of
+from lwsctl.runtime.clock import REAL_CLOCK, Clock
+from lwsctl.runtime.handlers import Change
+from lwsctl.runtime.informer import SharedInformer, wait_for_all
+from lwsctl.runtime.ratelimit import RateLimiter
+from lwsctl.runtime.threads import ThreadGroup
+from lwsctl.runtime.workqueue import WorkQueue
+
+T = TypeVar("T")
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class RequeueAfter:
+    """A reconcile's result: it went well, and the key is due again in this many seconds."""
+
+    seconds: float
+
+
+class TerminalError(LwsctlError):
+    """Trying again cannot help until the object changes."""
+
+
+Reconciler = Callable[[str], RequeueAfter | None]
+
+
+def own_key(change: Change[T]) -> Iterable[str]:
+    return (key_of(change.sides[0]),)
+
+
+class Controller:
+    """Calls `reconcile("namespace/name")` on `workers` threads, never twice at once for one key.
+
+    It returns None when done, or RequeueAfter. Any exception but TerminalError is retried with that key's backoff.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        reconcile: Reconciler,
+        *,
+        workers: int = 1,
+        limiter: RateLimiter | None = None,
+        clock: Clock = REAL_CLOCK,
+    ) -> None:
+        self.name = name
+        self.queue = WorkQueue(limiter=limiter, clock=clock)
+        self._reconcile = reconcile
+        self._workers = workers
+        self._synced: list[threading.Event] = []
+
+    def watch(self, informer: SharedInformer[T], keys: Callable[[Change[T]], Iterable[str]] = own_key) -> None:
+        """Enqueues the keys that each change concerns. Workers start only once every watched informer has synced."""
+
+        def enqueue(change: Change[T]) -> None:
+            for key in keys(change):
+                self.queue.add(key)
+
+        self._synced.append(informer.add_handler(enqueue).synced)
+
+    def start(self, group: ThreadGroup) -> None:
+        """Runs until the group stops. Reconciles under way then finish, and queued keys are left."""
+        group.on_stop(self.queue.shut_down)
+        for number in range(self._workers):
+            group.go(f"{self.name}-{number}", lambda: self._work(group.stopping))
+
+    def _work(self, stop: threading.Event) -> None:
+        if not wait_for_all(self._synced, stop):
+            return
+        while (key := self.queue.get()) is not None:
+            try:
+                if stop.is_set():
+                    return
+                self._process(key)
+            finally:
+                self.queue.done(key)
+
+    def _process(self, key: str) -> None:
+        """The one place where outcomes become queue calls."""
+        try:
+            result = self._reconcile(key)
+        except TerminalError as error:
+            log.error("giving up until the object changes", controller=self.name, key=key, error=str(error))
+            self.queue.forget(key)
+        except LwsctlError as error:
+            # A conflict is how a stale cache normally shows, and the retry heals it.
+            report = log.debug if isinstance(error, Conflict) else log.warning
+            report("reconcile failed and will be retried", controller=self.name, key=key, error=str(error))
+            asked = error.retry_after if isinstance(error, ApiError) else None
+            self.queue.add_rate_limited(key, at_least=asked or 0.0)
+        except Exception:
+            log.exception("reconcile crashed and will be retried", controller=self.name, key=key)
+            self.queue.add_rate_limited(key)
+        else:
+            self.queue.forget(key)
+            if result is not None:
+                self.queue.add_after(key, result.seconds)

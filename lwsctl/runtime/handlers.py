@@ -1,0 +1,70 @@
+"""Delivers an informer's notifications to one handler, on a thread of its own."""
+
+import queue
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import structlog
+
+T = TypeVar("T")
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True, slots=True)
+class Change(Generic[T]):
+    """An add (no `old`), a delete (no `new`) or an update. A resync is an update whose two sides are the same.
+
+    Both sides of an update have one UID: a name that was reused arrives as a delete and then an add.
+    `tombstone` marks a delete that was missed, so that `old` is the last state seen rather than the final one.
+    """
+
+    old: T | None
+    new: T | None
+    tombstone: bool = False
+
+    @property
+    def sides(self) -> tuple[T, ...]:
+        """Whichever of `old` and `new` exist."""
+        return tuple(side for side in (self.old, self.new) if side is not None)
+
+
+Handler = Callable[[Change[T]], None]
+
+
+class Registration(Generic[T]):
+    """One handler's place on an informer. Its buffer is unbounded, so a handler should do no more than enqueue keys.
+
+    `synced` is set once the handler has been told of every object in the first snapshot that it was offered.
+    """
+
+    def __init__(self, handler: Handler[T], resync_seconds: float, now: float) -> None:
+        self.synced = threading.Event()
+        self.resync_seconds = resync_seconds
+        self.next_resync = now + resync_seconds
+        self._handler = handler
+        self._buffer: queue.SimpleQueue[Change[T] | threading.Event | None] = queue.SimpleQueue()
+        self._closed = False
+
+    def offer(self, change: Change[T]) -> None:
+        self._buffer.put(change)
+
+    def offer_sync_mark(self) -> None:
+        self._buffer.put(self.synced)
+
+    def close(self) -> None:
+        self._closed = True
+        self._buffer.put(None)
+
+    def run(self) -> None:
+        """Returns after `close`. A handler that raises loses that one notification."""
+        while (item := self._buffer.get()) is not None and not self._closed:
+            if isinstance(item, threading.Event):
+                item.set()
+                continue
+            try:
+                self._handler(item)
+            except Exception:
+                log.exception("an event handler failed")

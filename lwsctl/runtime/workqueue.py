@@ -1,0 +1,122 @@
+"""client-go's rate-limited work queue."""
+
+import heapq
+import threading
+from collections import deque
+
+from lwsctl.runtime.clock import REAL_CLOCK, Clock
+from lwsctl.runtime.ratelimit import ExponentialLimiter, MaxOfLimiter, RateLimiter, TokenBucket
+
+
+class WorkQueue:
+    """A FIFO of keys in which no key is with two workers at once, repeats collapse, and no wake-up is lost.
+
+    A key that is added while it is being processed is handed out once more after `done`.
+    """
+
+    def __init__(self, *, limiter: RateLimiter | None = None, clock: Clock = REAL_CLOCK) -> None:
+        self._clock = clock
+        self._limiter = limiter or MaxOfLimiter(ExponentialLimiter(), TokenBucket(clock=clock))
+        self._lock = threading.Lock()
+        self._has_work = threading.Condition(self._lock)
+        self._went_idle = threading.Condition(self._lock)
+        self._queue: deque[str] = deque()
+        self._dirty: set[str] = set()
+        self._processing: set[str] = set()
+        # A heap entry whose time is not the key's time in `_due` has been superseded by an earlier one.
+        self._delayed: list[tuple[float, str]] = []
+        self._due: dict[str, float] = {}
+        self._shutting_down = False
+        self._draining = False
+
+    def __len__(self) -> int:
+        """The keys that a worker could take now."""
+        with self._lock:
+            self._promote_due()
+            return len(self._queue)
+
+    def add(self, key: str) -> None:
+        with self._lock:
+            self._add(key)
+
+    def add_after(self, key: str, seconds: float) -> None:
+        """Adds the key later. Of two delays for one key the earlier wins, and `add` cancels neither."""
+        with self._lock:
+            if seconds <= 0:
+                self._add(key)
+                return
+            due = self._clock.monotonic() + seconds
+            if self._shutting_down or self._due.get(key, float("inf")) <= due:
+                return
+            self._due[key] = due
+            heapq.heappush(self._delayed, (due, key))
+            if self._delayed[0] == (due, key):
+                self._has_work.notify_all()  # every waiting worker's timeout is now too long
+
+    def add_rate_limited(self, key: str, *, at_least: float = 0.0) -> None:
+        self.add_after(key, max(self._limiter.when(key), at_least))
+
+    def forget(self, key: str) -> None:
+        """Resets the key's backoff, and nothing else."""
+        self._limiter.forget(key)
+
+    def get(self) -> str | None:
+        """Blocks for the next key, which must be given to `done`. None once the queue is shut down and empty."""
+        with self._lock:
+            while True:
+                next_due = self._promote_due()
+                if self._queue:
+                    key = self._queue.popleft()
+                    self._dirty.remove(key)
+                    self._processing.add(key)
+                    return key
+                if self._shutting_down:
+                    return None
+                self._clock.wait(self._has_work, next_due)
+
+    def done(self, key: str) -> None:
+        with self._lock:
+            if key not in self._processing:
+                return
+            self._processing.remove(key)
+            if key in self._dirty:
+                self._queue.append(key)
+                self._has_work.notify()
+            if not self._processing:
+                self._went_idle.notify_all()
+
+    def shut_down(self, *, drain: bool = False) -> None:
+        """Ignores further adds and drops delayed ones; `get` still hands out what is queued.
+
+        With `drain` it blocks until no key is being processed, or until a plain shutdown cuts it short.
+        """
+        with self._lock:
+            self._promote_due()
+            self._shutting_down = True
+            self._draining = drain
+            self._delayed.clear()
+            self._due.clear()
+            self._has_work.notify_all()
+            self._went_idle.notify_all()
+            while self._draining and self._processing:
+                self._went_idle.wait()
+
+    def _add(self, key: str) -> None:
+        if self._shutting_down or key in self._dirty:
+            return
+        self._dirty.add(key)
+        if key not in self._processing:
+            self._queue.append(key)
+            self._has_work.notify()
+
+    def _promote_due(self) -> float | None:
+        """Adds the delayed keys whose time has come, and returns the seconds until the next one's."""
+        while self._delayed:
+            due, key = self._delayed[0]
+            if (remaining := due - self._clock.monotonic()) > 0:
+                return remaining
+            heapq.heappop(self._delayed)
+            if self._due.get(key) == due:
+                del self._due[key]
+                self._add(key)
+        return None

@@ -1,0 +1,73 @@
+"""Finds the control plane's programs, downloading them from conda-forge the first time."""
+
+import asyncio
+import os
+import platform
+import shutil
+import sys
+from pathlib import Path
+
+import filelock
+import platformdirs
+
+from lwsctl.sandbox.processes import SandboxError
+
+KUBERNETES_VERSION = "1.34.3"
+SETTING = "LWSCTL_SANDBOX_BINARIES"
+
+_PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
+_PACKAGES = (f"kubernetes-server={KUBERNETES_VERSION}", f"kubernetes-client={KUBERNETES_VERSION}", "etcd=3.4")
+
+
+def find_binaries(given: Path | None = None) -> Path:
+    """The folder that holds them: `given`, else the one that the setting names, else the user's cache."""
+    if given is None and os.environ.get(SETTING):
+        given = Path(os.environ[SETTING])
+    if given is not None:
+        if missing := _missing(given):
+            raise SandboxError(f"{given} lacks {', '.join(missing)}")
+        return given.absolute()
+    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+        raise SandboxError(
+            f"the sandbox downloads its programs for Linux x86_64 only, not {platform.system()} {platform.machine()}; "
+            f"set {SETTING} to a folder that holds {', '.join(_PROGRAMS)}"
+        )
+    cache = platformdirs.user_cache_path("lwsctl")
+    prefix = cache / f"kubernetes-{KUBERNETES_VERSION}"
+    finished = prefix / "finished"
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(cache / "download.lock"):
+            if not finished.exists() or _missing(prefix / "bin"):
+                shutil.rmtree(prefix, ignore_errors=True)
+                _download(prefix, cache / "download")
+                finished.touch()
+    except OSError as error:
+        raise SandboxError(f"cannot write to the cache {cache}: {error.strerror}") from None
+    return prefix / "bin"
+
+
+def _missing(folder: Path) -> list[str]:
+    return [name for name in _PROGRAMS if not os.access(folder / name, os.X_OK)]
+
+
+def _download(prefix: Path, scratch: Path) -> None:
+    import rattler  # large, and needed only this once
+
+    async def install() -> None:
+        records = await rattler.solve(
+            ["conda-forge"],
+            _PACKAGES,
+            gateway=rattler.Gateway(cache_dir=scratch / "index"),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(records, prefix, cache_dir=scratch / "packages", show_progress=True)
+
+    print(f"Downloading Kubernetes {KUBERNETES_VERSION} and etcd (160 MB, once) into {prefix}", file=sys.stderr)
+    try:
+        asyncio.run(install())
+    except Exception as error:  # rattler's errors share no base class
+        cause = " ".join(str(error).split())
+        raise SandboxError(f"the download from conda-forge failed ({cause}); {SETTING} can name your own") from None
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)

@@ -1,0 +1,143 @@
+"""The sandbox as a whole."""
+
+import itertools
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self, TypeVar
+
+from lwsctl.kube.client import Client, connect
+from lwsctl.kube.errors import NotFound
+from lwsctl.kube.meta import Json
+from lwsctl.kube.resources import NODES, PODS, STATEFUL_SETS, Resource
+from lwsctl.runtime.threads import ThreadGroup
+from lwsctl.sandbox import shapes
+from lwsctl.sandbox.binaries import find_binaries
+from lwsctl.sandbox.controlplane import NAMESPACES, ControlPlane
+from lwsctl.sandbox.kubelet import Kubelet
+from lwsctl.sandbox.processes import Processes, wait_until
+
+T = TypeVar("T")
+
+CRDS: Resource[Json] = Resource(
+    "apiextensions.k8s.io/v1", "customresourcedefinitions", "CustomResourceDefinition", namespaced=False
+)
+SERVICE_ACCOUNTS: Resource[Json] = Resource("v1", "serviceaccounts", "ServiceAccount")
+
+
+def default_crds() -> list[Json]:
+    return [shapes.minimal_crd(shapes.LEADER_WORKER_SETS), shapes.minimal_crd(shapes.POD_GROUPS)]
+
+
+class Sandbox:
+    """A context manager: inside it `kubeconfig` and `client` reach a real control plane, and after it nothing is left.
+
+    It starts with `nodes` simulated nodes named `gpu-N`, of 8 GPUs and 2 NICs each. Without `workloads` only etcd
+    and the API server run, so nothing is scheduled, started or garbage-collected.
+    """
+
+    client: Client
+    control_plane: ControlPlane
+
+    def __init__(
+        self,
+        *,
+        nodes: int = 4,
+        binaries: Path | None = None,
+        crds: Sequence[Json] | None = None,
+        workloads: bool = True,
+        apiserver_flags: Sequence[str] = (),
+    ) -> None:
+        self._nodes = nodes
+        self._given_binaries = binaries
+        self._crds = default_crds() if crds is None else crds
+        self._workloads = workloads
+        self._apiserver_flags = apiserver_flags
+        self._serials = itertools.count(1)
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        self.binaries = find_binaries(self._given_binaries)
+        with ExitStack() as cleanup:
+            folder = Path(tempfile.mkdtemp(prefix="lwsctl-sandbox-"))
+            cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+            self._processes = Processes(folder)
+            cleanup.callback(self._processes.close)
+            self.control_plane = ControlPlane(folder, self.binaries, self._processes, self._apiserver_flags)
+            self.control_plane.start_etcd()
+            self.control_plane.start_apiserver()
+            self.client = connect(self.kubeconfig)
+            # The garbage collector notices a CRD that comes after it only at its next discovery, 30 s later.
+            for crd in self._crds:
+                self.install_crd(crd)
+            for number in range(self._nodes):
+                self.add_node(f"gpu-{number}")
+            if self._workloads:
+                self.control_plane.start_controllers()
+                Kubelet(self.client).start(cleanup.enter_context(ThreadGroup()))
+                self.wait_for(SERVICE_ACCOUNTS, "default", "default")
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    @property
+    def kubeconfig(self) -> Path:
+        return self.control_plane.kubeconfig
+
+    @property
+    def kubectl(self) -> Path | None:
+        found = shutil.which("kubectl", path=self.binaries) or shutil.which("kubectl")
+        return Path(found) if found else None
+
+    def check(self) -> None:
+        """Raises SandboxError if part of the control plane has exited."""
+        self._processes.check()
+
+    def wait_for(self, resource: Resource[T], namespace: str | None, name: str) -> T:
+        def look() -> T | None:
+            self.check()
+            try:
+                return self.client.get(resource, namespace, name)
+            except NotFound:
+                return None
+
+        return wait_until(f"{resource.kind} {name}", look)
+
+    def install_crd(self, crd: Json) -> None:
+        name = self.client.create(CRDS, crd)["metadata"]["name"]
+
+        def established() -> bool:
+            conditions = self.client.get(CRDS, None, name)["status"].get("conditions") or ()
+            return any((each["type"], each["status"]) == ("Established", "True") for each in conditions)
+
+        wait_until(f"CRD {name}", established)
+
+    def add_node(self, name: str, *, gpus: int = 8, nics: int = 2, labels: Mapping[str, str] | None = None) -> None:
+        self.client.create(NODES, shapes.node(name, next(self._serials), gpus=gpus, nics=nics, labels=labels or {}))
+
+    def add_namespace(self, name: str) -> None:
+        """Returns once pods can be made in it."""
+        self.client.create(NAMESPACES, {"metadata": {"name": name}})
+        if self._workloads:
+            self.wait_for(SERVICE_ACCOUNTS, name, "default")
+        else:
+            self.client.create(SERVICE_ACCOUNTS, {"metadata": {"name": "default", "namespace": name}})
+
+    def add_lws(self, manifest: Json, *, workers: bool = True) -> Json:
+        """Stores a LeaderWorkerSet and makes, once, the StatefulSets that its controller would. Returns it."""
+        lws = self.client.create(shapes.LEADER_WORKER_SETS, manifest)
+        self.client.create(STATEFUL_SETS, shapes.leader_statefulset(lws))
+        if workers and lws["spec"]["leaderWorkerTemplate"]["size"] > 1:
+            for group in range(lws["spec"].get("replicas", 1)):
+                self.add_workers(lws, group)
+        return lws
+
+    def add_workers(self, lws: Json, group: int) -> None:
+        """Gives a group's current leader its StatefulSet of workers."""
+        meta = lws["metadata"]
+        leader = self.wait_for(PODS.decoded_as(dict), meta["namespace"], f"{meta['name']}-{group}")
+        self.client.create(STATEFUL_SETS, shapes.worker_statefulset(lws, leader))

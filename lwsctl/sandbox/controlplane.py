@@ -1,0 +1,119 @@
+"""Runs etcd, kube-apiserver, kube-controller-manager and kube-scheduler on loopback."""
+
+import base64
+import secrets
+from collections.abc import Sequence
+from pathlib import Path
+
+import yaml
+
+from lwsctl.kube.client import connect
+from lwsctl.kube.errors import LwsctlError
+from lwsctl.kube.meta import Json
+from lwsctl.kube.resources import Resource
+from lwsctl.sandbox.pki import write_certificate, write_key
+from lwsctl.sandbox.processes import Processes, free_ports, wait_until
+
+NAMESPACES: Resource[Json] = Resource("v1", "namespaces", "Namespace", namespaced=False)
+
+_CLUSTER_ROLES: Resource[Json] = Resource(
+    "rbac.authorization.k8s.io/v1", "clusterroles", "ClusterRole", namespaced=False
+)
+_UNTHROTTLED = ("--kube-api-qps=2000", "--kube-api-burst=4000")
+
+
+class ControlPlane:
+    """Keeps all its state in `folder`, which only this user can read."""
+
+    def __init__(self, folder: Path, binaries: Path, processes: Processes, apiserver_flags: Sequence[str]) -> None:
+        self._folder = folder
+        self._binaries = binaries
+        self._processes = processes
+        self._apiserver_flags = apiserver_flags
+        self.port, etcd_port, self._peer_port = free_ports(3)
+        self.etcd_url = f"http://127.0.0.1:{etcd_port}"
+        self.certificate = folder / "server.crt"
+        write_certificate(self.certificate, folder / "server.key")
+        write_key(folder / "accounts.key")
+        token = secrets.token_hex(24)
+        (folder / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
+        self.admin: Json = {"token": token}
+        self.kubeconfig = self.write_kubeconfig(folder / "kubeconfig", self.admin)
+
+    def write_kubeconfig(self, path: Path, user: Json, *, port: int | None = None, namespace: str = "default") -> Path:
+        """A kubeconfig for another user, or for a proxy's port."""
+        cluster = {
+            "server": f"https://127.0.0.1:{port or self.port}",
+            "certificate-authority-data": base64.b64encode(self.certificate.read_bytes()).decode(),
+        }
+        context = {"cluster": "sandbox", "user": "sandbox", "namespace": namespace}
+        document = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "sandbox",
+            "contexts": [{"name": "sandbox", "context": context}],
+            "clusters": [{"name": "sandbox", "cluster": cluster}],
+            "users": [{"name": "sandbox", "user": user}],
+        }
+        path.touch(mode=0o600)
+        path.write_text(yaml.safe_dump(document))
+        return path
+
+    def start_etcd(self) -> None:
+        peer_url = f"http://127.0.0.1:{self._peer_port}"
+        self._start(
+            "etcd",
+            "--data-dir=etcd",
+            "--unsafe-no-fsync",
+            f"--listen-client-urls={self.etcd_url}",
+            f"--advertise-client-urls={self.etcd_url}",
+            f"--listen-peer-urls={peer_url}",
+            f"--initial-advertise-peer-urls={peer_url}",
+            f"--initial-cluster=default={peer_url}",
+        )
+
+    def start_apiserver(self) -> None:
+        """Returns once it answers."""
+        self._start(
+            "kube-apiserver",
+            f"--etcd-servers={self.etcd_url}",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            f"--secure-port={self.port}",
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=198.19.0.0/16",
+            "--tls-cert-file=server.crt",
+            "--tls-private-key-file=server.key",
+            "--token-auth-file=tokens.csv",
+            "--authorization-mode=RBAC",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            "--service-account-key-file=accounts.key",
+            "--service-account-signing-key-file=accounts.key",
+            # With no node-lifecycle controller, nothing would lift the not-ready taint from a new node.
+            "--disable-admission-plugins=TaintNodesByCondition",
+            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+            "--allow-privileged",
+            *self._apiserver_flags,
+        )
+        client = connect(self.kubeconfig)
+
+        def answers() -> bool:
+            self._processes.check()
+            try:
+                return bool(client.get(NAMESPACES, None, "default") and client.get(_CLUSTER_ROLES, None, "view"))
+            except LwsctlError:
+                return False
+
+        wait_until("the API server", answers, timeout=120)
+
+    def stop_apiserver(self) -> None:
+        self._processes.kill("kube-apiserver")
+
+    def start_controllers(self) -> None:
+        common = (f"--kubeconfig={self.kubeconfig}", "--secure-port=0", "--leader-elect=false", *_UNTHROTTLED)
+        # Simulated nodes send no heartbeats, and the node-lifecycle controller would declare them dead.
+        self._start("kube-controller-manager", *common, "--controllers=*,-nodelifecycle", "--root-ca-file=server.crt")
+        self._start("kube-scheduler", *common)
+
+    def _start(self, name: str, *arguments: str) -> None:
+        self._processes.start(self._binaries / name, arguments)
