@@ -14,7 +14,6 @@ def configure_logging(level: str, layout: str = "text") -> None:
         processors=[
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso", utc=True),
-            structlog.processors.format_exc_info,
             structlog.processors.JSONRenderer() if as_json else _as_text,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),

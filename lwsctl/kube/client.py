@@ -99,7 +99,7 @@ class Client:
         """The whole collection at one resourceVersion, and whether the server sent it in several pages."""
 
         def page(version: str, limit: int, token: str) -> Page[T]:
-            query = _selectors(scope) | {"resourceVersion": version, "limit": limit, "continue": token}
+            query: Json = _selectors(scope) | {"resourceVersion": version, "limit": limit, "continue": token}
             request = Request("GET", resource.path(scope.namespace), query, timeout=_LIST_TIMEOUT, retry=retry)
             return decode_page(self._transport.fetch(request), resource)
 
@@ -118,7 +118,7 @@ class Client:
         self, resource: Resource[T], scope: Scope, *, resource_version: str, seconds: int, silence: float
     ) -> Watch[T]:
         """Changes after `resource_version`. The server ends it after `seconds`; `silence` is the client's deadline."""
-        query = _selectors(scope) | {
+        query: Json = _selectors(scope) | {
             "watch": "true",
             "allowWatchBookmarks": "true",
             "resourceVersion": resource_version,

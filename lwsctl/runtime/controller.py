@@ -13,7 +13,7 @@ from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.runtime.handlers import Change
 from lwsctl.runtime.informer import SharedInformer, wait_for_all
 from lwsctl.runtime.ratelimit import RateLimiter
-from lwsctl.runtime.threads import ThreadGroup
+from lwsctl.runtime.threads import ThreadGroup, log_crash
 from lwsctl.runtime.workqueue import WorkQueue
 
 T = TypeVar("T")
@@ -100,7 +100,7 @@ class Controller:
             asked = error.retry_after if isinstance(error, ApiError) else None
             self.queue.add_rate_limited(key, at_least=asked or 0.0)
         except Exception:
-            log.exception("reconcile crashed and will be retried", controller=self.name, key=key)
+            log_crash("reconcile crashed and will be retried", controller=self.name, key=key)
             self.queue.add_rate_limited(key)
         else:
             self.queue.forget(key)

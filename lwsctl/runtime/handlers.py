@@ -6,11 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-import structlog
+from lwsctl.runtime.threads import log_crash
 
 T = TypeVar("T")
-
-log = structlog.get_logger()
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,4 +65,4 @@ class Registration(Generic[T]):
             try:
                 self._handler(item)
             except Exception:
-                log.exception("an event handler failed")
+                log_crash("an event handler failed")

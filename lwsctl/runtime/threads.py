@@ -3,8 +3,8 @@
 import signal
 import threading
 import time
+import traceback
 from collections.abc import Callable
-from types import TracebackType
 from typing import Self
 
 import structlog
@@ -14,6 +14,11 @@ from lwsctl.kube.errors import LwsctlError
 log = structlog.get_logger()
 
 _SIGNAL_POLL_SECONDS = 0.1
+
+
+def log_crash(event: str, **context: str) -> None:
+    """Logs the exception being handled. structlog's default rendering would add local variables, tokens among them."""
+    log.error(event, exception=traceback.format_exc(), **context)
 
 
 class ThreadDied(LwsctlError):
@@ -38,7 +43,7 @@ class ThreadGroup:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, _trace: object) -> None:
         self.stop()
         self.join(self._grace)
         if self._failure and error is None:
@@ -53,7 +58,7 @@ class ThreadGroup:
             except LwsctlError as error:
                 self._fail(str(error))
             except BaseException as error:
-                log.exception("a thread died", thread=name)
+                log_crash("a thread died", thread=name)
                 self._fail(f"thread {name} died: {error!r}")
             else:
                 if not (may_return or self.stopping.is_set()):

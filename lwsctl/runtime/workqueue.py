@@ -16,7 +16,7 @@ class WorkQueue:
 
     def __init__(self, *, limiter: RateLimiter | None = None, clock: Clock = REAL_CLOCK) -> None:
         self._clock = clock
-        self._limiter = limiter or MaxOfLimiter(ExponentialLimiter(), TokenBucket(clock=clock))
+        self._limiter = MaxOfLimiter(ExponentialLimiter(), TokenBucket(clock=clock)) if limiter is None else limiter
         self._lock = threading.Lock()
         self._has_work = threading.Condition(self._lock)
         self._went_idle = threading.Condition(self._lock)

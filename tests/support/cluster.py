@@ -1,0 +1,194 @@
+"""One namespace of a real control plane, and lwsctl run against it as a user would run it."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+from lwsctl.kube import NotFound, Scope
+from lwsctl.kube.resources import CONFIG_MAPS, EVENTS, PODS, STATEFUL_SETS
+from lwsctl.sandbox import Sandbox, shapes
+from tests.support.manifests import OPT_IN
+from tests.support.waiting import eventually
+
+ACCOUNT = "system:serviceaccount:lwsctl-system:lwsctl"
+LWSCTL = [sys.executable, "-m", "lwsctl"]
+READS = ("get", "list", "watch")
+
+
+class AuditedSandbox(Sandbox):
+    """Has the controller's own account, and a log of every request made with it."""
+
+    def __init__(self, folder, **options):
+        self.folder = folder
+        rules = [{"level": "Metadata", "users": [ACCOUNT]}, {"level": "None"}]
+        policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": rules}
+        (folder / "policy.json").write_text(json.dumps(policy))
+        flags = [f"--audit-policy-file={folder}/policy.json", f"--audit-log-path={folder}/audit.log"]
+        super().__init__(apiserver_flags=flags, **options)
+
+    def __enter__(self):
+        super().__enter__()
+        self.run_kubectl("create", "namespace", "lwsctl-system")
+        self.run_kubectl("create", "serviceaccount", "lwsctl", "-n", "lwsctl-system")
+        self.run_kubectl("create", "clusterrolebinding", "lwsctl", "--clusterrole=cluster-admin", f"--user={ACCOUNT}")
+        self.account = {"token": self.token_for("lwsctl-system", "lwsctl")}
+        self.account_kubeconfig = self.control_plane.write_kubeconfig(self.folder / "account", self.account)
+        return self
+
+    def token_for(self, namespace, account):
+        return self.run_kubectl("create", "token", account, "-n", namespace, "--duration=2h").strip()
+
+    def run_kubectl(self, *arguments, stdin=None, check=True):
+        command = [self.kubectl, f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.folder}/cache", *arguments]
+        done = subprocess.run(command, input=stdin, capture_output=True, text=True)
+        assert not (check and done.returncode), done.stderr
+        return done.stdout if check else done
+
+    def audit(self):
+        return [json.loads(line) for line in (self.folder / "audit.log").read_text().split("\n")[:-1]]
+
+
+class Process:
+    """A program whose output goes to files."""
+
+    def __init__(self, command, log, env=None):
+        self._stdout, self._stderr = log.with_suffix(".out"), log.with_suffix(".err")
+        with self._stdout.open("w") as stdout, self._stderr.open("w") as stderr:
+            self.popen = subprocess.Popen(
+                list(map(str, command)),
+                stdin=subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=stderr,
+                env=os.environ | (env or {}),
+            )
+
+    @property
+    def stdout(self):
+        return self._stdout.read_text()
+
+    @property
+    def stderr(self):
+        return self._stderr.read_text()
+
+    def logged(self, event):
+        entries = [json.loads(line) for line in self.stderr.split("\n")[:-1] if line.startswith("{")]
+        return [entry for entry in entries if event in entry["event"]]
+
+    def wait(self):
+        return self.popen.wait(90)
+
+    def stop(self, how=signal.SIGTERM):
+        self.popen.send_signal(how)
+        return self.wait()
+
+
+class Space:
+    def __init__(self, sandbox, name, folder):
+        self.sandbox, self.client, self.name, self.folder = sandbox, sandbox.client, name, folder
+        self.processes = []
+        sandbox.add_namespace(name)
+        plane = sandbox.control_plane
+        self.kubeconfig = plane.write_kubeconfig(folder / "kubeconfig", plane.admin, namespace=name)
+
+    def close(self):
+        for process in self.processes:
+            process.stop(signal.SIGKILL)
+            print(process.stderr)
+            assert "Traceback" not in process.stderr
+
+    def spawn(self, *command, env=None):
+        env = {"KUBECONFIG": str(self.kubeconfig)} | (env or {})
+        self.processes.append(Process(command, self.folder / f"process-{len(self.processes)}", env))
+        return self.processes[-1]
+
+    def start_controller(self, *flags, kubeconfig=None, wait=True):
+        kubeconfig = kubeconfig or self.sandbox.account_kubeconfig
+        controller = self.spawn(*LWSCTL, "--kubeconfig", kubeconfig, "-n", self.name, *flags)
+        if wait:
+            eventually(lambda: controller.logged("caches synced"))
+        return controller
+
+    def lwsctl(self, *arguments, expect=0, env=None):
+        process = self.spawn(*LWSCTL, *arguments, env=env)
+        assert process.wait() == expect, process.stdout + process.stderr
+        return process
+
+    def kubectl(self, *arguments, **options):
+        return self.sandbox.run_kubectl("-n", self.name, *arguments, **options)
+
+    def get(self, resource, name):
+        return self.client.get(resource, self.name, name)
+
+    def all(self, resource, labels=None):
+        return self.client.list_all(resource, Scope(self.name, labels))
+
+    def exists(self, resource, name):
+        try:
+            return bool(self.get(resource, name))
+        except NotFound:
+            return False
+
+    def create(self, resource, name, **body):
+        return self.client.create(
+            resource, body | {"metadata": {"name": name, "namespace": self.name} | body.get("metadata", {})}
+        )
+
+    def patch(self, resource, name, changes, **options):
+        return self.client.patch(resource, self.get(resource, name), changes, **options)
+
+    def delete(self, resource, name, **options):
+        self.client.delete(resource, self.get(resource, name), **options)
+
+    def add_node(self, suffix="node", *, labels=None, **options):
+        """A node that only pods with `on_own_nodes` select."""
+        self.sandbox.add_node(name := f"{self.name}-{suffix}", labels={"space": self.name} | (labels or {}), **options)
+        return name
+
+    def template(self, image="app:1", *, on_own_nodes=False, **shape):
+        selector = {"space": self.name} if on_own_nodes else {"kubernetes.io/hostname": "gpu-0"}
+        return shapes.pod_template(image, **{"labels": OPT_IN, "nodeSelector": selector} | shape)
+
+    def add_statefulset(self, name, replicas, template=None, **spec):
+        manifest = shapes.statefulset(self.name, name, replicas, template or self.template(), **spec)
+        return self.client.create(STATEFUL_SETS, manifest)
+
+    def add_lws(self, name, size, template=None, *, leader=None, workers=True, annotations=None, **spec):
+        group = {"size": size, "workerTemplate": template or self.template()} | (
+            {"leaderTemplate": leader} if leader else {}
+        )
+        metadata = {"name": name, "namespace": self.name, "annotations": annotations or {}}
+        return self.sandbox.add_lws(
+            {"metadata": metadata, "spec": {"leaderWorkerTemplate": group, **spec}}, workers=workers
+        )
+
+    def peers(self, name):
+        return json.loads(self.get(CONFIG_MAPS, name).data["peers.json"])
+
+    def true_list(self, name, size):
+        """Waits for a complete list that agrees with the pods as they now are."""
+
+        def check():
+            peers = self.peers(name)
+            assert (peers["complete"], len(peers["members"])) == (True, size)
+            for member in peers["members"]:
+                pod = self.get(PODS, member["name"])
+                assert (member["uid"], member["podIP"], True) == (pod.metadata.uid, pod.status.pod_ip, pod.active)
+            return peers
+
+        return eventually(check)
+
+    def events(self, reason):
+        return [event for event in self.all(EVENTS) if event.get("reason") == reason]
+
+    def requests(self):
+        """The controller's audit entries in this namespace."""
+        return [entry for entry in self.sandbox.audit() if entry.get("objectRef", {}).get("namespace") == self.name]
+
+    def writes(self):
+        return [
+            f"{entry['verb']} {entry['objectRef']['resource']}/{entry['objectRef'].get('name')}"
+            for entry in self.requests()
+            if entry["verb"] not in READS and entry["objectRef"]["resource"] != "events"
+        ]

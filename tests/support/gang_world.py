@@ -1,0 +1,73 @@
+import json
+
+from lwsctl.gangs.membership import GangFinder
+from lwsctl.gangs.nics import DEFAULT_NIC_PREFIXES
+from lwsctl.gangs.sync import GangReconciler
+from lwsctl.gangs.triggers import GangTriggers
+from lwsctl.kube.resources import CONFIG_MAPS, NODES, PODS, STATEFUL_SETS
+from lwsctl.runtime.fakes import FakeClock, FakeLister, FakeRecorder, RecordingClient
+from tests.support.manifests import node, pod_of, statefulset
+
+
+class GangWorld:
+    """The gang reconciler on fakes. Each pod's node is made with it, unless the test made it first."""
+
+    def __init__(self, *objects, **options):
+        self.api, self.recorder, self.clock = RecordingClient(), FakeRecorder(), FakeClock()
+        self.pods, self.statefulsets = FakeLister(PODS), FakeLister(STATEFUL_SETS)
+        self.nodes, self.config_maps = FakeLister(NODES), FakeLister(CONFIG_MAPS)
+        self.listers = {"Pod": self.pods, "StatefulSet": self.statefulsets}
+        self.finder = GangFinder(self.statefulsets, self.pods)
+        self.triggers = GangTriggers(self.finder, self.pods, self.config_maps, DEFAULT_NIC_PREFIXES)
+        self._options = options
+        self.restart()
+        self.add(*objects)
+
+    @classmethod
+    def plain(cls, replicas=2, *, gpus=0, **shape):
+        """With StatefulSet `train` as `owner`, and all its pods placed."""
+        owner = statefulset(replicas=replicas, **shape)
+        start = shape.get("ordinals", {}).get("start", 0)
+        world = cls(owner, *(pod_of(owner, start + rank, gpus=gpus) for rank in range(replicas)))
+        world.owner = owner
+        return world
+
+    def restart(self):
+        self.reconciler = GangReconciler(
+            self.api,
+            self.recorder,
+            finder=self.finder,
+            nodes=self.nodes,
+            config_maps=self.config_maps,
+            clock=self.clock,
+            **self._options,
+        )
+
+    def add(self, *objects):
+        for obj in objects:
+            if obj["kind"] in self.listers:
+                self.listers[obj["kind"]].add(obj)
+            if (name := obj["spec"].get("nodeName")) and not self.nodes.get("", name):
+                self.nodes.add(node(name))
+
+    def sync(self, name="train", *, seconds_later=5):
+        """Syncs once, lets the caches see what was written, and returns the writes."""
+        self.clock.advance(seconds_later)
+        self.api.actions.clear()
+        try:
+            self.result = self.reconciler.sync_statefulset(f"default/{name}")
+        finally:
+            for write in self.api.writes:
+                lister = {"configmaps": self.config_maps, "pods": self.pods}[write.resource]
+                if write.verb == "delete":
+                    lister.remove(*write.key.split("/"))
+                elif write.result:
+                    lister.add(write.result)
+        return self.api.writes
+
+    def data(self, name="train"):
+        self.sync(name)
+        return self.config_maps.get("default", name).data
+
+    def peers(self, name="train"):
+        return json.loads(self.data(name)["peers.json"])
