@@ -1,16 +1,21 @@
 """Wires informers, queues and controllers together."""
 
 from dataclasses import dataclass
+from datetime import datetime
 
 import structlog
 
+from lwsctl.gangs.failures import FailureReporter
 from lwsctl.gangs.membership import GangFinder
 from lwsctl.gangs.peerlist import DEFAULT_HARDWARE, Hardware
 from lwsctl.gangs.sync import GangReconciler
 from lwsctl.gangs.triggers import GangTriggers
 from lwsctl.kube.client import Client
 from lwsctl.kube.meta import MANAGED_SELECTOR, MANAGER
+from lwsctl.kube.pod import Pod
 from lwsctl.kube.resources import CONFIG_MAPS, NODES, PODS, STATEFUL_SETS
+from lwsctl.pods.investigator import Investigator
+from lwsctl.pods.status import PodStatusCache, log_milestone
 from lwsctl.runtime.controller import Controller, Reconciler
 from lwsctl.runtime.events import EventRecorder
 from lwsctl.runtime.informer import InformerFactory
@@ -38,10 +43,23 @@ class Manager:
     def __init__(self, client: Client, options: Options) -> None:
         self._client = client
         self._options = options
-        self._informers = InformerFactory(client, namespace=options.namespace)
+        self._acting = False
         self._recorder = EventRecorder(client, MANAGER)
+        self._informers = InformerFactory(client, namespace=options.namespace)
         self._pods = self._informers.informer(PODS)
-        self._controllers = [self._gang_controller()]
+        self._statefulsets = self._informers.informer(STATEFUL_SETS)
+        self._nodes = self._informers.informer(NODES)
+        self._config_maps = self._informers.informer(CONFIG_MAPS, labels=MANAGED_SELECTOR)
+        self._finder = GangFinder(self._statefulsets.lister, self._pods.lister)
+        self._statuses = PodStatusCache(self._announce)
+        self._pods.add_mirror(self._statuses)
+        self._investigator = Investigator(
+            client,
+            self._statuses,
+            is_managed=self._finder.manages,
+            on_failure=FailureReporter(self._recorder, self._statefulsets.lister).report,
+            accelerators=options.hardware.accelerators,
+        )
 
     def start(self, group: ThreadGroup) -> None:
         log.info("starting", server=self._client.server, namespace=self._options.namespace or "(all)")
@@ -50,32 +68,39 @@ class Manager:
 
     def _start_when_synced(self, group: ThreadGroup) -> None:
         if self._informers.wait_for_sync(group.stopping):
+            self._act(group)
             log.info("caches synced")
-            self._recorder.start(group)
-            for controller in self._controllers:
-                controller.start(group)
+
+    def _act(self, group: ThreadGroup) -> None:
+        self._acting = True
+        self._recorder.start(group)
+        self._gang_controller().start(group)
+        self._pods.add_handler(self._investigator.on_change)
+        group.go("investigator", lambda: self._investigator.run(group.stopping))
+
+    def _announce(self, pod: Pod, milestone: str, reached: datetime) -> None:
+        # What the first list holds was reached before this process started, and announced by its predecessor.
+        if self._acting and self._finder.manages(pod):
+            log_milestone(pod, milestone, reached)
 
     def _controller(self, name: str, reconcile: Reconciler) -> Controller:
         limiter = MaxOfLimiter(ExponentialLimiter(cap=_MAX_RETRY_SECONDS), TokenBucket())
         return Controller(name, reconcile, workers=self._options.workers, limiter=limiter)
 
     def _gang_controller(self) -> Controller:
-        statefulsets = self._informers.informer(STATEFUL_SETS)
-        nodes = self._informers.informer(NODES)
-        config_maps = self._informers.informer(CONFIG_MAPS, labels=MANAGED_SELECTOR)
-        finder = GangFinder(statefulsets.lister, self._pods.lister)
+        hardware, config_maps = self._options.hardware, self._config_maps.lister
         reconciler = GangReconciler(
             self._client,
             self._recorder,
-            finder=finder,
-            nodes=nodes.lister,
-            config_maps=config_maps.lister,
-            hardware=self._options.hardware,
+            finder=self._finder,
+            nodes=self._nodes.lister,
+            config_maps=config_maps,
+            hardware=hardware,
         )
-        triggers = GangTriggers(finder, self._pods.lister, config_maps.lister, self._options.hardware.nic_prefixes)
+        triggers = GangTriggers(self._finder, self._pods.lister, config_maps, hardware.nic_prefixes)
         controller = self._controller("gangs", reconciler.sync_statefulset)
         controller.watch(self._pods, triggers.pod)
-        controller.watch(statefulsets, triggers.statefulset)
-        controller.watch(nodes, triggers.node)
-        controller.watch(config_maps, triggers.config_map)
+        controller.watch(self._statefulsets, triggers.statefulset)
+        controller.watch(self._nodes, triggers.node)
+        controller.watch(self._config_maps, triggers.config_map)
         return controller

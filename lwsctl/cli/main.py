@@ -13,6 +13,7 @@ from lwsctl.cli.text import one_line
 
 _COMMANDS = {
     "run": "Run the controller.",
+    "diagnose": "Say why pods are stuck.",
     "demo": "See lwsctl at work on a throwaway control plane.",
     "sandbox": "Run a throwaway control plane with simulated GPU nodes.",
 }

@@ -69,3 +69,8 @@ def open_client() -> Client:
     from lwsctl.kube.client import connect
 
     return connect(given("kubeconfig"), given("context"))
+
+
+def chosen_namespace(client: Client) -> str | None:
+    """None for all of them."""
+    return None if given("all_namespaces") else given_namespace() or client.namespace

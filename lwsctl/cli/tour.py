@@ -1,18 +1,25 @@
 """The steps of the demo. Everything that it prints is read back from the cluster."""
 
+import shlex
+import subprocess
+import sys
 import textwrap
 
 import click
 import msgspec
 
 from lwsctl.cli.logs import configure_logging
+from lwsctl.cli.output import FOUND_PROBLEMS
 from lwsctl.gangs import keys
 from lwsctl.gangs.peerlist import PeerList
+from lwsctl.kube.client import Scope
 from lwsctl.kube.meta import Json
 from lwsctl.kube.resources import CONFIG_MAPS, PODS
 from lwsctl.manager import Manager, Options
+from lwsctl.pods.identity import GANG, LWS_NAME
+from lwsctl.pods.status import status_of
 from lwsctl.runtime.threads import ThreadGroup
-from lwsctl.sandbox import Sandbox, shapes
+from lwsctl.sandbox import Sandbox, SandboxError, shapes
 from lwsctl.sandbox.processes import wait_until
 
 _NAMESPACE = "default"
@@ -41,11 +48,12 @@ class Tour:
         with ThreadGroup() as group:
             Manager(self._client, Options()).start(group)
             self._peer_list()
+            self._diagnosis()
         heading("Done. `lwsctl sandbox` gives you such a cluster to try things on")
 
     def _peer_list(self) -> None:
         heading("A LeaderWorkerSet group of 3 pods comes up, and ConfigMap vllm-0 tells each who its peers are")
-        template = shapes.pod_template("registry.example.com/vllm:slow-stop", gpus=8, labels={keys.GANG: "true"})
+        template = shapes.pod_template("registry.example.com/vllm:slow-stop", gpus=8, labels={GANG: "true"})
         template["spec"]["terminationGracePeriodSeconds"] = 2
         self._sandbox.add_lws(_lws("vllm", 3, template))
         _, data = self._wait_for_list(complete=True)
@@ -60,6 +68,26 @@ class Tour:
         heading("Its replacement gets an address, and the list is republished")
         peers, data = self._wait_for_list(complete=True)
         _show(f"complete: true  revision: {peers.revision}\n{data[keys.HOSTFILE]}")
+
+    def _diagnosis(self) -> None:
+        heading("A second group needs 16 GPUs, and 8 are free")
+        self._sandbox.add_lws(_lws("train", 2, shapes.pod_template(gpus=8, labels={GANG: "true"})))
+
+        def settled() -> bool:
+            pods = self._client.list_all(PODS, Scope(_NAMESPACE, f"{LWS_NAME}=train"))
+            return len(pods) == 2 and all(status.ready or status.last_refusal for status in map(status_of, pods))
+
+        wait_until("the scheduler's answer", settled)
+        self._lwsctl("diagnose", "lws/train", expect=FOUND_PROBLEMS)
+
+    def _lwsctl(self, *arguments: str, expect: int = 0) -> None:
+        """Runs a command as a user would."""
+        _show(f"$ lwsctl {shlex.join(arguments)}")
+        command = [sys.executable, "-m", "lwsctl", *arguments, "--kubeconfig", str(self._sandbox.kubeconfig)]
+        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=120)
+        _show(done.stdout)
+        if done.returncode != expect:
+            raise SandboxError(f"lwsctl {arguments[0]} exited with {done.returncode}, not {expect}")
 
     def _wait_for_list(self, *, complete: bool) -> tuple[PeerList, dict[str, str]]:
         def look() -> tuple[PeerList, dict[str, str]] | None:

@@ -1,6 +1,5 @@
 """The labels, annotations and ConfigMap keys that gangs read and write."""
 
-GANG = "lwsctl.io/gang"  # the opt-in label, and the scheduling gate
 POD_GROUP = "scheduling.x-k8s.io/pod-group"
 
 ADDRESS = "lwsctl.io/address"
@@ -14,8 +13,3 @@ PUBLISHED_AS = "lwsctl.io/published-as"
 PEERS_JSON = "peers.json"
 WORKER_INFO = "worker-info.yaml"
 HOSTFILE = "hostfile"
-
-LWS_NAME = "leaderworkerset.sigs.k8s.io/name"
-LWS_GROUP_INDEX = "leaderworkerset.sigs.k8s.io/group-index"
-LWS_WORKER_INDEX = "leaderworkerset.sigs.k8s.io/worker-index"
-LWS_SIZE = "leaderworkerset.sigs.k8s.io/size"

@@ -4,11 +4,22 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from lwsctl.gangs import keys
-from lwsctl.kube.meta import ObjectMeta, ObjectReference, join_key, owner_of
+from lwsctl.kube.meta import ObjectReference, join_key, owner_of
 from lwsctl.kube.objects import StatefulSet
-from lwsctl.kube.pod import Pod, PodTemplate
+from lwsctl.kube.pod import Pod
 from lwsctl.kube.resources import PODS, STATEFUL_SETS
-from lwsctl.runtime.store import Lister, by_owner_uid
+from lwsctl.pods.identity import (
+    GANG,
+    LWS_GROUP_INDEX,
+    LWS_NAME,
+    LWS_SIZE,
+    LWS_WORKER_INDEX,
+    gang_name_of,
+    is_lws_leader,
+    pod_opts_in,
+    whole_number,
+)
+from lwsctl.runtime.store import Lister, Store, by_owner_uid
 
 
 @dataclass(frozen=True)
@@ -38,6 +49,11 @@ class Gang:
         return self.owner.kind == "Pod"
 
     @property
+    def lws_name(self) -> str | None:
+        labelled = self.leader or self.statefulset
+        return labelled.metadata.labels.get(LWS_NAME) if labelled else None
+
+    @property
     def terminating(self) -> bool:
         return any(obj is not None and obj.metadata.terminating for obj in (self.leader, self.statefulset))
 
@@ -54,7 +70,7 @@ class Gang:
 
     def rank_of(self, worker: Pod) -> int | None:
         """The rank of one of the StatefulSet's pods, or None if it is on its way out after a scale-down."""
-        rank = whole_number(worker.metadata.labels.get(keys.LWS_WORKER_INDEX)) if self.led else None
+        rank = whole_number(worker.metadata.labels.get(LWS_WORKER_INDEX)) if self.led else None
         if rank is None:
             prefix, _, suffix = worker.metadata.name.rpartition("-")
             if prefix != self.name or (ordinal := whole_number(suffix)) is None:
@@ -67,37 +83,17 @@ class Gang:
         return self.statefulset.spec.ordinals.start if self.statefulset else 1
 
 
-def whole_number(text: str | None) -> int | None:
-    return int(text) if text and text.isascii() and text.isdecimal() and len(text) < 10 else None
-
-
-def is_lws_leader(meta: ObjectMeta) -> bool:
-    return meta.labels.get(keys.LWS_WORKER_INDEX) == "0" and keys.LWS_NAME in meta.labels
-
-
 def makes_leaders(statefulset: StatefulSet) -> bool:
     """Whether this is the StatefulSet of an LWS's leaders, which is not a gang."""
     owner = statefulset.metadata.controller
     return is_lws_leader(statefulset.spec.template.metadata) or (owner is not None and owner.kind == "LeaderWorkerSet")
 
 
-def gang_name_of(pod: Pod) -> str | None:
-    """The gang that a pod says it is in. It takes a GangFinder to tell whether that is still so."""
-    if is_lws_leader(pod.metadata):
-        return pod.metadata.name
-    owner = pod.metadata.controller
-    return owner.name if owner and owner.kind == "StatefulSet" else None
-
-
-def pod_opts_in(pod: Pod | PodTemplate) -> bool:
-    return pod.metadata.labels.get(keys.GANG) == "true" or pod.spec.has_gate(keys.GANG)
-
-
 def statefulset_opts_in(statefulset: StatefulSet | None) -> bool:
     if statefulset is None:
         return False
     labels = statefulset.metadata.labels
-    return labels.get(keys.GANG) == "true" or keys.POD_GROUP in labels or pod_opts_in(statefulset.spec.template)
+    return labels.get(GANG) == "true" or keys.POD_GROUP in labels or pod_opts_in(statefulset.spec.template)
 
 
 class GangFinder:
@@ -106,6 +102,25 @@ class GangFinder:
     def __init__(self, statefulsets: Lister[StatefulSet], pods: Lister[Pod]) -> None:
         self._statefulsets = statefulsets
         self._pods = pods
+
+    @classmethod
+    def over(cls, statefulsets: Iterable[StatefulSet], pods: Iterable[Pod]) -> "GangFinder":
+        """For objects that were listed once."""
+        return cls(Store.of(statefulsets), Store.of(pods))
+
+    def all(self) -> list[Gang]:
+        """Every LWS group, and every other gang that opts in."""
+        leaders = (pod.metadata for pod in self._pods.list() if is_lws_leader(pod.metadata))
+        places = {
+            (meta.namespace, meta.name) for meta in (*leaders, *(each.metadata for each in self._statefulsets.list()))
+        }
+        found = (self.find(*place) for place in sorted(places))
+        return [gang for gang in found if gang and (gang.opted_in or gang.lws_name)]
+
+    def manages(self, pod: Pod) -> bool:
+        """Whether the pod is in a gang that opts in."""
+        outlines = (self.outline(pod.metadata.namespace, name) for name in self.names_for(pod))
+        return any(gang is not None and gang.opted_in for gang in outlines)
 
     def find(self, namespace: str, name: str) -> Gang | None:
         statefulset = self._statefulsets.get(namespace, name)
@@ -141,7 +156,7 @@ class GangFinder:
                 return self._led(name, owner, leader, statefulset, statefulset)
             return self._led(name, PODS.reference(leader), leader, None, statefulset)
         # A StatefulSet of LWS workers that no leader owns was orphaned, and is no gang by itself.
-        if statefulset and not makes_leaders(statefulset) and keys.LWS_GROUP_INDEX not in statefulset.metadata.labels:
+        if statefulset and not makes_leaders(statefulset) and LWS_GROUP_INDEX not in statefulset.metadata.labels:
             reference = STATEFUL_SETS.reference(statefulset)
             size = statefulset.spec.replicas
             return Gang(namespace, name, size, reference, statefulset_opts_in(statefulset), statefulset)
@@ -159,7 +174,7 @@ class GangFinder:
         namesake: StatefulSet | None,
     ) -> Gang | None:
         """`namesake` is the workers' StatefulSet of whichever incarnation, which still tells size and opt-in."""
-        size = whole_number(leader.metadata.annotations.get(keys.LWS_SIZE)) if leader else None
+        size = whole_number(leader.metadata.annotations.get(LWS_SIZE)) if leader else None
         if not size:
             if namesake is None:
                 return None

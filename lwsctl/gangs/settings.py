@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from lwsctl.gangs import keys
-from lwsctl.gangs.membership import Gang, whole_number
+from lwsctl.gangs.membership import Gang
 from lwsctl.gangs.problems import Problem, quoted
 from lwsctl.kube.names import is_subdomain
 from lwsctl.kube.pod import Pod
+from lwsctl.pods.identity import whole_number
 
 
 @dataclass(frozen=True)

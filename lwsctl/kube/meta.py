@@ -1,11 +1,14 @@
 """Object metadata and identity, for slim structs and plain dicts alike."""
 
-from datetime import datetime
-from typing import Any
+from datetime import UTC, datetime
+from typing import Annotated, Any
 
 import msgspec
 
 Json = dict[str, Any]
+Time = Annotated[datetime, msgspec.Meta(tz=True)]
+
+LONG_AGO = datetime.fromtimestamp(0, UTC)
 
 MANAGED_BY = "app.kubernetes.io/managed-by"
 MANAGER = "lwsctl"
@@ -34,8 +37,8 @@ class ObjectMeta(Slim, frozen=True):
     uid: str = ""
     resource_version: str = ""
     generation: int = 0
-    creation_timestamp: datetime | None = None
-    deletion_timestamp: datetime | None = None
+    creation_timestamp: Time | None = None
+    deletion_timestamp: Time | None = None
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     owner_references: tuple[OwnerReference, ...] = ()
@@ -72,7 +75,7 @@ class Condition(Slim, frozen=True):
     status: str = ""
     reason: str = ""
     message: str = ""
-    last_transition_time: datetime | None = None
+    last_transition_time: Time | None = None
 
 
 class ObjectReference(Slim, frozen=True, omit_defaults=True):

@@ -1,10 +1,8 @@
 """The parts of a Pod that lwsctl reads."""
 
-from datetime import datetime
-
 import msgspec
 
-from lwsctl.kube.meta import Condition, Object, ObjectMeta, Slim, find_condition
+from lwsctl.kube.meta import Condition, Object, ObjectMeta, Slim, Time, find_condition
 
 Quantities = dict[str, str | int | float]
 
@@ -39,6 +37,12 @@ class Named(Slim, frozen=True):
     name: str = ""
 
 
+class ResourceClaim(Slim, frozen=True):
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class PodSpec(Slim, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -49,6 +53,7 @@ class PodSpec(Slim, frozen=True):
     restart_policy: str = "Always"
     scheduler_name: str = "default-scheduler"
     scheduling_gates: tuple[Named, ...] = ()
+    resource_claims: tuple[ResourceClaim, ...] = ()
     overhead: Quantities | None = None
 
     def has_gate(self, name: str) -> bool:
@@ -66,14 +71,15 @@ class Waiting(Slim, frozen=True):
 
 
 class Running(Slim, frozen=True):
-    started_at: datetime | None = None
+    started_at: Time | None = None
 
 
 class Terminated(Slim, frozen=True):
     exit_code: int = 0
     reason: str = ""
     message: str = ""
-    finished_at: datetime | None = None
+    started_at: Time | None = None
+    finished_at: Time | None = None
 
 
 class ContainerState(Slim, frozen=True):
@@ -101,6 +107,7 @@ class ReportedStatus(Slim, frozen=True):
     phase: str = "Pending"
     reason: str = ""
     message: str = ""
+    nominated_node_name: str = ""
     pod_ip: str = msgspec.field(default="", name="podIP")
     pod_ips: tuple[PodIP, ...] = msgspec.field(default=(), name="podIPs")
     conditions: tuple[Condition, ...] = ()

@@ -5,8 +5,8 @@ from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
 from lwsctl.kube.errors import InputError
-from lwsctl.kube.meta import Json, Object, ObjectReference, meta_of
-from lwsctl.kube.objects import ConfigMap, StatefulSet
+from lwsctl.kube.meta import Object, ObjectReference, meta_of
+from lwsctl.kube.objects import ConfigMap, Event, StatefulSet
 from lwsctl.kube.pod import Pod
 
 T = TypeVar("T")
@@ -59,5 +59,5 @@ def _segment(name: str) -> str:
 PODS = Resource("v1", "pods", "Pod", Pod)
 NODES = Resource("v1", "nodes", "Node", Object, namespaced=False)
 CONFIG_MAPS = Resource("v1", "configmaps", "ConfigMap", ConfigMap)
-EVENTS: Resource[Json] = Resource("v1", "events", "Event")
+EVENTS = Resource("v1", "events", "Event", Event)
 STATEFUL_SETS = Resource("apps/v1", "statefulsets", "StatefulSet", StatefulSet)

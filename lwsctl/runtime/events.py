@@ -16,6 +16,7 @@ import structlog
 from lwsctl.kube.client import Api
 from lwsctl.kube.errors import AlreadyExists, ApiError, Conflict, LwsctlError, NotFound, TransportError
 from lwsctl.kube.meta import Json, Object, ObjectReference
+from lwsctl.kube.objects import COMBINED_PREFIX
 from lwsctl.kube.resources import EVENTS
 from lwsctl.runtime.clock import REAL_CLOCK, Clock, timestamp
 from lwsctl.runtime.ratelimit import TokenBucket
@@ -138,7 +139,7 @@ class EventRecorder:
             series = self._series[kind if combined else (*kind, note.message)]
             series.count += 1
             if note.essential or self._budgets[kind].take():
-                prefix = "(combined from similar events): " if combined else ""
+                prefix = COMBINED_PREFIX if combined else ""
                 body = event_body(note, self._component, when, series.count)
                 self._write(series, body | {"message": prefix + body["message"]}, stop)
 

@@ -78,10 +78,9 @@ class SharedInformer(Generic[T]):
         """Tells the handler of every cached object as an add, then of every change.
 
         With `resync_seconds` it is also told of every cached object again at that period, with no API call.
+        A handler that is added after the informer has stopped hears nothing.
         """
         with self._lock:
-            if self._group and self._group.stopping.is_set():
-                raise RuntimeError(f"the informer of {self.resource} has stopped")
             registration = Registration(handler, resync_seconds, self._clock.monotonic())
             self._registrations.append(registration)
             if self.synced.is_set():

@@ -54,6 +54,12 @@ class Store(Generic[T]):
         self._indexes: dict[IndexFunction[T], dict[str, dict[str, T]]] = {}
         self.resource_version = ""
 
+    @classmethod
+    def of(cls, objects: Iterable[T]) -> "Store[T]":
+        store = cls()
+        store.replace(objects, "")
+        return store
+
     def __len__(self) -> int:
         return len(self._objects)
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from ipaddress import ip_address
 
-from lwsctl.gangs import keys
 from lwsctl.kube.meta import Json
 from lwsctl.kube.resources import Resource
+from lwsctl.pods.identity import LWS_GROUP_INDEX, LWS_NAME, LWS_SIZE, LWS_WORKER_INDEX
 
 LEADER_WORKER_SETS: Resource[Json] = Resource("leaderworkerset.x-k8s.io/v1", "leaderworkersets", "LeaderWorkerSet")
 POD_GROUPS: Resource[Json] = Resource("scheduling.x-k8s.io/v1alpha1", "podgroups", "PodGroup")
@@ -99,23 +99,23 @@ def leader_statefulset(lws: Json) -> Json:
         meta["name"],
         lws["spec"].get("replicas", 1),
         group.get("leaderTemplate", group["workerTemplate"]),
-        selector={keys.LWS_NAME: meta["name"], keys.LWS_WORKER_INDEX: "0"},
-        annotations={keys.LWS_SIZE: str(group["size"])},
+        selector={LWS_NAME: meta["name"], LWS_WORKER_INDEX: "0"},
+        annotations={LWS_SIZE: str(group["size"])},
     )
-    made["metadata"] |= {"labels": {keys.LWS_NAME: meta["name"]}, "ownerReferences": [_controller(lws)]}
+    made["metadata"] |= {"labels": {LWS_NAME: meta["name"]}, "ownerReferences": [_controller(lws)]}
     return made
 
 
 def worker_statefulset(lws: Json, leader: Json) -> Json:
     meta, group = leader["metadata"], lws["spec"]["leaderWorkerTemplate"]
-    selector = {keys.LWS_NAME: lws["metadata"]["name"], keys.LWS_GROUP_INDEX: meta["name"].rpartition("-")[2]}
+    selector = {LWS_NAME: lws["metadata"]["name"], LWS_GROUP_INDEX: meta["name"].rpartition("-")[2]}
     made = statefulset(
         meta["namespace"],
         meta["name"],
         group["size"] - 1,
         group["workerTemplate"],
         selector=selector,
-        annotations={keys.LWS_SIZE: str(group["size"]), "leaderworkerset.sigs.k8s.io/leader-name": meta["name"]},
+        annotations={LWS_SIZE: str(group["size"]), "leaderworkerset.sigs.k8s.io/leader-name": meta["name"]},
         serviceName=lws["metadata"]["name"],
         ordinals={"start": 1},
     )

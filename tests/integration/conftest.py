@@ -11,6 +11,12 @@ def sandbox(tmp_path_factory):
         yield shared
 
 
+@pytest.fixture(scope="module")
+def own_sandbox(tmp_path_factory):
+    with AuditedSandbox(tmp_path_factory.mktemp("sandbox"), nodes=1) as own:
+        yield own
+
+
 @pytest.fixture
 def space(sandbox, tmp_path):
     own = Space(sandbox, f"t{uuid.uuid4().hex[:8]}", tmp_path)

@@ -46,7 +46,7 @@ def test_a_pods_ip_a_nodes_label_and_an_edit_each_wake_the_gang(space, controlle
     eventually(lambda: space.get(CONFIG_MAPS, "train").data["hostfile"] == "192.0.2.9 slots=1\n")
     space.patch(NODES, node, {"metadata": {"labels": {"pf.brainpp.cn/1": "203.0.113.1", "pf.brainpp.cn/2": "no"}}})
     eventually(lambda: [nic["nicIP"] for nic in space.peers("train")["members"][0]["nics"]] == ["203.0.113.1"])
-    assert eventually(lambda: space.events("InvalidNIC"))[0]["type"] == "Warning"
+    assert eventually(lambda: space.events("InvalidNIC"))[0].type == "Warning"
     space.patch(CONFIG_MAPS, "train", {"metadata": {"labels": None}, "data": {"hostfile": "x", "notes": "mine"}})
     eventually(lambda: space.get(CONFIG_MAPS, "train").data["hostfile"] == "192.0.2.9 slots=1\n")
     assert space.get(CONFIG_MAPS, "train").data["notes"] == "mine"
@@ -66,7 +66,7 @@ def test_ipv6_host_network_and_a_group_of_one(space, controller):
 def test_a_users_config_map_survives_the_gang_coming_and_going(space, controller):
     theirs = space.create(CONFIG_MAPS, "train", data={"mine": "yes"})
     space.add_statefulset("train", 1)
-    assert "delete it" in eventually(lambda: space.events("ConfigMapConflict"))[0]["message"]
+    assert "delete it" in eventually(lambda: space.events("ConfigMapConflict"))[0].message
     space.delete(STATEFUL_SETS, "train")
     space.add_statefulset("later", 1)
     space.true_list("later", 1)

@@ -131,15 +131,15 @@ def test_a_handler_that_raises_loses_one_notification(server, informer, group, l
     assert logs[0]["event"] == "an event handler failed"
 
 
-def test_stopping_ends_every_thread_and_refuses_new_handlers(server, informer, group):
+def test_stopping_ends_every_thread_even_that_of_a_later_handler(server, informer, group):
     heard = listen(informer, resync_seconds=5)
     server.script(listing(5), Stream(event("ADDED", thing("a", 6))))
     informer.start(group)
     eventually(lambda: heard)
     group.stop()
+    late = listen(informer)
     assert group.join(30)
-    with pytest.raises(RuntimeError):
-        listen(informer)
+    assert late == []
 
 
 def test_a_mirror_is_never_behind_the_cache(server, informer, group):

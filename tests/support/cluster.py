@@ -180,7 +180,7 @@ class Space:
         return eventually(check)
 
     def events(self, reason):
-        return [event for event in self.all(EVENTS) if event.get("reason") == reason]
+        return [event for event in self.all(EVENTS) if event.reason == reason]
 
     def requests(self):
         """The controller's audit entries in this namespace."""

@@ -1,0 +1,56 @@
+"""Verdicts as text."""
+
+from collections import Counter
+from datetime import datetime
+
+from lwsctl.cli.output import SEVERITY_COLOURS, counted, some_of, table
+from lwsctl.cli.text import printable
+from lwsctl.gangs.nics import natural_order
+from lwsctl.gangs.survey import Survey
+from lwsctl.pods.verdict import Verdict, span
+
+
+def survey_text(found: Survey, now: datetime, *, wide: bool = False, with_namespace: bool = False) -> str:
+    """A row for each cause, or with `wide` for each pod. Pods with nothing wrong are only counted."""
+    rows: dict[object, list[Verdict]] = {}
+    for number, verdict in enumerate(found.verdicts):
+        if verdict.severity != "ok":
+            rows.setdefault(number if wide else (verdict.cause, verdict.resources, verdict.severity), []).append(
+                verdict
+            )
+    lines = []
+    if rows:
+        groups = list(rows.values())
+        header = ("CAUSE", "PODS", "NODES", "FOR", "SUMMARY")
+        cells = [_row(group, now, with_namespace) for group in groups]
+        head, *body = table(header, cells, [SEVERITY_COLOURS[group[0].severity] for group in groups])
+        lines.append(head)
+        for line, group in zip(body, groups, strict=True):
+            lines += [line, f"  -> {printable(group[0].hint)}"] if group[0].hint else [line]
+        lines.append("")
+    tally = Counter(each.cause.lower() if each.severity == "ok" else each.severity for each in found.verdicts)
+    lines.append(f"{counted(len(found.verdicts), 'pod')}: " + ", ".join(f"{n} {what}" for what, n in tally.items()))
+    if found.earlier:
+        earlier = [
+            (each.node, each.count, ", ".join(f"{cause} x{n}" for cause, n in each.causes.items()), some_of(each.pods))
+            for each in found.earlier
+        ]
+        lines += ["", "Recent failures of earlier pods:", *table(("NODE", "FAILURES", "CAUSES", "PODS"), earlier)]
+    return "\n".join(lines).removesuffix(": ")
+
+
+def _row(group: list[Verdict], now: datetime, with_namespace: bool) -> tuple[object, ...]:
+    names = sorted(
+        (f"{each.namespace}/{each.pod}" if with_namespace else each.pod for each in group), key=natural_order
+    )
+    nodes = sorted({each.node for each in group if each.node}, key=natural_order)
+    since = min((each.since for each in group if each.since), default=None)
+    others = len({each.summary for each in group}) - 1
+    summary = group[0].summary + (f" ({others} more in -o wide)" if others else "")
+    return (
+        group[0].cause,
+        some_of(names),
+        some_of(nodes, 2),
+        span((now - since).total_seconds()) if since else "",
+        summary,
+    )

@@ -1,0 +1,72 @@
+"""Names the root cause of a pod's state."""
+
+from collections.abc import Callable, Iterable
+from datetime import datetime
+
+import msgspec
+
+from lwsctl.kube.decoding import without_nulls
+from lwsctl.kube.meta import Json
+from lwsctl.kube.objects import Event
+from lwsctl.kube.pod import Pod
+from lwsctl.pods import rules_containers, rules_removal, rules_scheduling, rules_startup
+from lwsctl.pods.accelerators import KNOWN_ACCELERATORS, Accelerators
+from lwsctl.pods.case import Case, own_events
+from lwsctl.pods.identity import claimed_place
+from lwsctl.pods.verdict import Cause, Finding, Verdict
+
+
+def _healthy(case: Case) -> Finding | None:
+    """Old restarts and old Events do not count against a pod that is ready now."""
+    pod, ready = case.pod, case.pod.condition("Ready")
+    if ready and ready.status == "True" and pod.active and all(each.ready for each in pod.status.container_statuses):
+        return Finding(Cause.HEALTHY, "is ready")
+    return None
+
+
+def _completed(case: Case) -> Finding | None:
+    return Finding(Cause.COMPLETED, "ran to its end") if case.pod.status.phase == "Succeeded" else None
+
+
+# The order of evidence. What took a pod away comes first, because it also explains how its containers ended.
+_RULES: tuple[Callable[[Case], Finding | None], ...] = (
+    rules_removal.ended_by_node,
+    rules_removal.disrupted,
+    rules_removal.node_lost,
+    rules_removal.terminating,
+    _healthy,
+    rules_scheduling.unscheduled,
+    rules_containers.failing_container,
+    _completed,
+    rules_startup.failed_setup,
+)
+
+
+def diagnose(
+    pod: Pod | Json, events: Iterable[Event | Json], now: datetime, *, accelerators: Accelerators = KNOWN_ACCELERATORS
+) -> Verdict:
+    """One verdict for the pod as of `now`, which needs a time zone. It is pure, and ignores other objects' Events.
+
+    The pod and the Events may be dicts, as the API server or `kubectl get -o json` gives them.
+    """
+    if isinstance(pod, dict):
+        pod = msgspec.convert(without_nulls(pod), Pod)
+    decoded = (msgspec.convert(without_nulls(event), Event) if isinstance(event, dict) else event for event in events)
+    case = Case(pod, own_events(pod, decoded), now, accelerators)
+    found = next(filter(None, (rule(case) for rule in _RULES)), None) or rules_startup.unready(case)
+    meta, ready = pod.metadata, pod.condition("Ready")
+    return Verdict(
+        meta.namespace,
+        meta.name,
+        meta.uid,
+        pod.spec.node_name or None,
+        *claimed_place(pod),
+        cause=found.cause,
+        severity=found.severity,
+        since=found.since or (ready.last_transition_time if ready else None) or meta.creation_timestamp,
+        container=found.container,
+        resources=found.resources,
+        summary=found.summary,
+        evidence=found.evidence,
+        hint=found.hint,
+    )

@@ -1,0 +1,136 @@
+"""What a diagnosis says."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from typing import Literal
+
+import msgspec
+
+Severity = Literal["ok", "waiting", "failing"]
+
+
+class Cause(StrEnum):
+    """In the order in which a report lists them: what breaks a pod comes before what follows from another's trouble."""
+
+    OOM_KILLED = "OOMKilled"
+    INVALID_IMAGE_NAME = "InvalidImageName"
+    IMAGE_PULL_ERROR = "ImagePullError"
+    CONFIG_ERROR = "ConfigError"
+    CREATE_CONTAINER_ERROR = "CreateContainerError"
+    START_ERROR = "StartError"
+    VOLUME_MOUNT_ERROR = "VolumeMountError"
+    DEVICE_PREPARE_ERROR = "DevicePrepareError"
+    SANDBOX_ERROR = "SandboxError"
+    ADMISSION_REJECTED = "AdmissionRejected"
+    NODE_LOST = "NodeLost"
+    EVICTED = "Evicted"
+    PREEMPTED = "Preempted"
+    DEADLINE_EXCEEDED = "DeadlineExceeded"
+    QUOTA_EXCEEDED = "QuotaExceeded"
+    INSUFFICIENT_GPU = "InsufficientGPU"
+    INSUFFICIENT_EPHEMERAL_STORAGE = "InsufficientEphemeralStorage"
+    INSUFFICIENT_MEMORY = "InsufficientMemory"
+    INSUFFICIENT_CPU = "InsufficientCPU"
+    INSUFFICIENT_RESOURCE = "InsufficientResource"
+    VOLUME_UNBOUND = "VolumeUnbound"
+    UNTOLERATED_TAINT = "UntoleratedTaint"
+    NODE_AFFINITY_MISMATCH = "NodeAffinityMismatch"
+    POD_AFFINITY_CONFLICT = "PodAffinityConflict"
+    NODES_CORDONED = "NodesCordoned"
+    PORT_CONFLICT = "PortConflict"
+    NO_SCHEDULER = "NoScheduler"
+    UNSCHEDULABLE = "Unschedulable"
+    # A pod whose peers are missing times out, exits or stays unready, so these come after the reasons for that.
+    LIVENESS_PROBE_FAILED = "LivenessProbeFailed"
+    EXITED_WITH_ERROR = "ExitedWithError"
+    KILLED = "Killed"
+    CRASH_LOOP_BACK_OFF = "CrashLoopBackOff"
+    NOT_READY = "NotReady"
+    SCHEDULING_GATED = "SchedulingGated"
+    GANG_INCOMPLETE = "GangIncomplete"
+    STARTING = "Starting"
+    TERMINATING = "Terminating"
+    COMPLETED = "Completed"
+    HEALTHY = "Healthy"
+
+
+PRECEDENCE = {cause: position for position, cause in enumerate(Cause)}
+TAKEN_AWAY = frozenset({Cause.EVICTED, Cause.PREEMPTED, Cause.NODE_LOST})
+SHORT_OF_ROOM = frozenset(cause for cause in Cause if cause.startswith("Insufficient"))
+
+_USUAL_SEVERITY: dict[Cause, Severity] = {
+    Cause.HEALTHY: "ok",
+    Cause.COMPLETED: "ok",
+    Cause.STARTING: "waiting",
+    Cause.TERMINATING: "waiting",
+    Cause.SCHEDULING_GATED: "waiting",
+    Cause.GANG_INCOMPLETE: "waiting",
+}
+
+
+class Evidence(msgspec.Struct, frozen=True):
+    """Kubernetes' own words."""
+
+    reason: str = ""
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A rule's answer. `passing` marks a failure that is expected to clear by itself."""
+
+    cause: Cause
+    summary: str
+    hint: str = ""
+    evidence: Evidence = field(default_factory=Evidence)
+    since: datetime | None = None
+    container: str | None = None
+    resources: tuple[str, ...] = ()
+    passing: bool = False
+
+    @property
+    def severity(self) -> Severity:
+        return "waiting" if self.passing else _USUAL_SEVERITY.get(self.cause, "failing")
+
+
+class Verdict(msgspec.Struct, frozen=True):
+    """Why one pod is as it is. `container` is set if one is at fault; `resources` are those that decided the cause."""
+
+    namespace: str
+    pod: str
+    uid: str
+    node: str | None
+    gang: str | None
+    rank: int | None
+    cause: Cause
+    severity: Severity
+    since: datetime | None
+    container: str | None
+    resources: tuple[str, ...]
+    summary: str
+    evidence: Evidence
+    hint: str
+
+    @property
+    def failing(self) -> bool:
+        return self.severity == "failing"
+
+
+def root_cause_first(verdict: Verdict) -> tuple[bool, int, str, str]:
+    """A sort key."""
+    return not verdict.failing, PRECEDENCE[verdict.cause], verdict.namespace, verdict.pod
+
+
+def brief(text: str, limit: int = 200) -> str:
+    """One line. A long message loses its middle, as wrapped errors put the cause at the end."""
+    line = " ".join(text.split())
+    return line if len(line) <= limit else f"{line[: limit // 3]} ... {line[-(2 * limit // 3) :]}"
+
+
+def span(seconds: float) -> str:
+    """A duration as kubectl shows an age."""
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * size:
+            return f"{int(seconds // size)}{unit}"
+    return f"{max(0, int(seconds))}s"
