@@ -14,8 +14,12 @@ from lwsctl.kube.client import Client
 from lwsctl.kube.meta import MANAGED_SELECTOR, MANAGER
 from lwsctl.kube.pod import Pod
 from lwsctl.kube.resources import CONFIG_MAPS, NODES, PODS, STATEFUL_SETS
+from lwsctl.pods.identity import SERVICE
 from lwsctl.pods.investigator import Investigator
 from lwsctl.pods.status import PodStatusCache, log_milestone
+from lwsctl.pods.verdict import Verdict
+from lwsctl.rollouts.model import REPLICATION_CONTROLLERS, ROLLING_SERVICES, by_service
+from lwsctl.rollouts.sync import RolloutReconciler, child_keys, service_keys
 from lwsctl.runtime.controller import Controller, Reconciler
 from lwsctl.runtime.events import EventRecorder
 from lwsctl.runtime.informer import InformerFactory
@@ -35,6 +39,7 @@ class Options:
     namespace: str | None = None
     workers: int = 4
     hardware: Hardware = DEFAULT_HARDWARE
+    allowed_image_prefixes: tuple[str, ...] = ()
 
 
 class Manager:
@@ -50,14 +55,17 @@ class Manager:
         self._statefulsets = self._informers.informer(STATEFUL_SETS)
         self._nodes = self._informers.informer(NODES)
         self._config_maps = self._informers.informer(CONFIG_MAPS, labels=MANAGED_SELECTOR)
+        self._services = self._informers.informer(ROLLING_SERVICES, optional=True)
+        self._revisions = self._informers.informer(REPLICATION_CONTROLLERS, labels=MANAGED_SELECTOR)
         self._finder = GangFinder(self._statefulsets.lister, self._pods.lister)
         self._statuses = PodStatusCache(self._announce)
         self._pods.add_mirror(self._statuses)
+        self._failures = FailureReporter(self._recorder, self._statefulsets.lister)
         self._investigator = Investigator(
             client,
             self._statuses,
-            is_managed=self._finder.manages,
-            on_failure=FailureReporter(self._recorder, self._statefulsets.lister).report,
+            is_managed=self._manages,
+            on_failure=self._on_failure,
             accelerators=options.hardware.accelerators,
         )
 
@@ -75,12 +83,23 @@ class Manager:
         self._acting = True
         self._recorder.start(group)
         self._gang_controller().start(group)
+        self._rollouts = self._rollout_controller()
+        self._rollouts.start(group)
         self._pods.add_handler(self._investigator.on_change)
         group.go("investigator", lambda: self._investigator.run(group.stopping))
 
+    def _manages(self, pod: Pod) -> bool:
+        return SERVICE in pod.metadata.labels or self._finder.manages(pod)
+
+    def _on_failure(self, pod: Pod, verdict: Verdict) -> None:
+        for key in by_service(pod):
+            self._rollouts.queue.add(key)
+        if SERVICE not in pod.metadata.labels:
+            self._failures.report(pod, verdict)
+
     def _announce(self, pod: Pod, milestone: str, reached: datetime) -> None:
         # What the first list holds was reached before this process started, and announced by its predecessor.
-        if self._acting and self._finder.manages(pod):
+        if self._acting and self._manages(pod):
             log_milestone(pod, milestone, reached)
 
     def _controller(self, name: str, reconcile: Reconciler) -> Controller:
@@ -103,4 +122,21 @@ class Manager:
         controller.watch(self._statefulsets, triggers.statefulset)
         controller.watch(self._nodes, triggers.node)
         controller.watch(self._config_maps, triggers.config_map)
+        return controller
+
+    def _rollout_controller(self) -> Controller:
+        reconciler = RolloutReconciler(
+            self._client,
+            self._recorder,
+            services=self._services.lister,
+            controllers=self._revisions.lister,
+            pods=self._pods.lister,
+            statuses=self._statuses,
+            verdict_of=self._investigator.verdict,
+            allowed_image_prefixes=self._options.allowed_image_prefixes,
+        )
+        controller = self._controller("rollouts", reconciler.sync_rolling_service)
+        controller.watch(self._services, service_keys)
+        controller.watch(self._revisions, child_keys)
+        controller.watch(self._pods, child_keys)
         return controller

@@ -2,7 +2,6 @@
 
 import sys
 from datetime import datetime
-from pathlib import Path
 
 import click
 
@@ -14,19 +13,22 @@ from lwsctl.cli.options import (
     given,
     given_namespace,
     namespace_options,
+    one_namespace,
     open_client,
 )
-from lwsctl.cli.output import FOUND_PROBLEMS, note, output_option, structured
+from lwsctl.cli.output import FOUND_PROBLEMS, note, output_option, read_input, structured
 from lwsctl.cli.signals import until_signalled
 from lwsctl.cli.text import printable
 from lwsctl.cli.verdicts import survey_text
 from lwsctl.gangs.snapshots import SnapshotSource
 from lwsctl.gangs.survey import Selection, Survey, survey
-from lwsctl.kube.documents import read_file, read_stream
-from lwsctl.kube.errors import InputError
+from lwsctl.kube.client import Client
+from lwsctl.kube.errors import InputError, NotFound
 from lwsctl.kube.names import is_subdomain
 from lwsctl.kube.selectors import parse_selector
-from lwsctl.pods.dumps import MAX_DUMP_BYTES, Snapshot, parse_time, read_dump
+from lwsctl.pods.dumps import MAX_DUMP_BYTES, parse_time, read_dump
+from lwsctl.rollouts.model import ROLLING_SERVICES, RollingService
+from lwsctl.rollouts.survey import with_service
 from lwsctl.runtime.clock import REAL_CLOCK
 
 _KINDS = {
@@ -34,6 +36,7 @@ _KINDS = {
     "sts": ("sts", "statefulset", "statefulsets", "statefulset.apps"),
     "lws": ("lws", "leaderworkerset", "leaderworkersets"),
     "gang": ("gang", "gangs"),
+    "rsvc": ("rsvc", "rollingservice", "rollingservices"),
 }
 
 
@@ -52,7 +55,7 @@ def command(
 ) -> None:
     """Say why pods are stuck, root cause first. Exits with 3 if any is failing.
 
-    TARGET is pod/NAME, sts/NAME, lws/NAME or gang/NAME. Without one, the whole namespace.
+    TARGET is pod/NAME, sts/NAME, lws/NAME, gang/NAME or rsvc/NAME. Without one, the whole namespace.
     """
     kind, name = _parse_target(target)
     matchers = () if selector is None else (parse_selector(selector),)
@@ -63,12 +66,13 @@ def command(
         raise click.UsageError("--at goes with -f, and -w without it")
     if filename is not None:
         selection = Selection(None if given("all_namespaces") else given_namespace(), kind, name, matchers)
-        snapshot = _read(filename)
+        snapshot = read_input(filename, MAX_DUMP_BYTES, read_dump)
     else:
         client = open_client()
         selection = Selection(chosen_namespace(client), kind, name, matchers)
         source = SnapshotSource(client, selection)
         snapshot = source.read()
+    service = _get_service(client, selection) if kind == "rsvc" and filename is None else None
     for text in snapshot.notes:
         note(f"Warning: {text}")
     accelerators = given_hardware().accelerators
@@ -81,15 +85,18 @@ def command(
                 screen.show(_render(found, now, selection, output), gist=gist)
         return
     found = survey(snapshot, selection, now, accelerators)
+    if service:
+        found = with_service(found, service, snapshot.events, now)
     if not (found.verdicts or found.earlier):
         where = f" in namespace {selection.namespace}" if selection.namespace else ""
-        if target and not matchers and not selection.exists_in(snapshot):
+        if target and not (matchers or service) and not selection.exists_in(snapshot):
             raise InputError(f"{kind}/{name} was not found{where}")
         note(f"No pods found{where}.")
         if output not in ("json", "yaml"):
             return
     click.echo(_render(found, now, selection, output))
-    sys.exit(FOUND_PROBLEMS if found.failing else 0)
+    # A file with a part that could not be read gets no clean bill of health.
+    sys.exit(FOUND_PROBLEMS if found.failing else 1 if filename is not None and snapshot.notes else 0)
 
 
 def _parse_target(target: str | None) -> tuple[str | None, str]:
@@ -102,13 +109,11 @@ def _parse_target(target: str | None) -> tuple[str | None, str]:
     return kind, name
 
 
-def _read(filename: str) -> Snapshot:
+def _get_service(client: Client, selection: Selection) -> RollingService:
     try:
-        if filename == "-":
-            return read_dump(read_stream(sys.stdin.buffer, MAX_DUMP_BYTES))
-        return read_dump(read_file(Path(filename), MAX_DUMP_BYTES))
-    except InputError as error:
-        raise InputError(f"{'standard input' if filename == '-' else filename}: {error}") from None
+        return client.get(ROLLING_SERVICES, one_namespace(client), selection.name)
+    except NotFound:
+        raise InputError(f"rsvc/{selection.name} was not found in namespace {selection.namespace}") from None
 
 
 def _render(found: Survey, now: datetime, selection: Selection, output: str | None) -> str:

@@ -14,6 +14,7 @@ from lwsctl.cli.text import one_line
 _COMMANDS = {
     "run": "Run the controller.",
     "diagnose": "Say why pods are stuck.",
+    "rollout": "Roll a service to a new version, and back if it is bad.",
     "demo": "See lwsctl at work on a throwaway control plane.",
     "sandbox": "Run a throwaway control plane with simulated GPU nodes.",
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -74,3 +75,43 @@ def open_client() -> Client:
 def chosen_namespace(client: Client) -> str | None:
     """None for all of them."""
     return None if given("all_namespaces") else given_namespace() or client.namespace
+
+
+def one_namespace(client: Client) -> str:
+    if given("all_namespaces"):
+        raise click.UsageError("this command works in one namespace, so it does not take -A")
+    return given_namespace() or client.namespace
+
+
+def _real_or_dry(_ctx: click.Context, _parameter: click.Parameter, mode: str | None) -> str | None:
+    return None if mode == "none" else mode
+
+
+dry_run_option: Callable[[Any], Any] = click.option(
+    "--dry-run",
+    type=click.Choice(["none", "client", "server"]),
+    is_flag=False,
+    flag_value="client",
+    callback=_real_or_dry,
+    help="Change nothing. With server, the API server still checks each write.",
+)
+
+
+def dry_run_suffix(mode: str | None) -> str:
+    return {"client": " (dry run)", "server": " (server dry run)"}.get(mode or "", "")
+
+
+class _Duration(click.ParamType[float | None]):
+    """Seconds, from `90s`, `5m` or `1h30m`. As in kubectl, 0 means no limit."""
+
+    name = "duration"
+    _UNITS = (("ms", 0.001), ("s", 1.0), ("m", 60.0), ("h", 3600.0))
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> float | None:
+        part = r"([0-9]{1,6}(?:\.[0-9]+)?)(ms|s|m|h|$)"
+        if not re.fullmatch(f"(?:{part})+", value):
+            self.fail(f"{value!r} is not a duration such as 90s or 5m", param, ctx)
+        return sum(float(number) * dict(self._UNITS).get(unit, 1.0) for number, unit in re.findall(part, value)) or None
+
+
+DURATION = _Duration()

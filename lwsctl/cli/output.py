@@ -1,9 +1,12 @@
-"""Printing results. Every cell goes through `printable`, and none is ever read as markup."""
+"""Reading input files and printing results. Every cell goes through `printable`, and none is ever read as markup."""
 
 import json
 import os
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+import sys
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any, TypeVar
 
 import click
 import msgspec
@@ -11,6 +14,12 @@ import yaml
 from rich.cells import cell_len
 
 from lwsctl.cli.text import one_line, printable
+from lwsctl.kube.documents import read_file, read_stream
+from lwsctl.kube.errors import InputError
+from lwsctl.pods.verdict import span
+from lwsctl.runtime.clock import REAL_CLOCK
+
+T = TypeVar("T")
 
 FOUND_PROBLEMS = 3
 
@@ -58,3 +67,46 @@ def counted(number: int, noun: str) -> str:
 
 def some_of(names: Sequence[str], limit: int = 3) -> str:
     return ", ".join(names[:limit]) + (f" +{len(names) - limit}" if len(names) > limit else "")
+
+
+def age(since: datetime | None) -> str:
+    return span((REAL_CLOCK.now() - since).total_seconds()) if since else ""
+
+
+def listing(
+    items: Sequence[T],
+    output: str | None,
+    kind: str,
+    columns: Mapping[str, Callable[[T], object]],
+    *,
+    wide_only: Container[str] = (),
+    hidden: Container[str] = (),
+) -> str:
+    """The items in the format that `-o` asked for. `columns` needs one called NAME."""
+    if output in ("json", "yaml"):
+        return structured({"items": items}, output)
+    if output == "name":
+        return "\n".join(printable(f"{kind}/{columns['NAME'](item)}") for item in items)
+    shown = [name for name in columns if name not in hidden and (output == "wide" or name not in wide_only)]
+    return "\n".join(table(shown, ([columns[name](item) for name in shown] for item in items)))
+
+
+def print_items(
+    items: Sequence[T],
+    output: str | None,
+    kind: str,
+    columns: Mapping[str, Callable[[T], object]],
+    **layout: Container[str],
+) -> None:
+    if items or output in ("json", "yaml"):
+        click.echo(listing(items, output, kind, columns, **layout))
+    else:
+        note(f"No {kind}s found.")
+
+
+def read_input(filename: str, limit: int, parse: Callable[[str], T]) -> T:
+    """Parses a file, or standard input for `-`. An InputError gets the file's name."""
+    try:
+        return parse(read_stream(sys.stdin.buffer, limit) if filename == "-" else read_file(Path(filename), limit))
+    except InputError as error:
+        raise InputError(f"{'standard input' if filename == '-' else filename}: {error}") from None

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from lwsctl.cli.hardware import given_hardware, hardware_options
+from lwsctl.cli.hardware import Words, given_hardware, hardware_options
 from lwsctl.cli.options import cluster_options, given, given_namespace, open_client, shared_option
 from lwsctl.cli.signals import until_signalled
 
@@ -23,6 +23,13 @@ def _setting(flag: str, **attributes: Any) -> Callable[[Any], Any]:
 @shared_option("-A", "--all-namespaces", is_flag=True, help="Watch every namespace, which is the default.")
 @_setting("--workers", type=click.IntRange(1, 64), default=4, help="Threads for each controller.")
 @hardware_options
+@_setting(
+    "--allowed-image-prefix",
+    type=Words(),
+    multiple=True,
+    metavar="PREFIX",
+    help="RollingServices may use only images under this registry or path. Repeatable; by default, any.",
+)
 @_setting("--log-level", type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False), default="info")
 @_setting(
     "--log-format",
@@ -30,7 +37,7 @@ def _setting(flag: str, **attributes: Any) -> Callable[[Any], Any]:
     default="auto",
     help="auto is JSON unless on a terminal.",
 )
-def command(workers: int, log_level: str, log_format: str) -> None:
+def command(workers: int, allowed_image_prefix: tuple[str, ...], log_level: str, log_format: str) -> None:
     """Run the controller, until SIGTERM or Ctrl-C."""
     with until_signalled():
         from lwsctl.cli.logs import configure_logging
@@ -42,6 +49,7 @@ def command(workers: int, log_level: str, log_format: str) -> None:
             namespace=None if given("all_namespaces") else given_namespace(),
             workers=workers,
             hardware=given_hardware(),
+            allowed_image_prefixes=allowed_image_prefix,
         )
         manager = Manager(open_client(), options)
         with ThreadGroup() as group:

@@ -18,6 +18,7 @@ from lwsctl.kube.resources import CONFIG_MAPS, PODS
 from lwsctl.manager import Manager, Options
 from lwsctl.pods.identity import GANG, LWS_NAME
 from lwsctl.pods.status import status_of
+from lwsctl.rollouts.model import ROLLING_SERVICES
 from lwsctl.runtime.threads import ThreadGroup
 from lwsctl.sandbox import Sandbox, SandboxError, shapes
 from lwsctl.sandbox.processes import wait_until
@@ -49,6 +50,7 @@ class Tour:
             Manager(self._client, Options()).start(group)
             self._peer_list()
             self._diagnosis()
+            self._rollouts()
         heading("Done. `lwsctl sandbox` gives you such a cluster to try things on")
 
     def _peer_list(self) -> None:
@@ -79,6 +81,20 @@ class Tour:
 
         wait_until("the scheduler's answer", settled)
         self._lwsctl("diagnose", "lws/train", expect=FOUND_PROBLEMS)
+
+    def _rollouts(self) -> None:
+        heading("A RollingService is upgraded, one pod at a time")
+        self._lwsctl("rollout", "start", "embedder", "--image", "registry.example.com/embedder:1", "--replicas", "2")
+        self._lwsctl("rollout", "upgrade", "embedder", "--image", "registry.example.com/embedder:2")
+        heading("The next version runs out of memory, and is rolled back")
+        self._lwsctl(
+            "rollout", "upgrade", "embedder", "--image", "registry.example.com/embedder:oom", expect=FOUND_PROBLEMS
+        )
+        wait_until(
+            "the rollback",
+            lambda: "rolled back" in (self._client.get(ROLLING_SERVICES, _NAMESPACE, "embedder").status.message or ""),
+        )
+        self._lwsctl("rollout", "history", "embedder")
 
     def _lwsctl(self, *arguments: str, expect: int = 0) -> None:
         """Runs a command as a user would."""

@@ -7,6 +7,8 @@ from lwsctl.cli.output import SEVERITY_COLOURS, counted, some_of, table
 from lwsctl.cli.text import printable
 from lwsctl.gangs.nics import natural_order
 from lwsctl.gangs.survey import Survey
+from lwsctl.kube.pod import Pod
+from lwsctl.pods.status import MILESTONES, status_of
 from lwsctl.pods.verdict import Verdict, span
 
 
@@ -54,3 +56,9 @@ def _row(group: list[Verdict], now: datetime, with_namespace: bool) -> tuple[obj
         span((now - since).total_seconds()) if since else "",
         summary,
     )
+
+
+def milestone_marks(pod: Pod) -> list[str]:
+    """Whether it is scheduled, initialized and ready."""
+    status = status_of(pod)
+    return ["yes" if getattr(status, name) else "-" for name in MILESTONES]

@@ -18,7 +18,8 @@ from lwsctl.kube.selectors import Matcher
 from lwsctl.pods.accelerators import KNOWN_ACCELERATORS, Accelerators
 from lwsctl.pods.diagnosis import diagnose
 from lwsctl.pods.dumps import Snapshot
-from lwsctl.pods.identity import LWS_NAME, gang_name_of
+from lwsctl.pods.identity import LWS_NAME, SERVICE, gang_name_of
+from lwsctl.pods.rules_scheduling import refusal_cause
 from lwsctl.pods.verdict import Cause, Evidence, Verdict, brief, root_cause_first
 
 _MAX_MISSING = 1024
@@ -27,7 +28,7 @@ _UNCREATED = re.compile(r"[Cc]reate Pod (\S+) in StatefulSet")
 
 @dataclass(frozen=True)
 class Selection:
-    """Which pods to report on. `kind` is pod, sts, lws or gang, and goes with `name`."""
+    """Which pods to report on. `kind` is pod, sts, lws, gang or rsvc, and goes with `name`."""
 
     namespace: str | None = None
     kind: str | None = None
@@ -44,6 +45,7 @@ class Selection:
             "sts": owner.name if owner and owner.kind == "StatefulSet" else None,
             "lws": meta.labels.get(LWS_NAME),
             "gang": gang_name_of(pod),
+            "rsvc": meta.labels.get(SERVICE),
         }
         return names[self.kind] == self.name
 
@@ -90,11 +92,6 @@ def survey(
     return Survey(
         sorted(verdicts, key=root_cause_first), earlier_failures(snapshot.events, snapshot.pods, verdicts, wanted)
     )
-
-
-def refusal_cause(message: str) -> Cause:
-    """Why the API server refused to create a pod."""
-    return Cause.QUOTA_EXCEEDED if re.search(r"(exceeded|failed) quota", message) else Cause.ADMISSION_REJECTED
 
 
 def refused_creation(blank: Verdict, refusal: Event) -> Verdict:

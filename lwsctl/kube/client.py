@@ -1,5 +1,6 @@
 """The verbs of the Kubernetes API, on slim objects."""
 
+import copy
 import os
 from dataclasses import dataclass
 from typing import Literal, Protocol, TypeVar
@@ -72,6 +73,7 @@ class Client:
     def __init__(self, transport: Transport, namespace: str = "default", *, timeout: float = DEFAULT_TIMEOUT) -> None:
         self._transport = transport
         self._timeout = timeout
+        self._write_options: Json = {}
         self.namespace = namespace
 
     @property
@@ -80,6 +82,19 @@ class Client:
 
     def close(self) -> None:
         self._transport.close()
+
+    def dry_run(self) -> "Client":
+        """A view of this client whose writes the server checks in full and then discards."""
+        return self._writing_with(dryRun="All")
+
+    def strict(self) -> "Client":
+        """A view of this client whose writes are refused if they hold a field that the server does not know."""
+        return self._writing_with(fieldValidation="Strict")
+
+    def _writing_with(self, **options: str) -> "Client":
+        view = copy.copy(self)
+        view._write_options = self._write_options | options
+        return view
 
     def get(self, resource: Resource[T], namespace: str | None, name: str) -> T:
         return self._object(resource, Request("GET", resource.path(namespace, name), timeout=self._timeout))
@@ -160,11 +175,13 @@ class Client:
             "propagationPolicy": propagation,
             "preconditions": {"uid": meta.uid},
             "gracePeriodSeconds": grace_seconds,
+            # With a body, the server ignores options in the URL.
+            "dryRun": ["All"] if "dryRun" in self._write_options else None,
         }
         self._transport.fetch(self._write("DELETE", resource.path(meta.namespace, meta.name), options))
 
     def _write(self, method: str, path: str, body: Json, content_type: str = "application/json") -> Request:
-        query = {"fieldManager": None if method == "DELETE" else MANAGER}
+        query = {"fieldManager": None if method == "DELETE" else MANAGER} | self._write_options
         return Request(method, path, query, msgspec.json.encode(body), content_type, self._timeout)
 
     def _object(self, resource: Resource[T], request: Request) -> T:

@@ -16,6 +16,9 @@ MAX_ALIASED_VALUES = 5_000_000
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_WHOLE = re.compile(r"[-+]?(0o?[0-7]{1,21}|0|[1-9][0-9]{0,18}|0x[0-9a-fA-F]{1,16})")
+_DECIMAL = re.compile(r"[-+]?([0-9]{1,19}\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
 # UTF-32 comes first: its little-endian mark begins with UTF-16's.
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -65,7 +68,19 @@ def decode_text(data: bytes) -> str:
     text = text.rstrip("\0\x1a")
     if "\0" in text:
         raise InputError("not a text file")
+    if text.startswith("```"):
+        # Pasted from a ticket with its code fence. The first line is kept, empty, so that line numbers stay right.
+        text = "\n" + text.partition("\n")[2].rstrip().removesuffix("```")
     return text
+
+
+def typed_scalar(text: str) -> Any:
+    """An unquoted scalar as kubectl reads it in a manifest: a boolean, a number, or else text."""
+    if text.lower() in _BOOLEANS:
+        return _BOOLEANS[text.lower()]
+    if _WHOLE.fullmatch(text):
+        return int(text, 8 if re.fullmatch(r"[-+]?0[0-7]+", text) else 0)
+    return float(text) if _DECIMAL.fullmatch(text) else text
 
 
 def yaml_documents(text: str, plain: Callable[[str], Any] = str) -> Iterator[Any]:

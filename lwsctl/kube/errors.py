@@ -76,6 +76,11 @@ class Forbidden(ApiError):
 class NotFound(ApiError):
     """404: no such object, or no such resource."""
 
+    @property
+    def whole_resource(self) -> bool:
+        """Whether the resource itself is unknown, as without its CRD. A missing object is named in the reply."""
+        return '" not found' not in str(self)
+
 
 class Conflict(ApiError):
     """The object changed, or was replaced by another of its name, since it was read."""

@@ -1,13 +1,15 @@
-"""What a pod's own metadata says about the gang that it is in."""
+"""What a pod's own metadata says about the gang or service that it is in."""
 
 from lwsctl.kube.meta import ObjectMeta
 from lwsctl.kube.pod import Pod, PodTemplate
 
 GANG = "lwsctl.io/gang"  # the opt-in label, and the scheduling gate
+SERVICE = "lwsctl.io/service"
 
 LWS_NAME = "leaderworkerset.sigs.k8s.io/name"
 LWS_GROUP_INDEX = "leaderworkerset.sigs.k8s.io/group-index"
 LWS_WORKER_INDEX = "leaderworkerset.sigs.k8s.io/worker-index"
+LWS_REVISION = "leaderworkerset.sigs.k8s.io/template-revision-hash"
 LWS_SIZE = "leaderworkerset.sigs.k8s.io/size"
 
 

@@ -23,6 +23,11 @@ _HINTS = {
 }
 
 
+def refusal_cause(message: str) -> Cause:
+    """Why the API server refused to create a pod."""
+    return Cause.QUOTA_EXCEEDED if re.search(r"(exceeded|failed) quota", message) else Cause.ADMISSION_REJECTED
+
+
 def unscheduled(case: Case) -> Finding | None:
     pod = case.pod
     condition = pod.condition("PodScheduled")

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self, TypeVar
 
+from lwsctl.install import rolling_service_crd
 from lwsctl.kube.client import Client, connect
 from lwsctl.kube.errors import NotFound
 from lwsctl.kube.meta import Json
@@ -28,7 +29,7 @@ SERVICE_ACCOUNTS: Resource[Json] = Resource("v1", "serviceaccounts", "ServiceAcc
 
 
 def default_crds() -> list[Json]:
-    return [shapes.minimal_crd(shapes.LEADER_WORKER_SETS), shapes.minimal_crd(shapes.POD_GROUPS)]
+    return [rolling_service_crd(), shapes.minimal_crd(shapes.LEADER_WORKER_SETS), shapes.minimal_crd(shapes.POD_GROUPS)]
 
 
 class Sandbox:

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from ipaddress import ip_address
 
+from lwsctl.kube.lws import LEADER_WORKER_SETS as TYPED_LEADER_WORKER_SETS
 from lwsctl.kube.meta import Json
 from lwsctl.kube.resources import Resource
 from lwsctl.pods.identity import LWS_GROUP_INDEX, LWS_NAME, LWS_SIZE, LWS_WORKER_INDEX
 
-LEADER_WORKER_SETS: Resource[Json] = Resource("leaderworkerset.x-k8s.io/v1", "leaderworkersets", "LeaderWorkerSet")
+LEADER_WORKER_SETS: Resource[Json] = TYPED_LEADER_WORKER_SETS.decoded_as(dict)
 POD_GROUPS: Resource[Json] = Resource("scheduling.x-k8s.io/v1alpha1", "podgroups", "PodGroup")
 
 

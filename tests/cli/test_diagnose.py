@@ -33,6 +33,7 @@ SAVED = {
     "unquoted": re.sub(r"'(20[-0-9T:]+Z|True|False)'", r"\1", yaml.safe_dump(LIST)),
     "times without a zone": json.dumps(LIST).replace('Z"', '"'),
     "json documents": json.dumps(POD, indent=1) + json.dumps(EVENT),
+    "code fence": f"```json\n{json.dumps(LIST)}\n```\n",
     "array": [POD, EVENT],
     "typed lists": "\n".join(
         json.dumps({"kind": f"{o['kind']}List", "items": [without_kind(o)]}) for o in (POD, EVENT)
@@ -79,6 +80,12 @@ def test_anything_else_gets_one_line(content, cause):
     result = diagnose(content)
     assert (result.exit_code, result.stdout, result.stderr.count("\n")) == (1, "", 1)
     assert cause in result.stderr
+
+
+def test_a_pod_that_cannot_be_read_is_named_and_the_rest_are_not_called_fine():
+    result = diagnose([*recorded("lws-size-one").values(), POD | {"spec": 3}])
+    assert (result.exit_code, result.stdout) == (1, "2 pods: 2 healthy\n")
+    assert "cannot be read" in result.stderr
 
 
 def test_an_empty_list_is_no_error():

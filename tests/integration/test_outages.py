@@ -29,6 +29,13 @@ def test_a_crd_is_picked_up_when_installed_and_let_go_when_removed(space, group)
     eventually(lambda: not informer.installed and not informer.lister.list())
 
 
+@pytest.mark.parametrize(
+    "arguments", [["list"], ["status", "svc"], ["start", "svc", "--image", "app:1"], ["status", "lws/x"]]
+)
+def test_a_missing_crd_is_said_plainly(space, arguments):
+    assert "CRD is not installed" in space.lwsctl("rollout", *arguments, expect=1).stderr
+
+
 def test_the_list_converges_after_the_api_server_restarts(space, controller):
     space.add_statefulset("train", 2)
     space.true_list("train", 2)

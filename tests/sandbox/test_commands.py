@@ -41,7 +41,14 @@ def test_the_sandbox_command_serves_until_stopped_and_leaves_nothing(tmp_path, h
 def test_the_demo_shows_each_step():
     done = subprocess.run([*LWSCTL, "demo"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    for shown in ('"vllm-0-2":', "nicIP", "waitingFor: vllm-0-2", "complete: true", "InsufficientGPU"):
+    for shown in (
+        '"vllm-0-2":',
+        "nicIP",
+        "waitingFor: vllm-0-2",
+        "complete: true",
+        "InsufficientGPU",
+        "rolled back to",
+    ):
         assert shown in done.stdout
 
 

@@ -8,6 +8,7 @@ import sys
 
 from lwsctl.kube import NotFound, Scope
 from lwsctl.kube.resources import CONFIG_MAPS, EVENTS, PODS, STATEFUL_SETS
+from lwsctl.rollouts.model import ROLLING_SERVICES
 from lwsctl.sandbox import Sandbox, shapes
 from tests.support.manifests import OPT_IN
 from tests.support.waiting import eventually
@@ -162,6 +163,23 @@ class Space:
         return self.sandbox.add_lws(
             {"metadata": metadata, "spec": {"leaderWorkerTemplate": group, **spec}}, workers=workers
         )
+
+    def add_service(self, name, replicas, template=None, *, wait=True, **spec):
+        self.create(
+            ROLLING_SERVICES,
+            name,
+            spec={"replicas": replicas, "template": template or self.template(labels={}), **spec},
+        )
+        if wait:
+            eventually(lambda: self.get(ROLLING_SERVICES, name).status.phase == "Healthy")
+
+    def service_status(self, name, saying):
+        def check():
+            status = self.get(ROLLING_SERVICES, name).status
+            assert saying in (status.message or "")
+            return status
+
+        return eventually(check)
 
     def peers(self, name):
         return json.loads(self.get(CONFIG_MAPS, name).data["peers.json"])

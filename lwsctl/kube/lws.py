@@ -1,0 +1,41 @@
+"""The parts of a LeaderWorkerSet that lwsctl reads."""
+
+from lwsctl.kube.meta import Object, Slim
+from lwsctl.kube.pod import PodTemplate
+from lwsctl.kube.resources import Resource
+
+
+class GroupTemplate(Slim, frozen=True):
+    size: int = 1
+    leader_template: PodTemplate | None = None
+    worker_template: PodTemplate = PodTemplate()
+
+
+class RollingUpdate(Slim, frozen=True):
+    partition: int = 0
+
+
+class RolloutStrategy(Slim, frozen=True):
+    rolling_update_configuration: RollingUpdate = RollingUpdate()
+
+
+class LwsSpec(Slim, frozen=True):
+    replicas: int = 1
+    startup_policy: str = "LeaderCreated"
+    leader_worker_template: GroupTemplate = GroupTemplate()
+    rollout_strategy: RolloutStrategy = RolloutStrategy()
+
+
+class LwsStatus(Slim, frozen=True):
+    observed_generation: int | None = None
+    replicas: int = 0
+    updated_replicas: int = 0
+    ready_replicas: int = 0
+
+
+class LeaderWorkerSet(Object, frozen=True):
+    spec: LwsSpec = LwsSpec()
+    status: LwsStatus = LwsStatus()
+
+
+LEADER_WORKER_SETS = Resource("leaderworkerset.x-k8s.io/v1", "leaderworkersets", "LeaderWorkerSet", LeaderWorkerSet)

@@ -1,0 +1,82 @@
+"""What the planner knows of a workload: revisions and their counts, and nothing of ReplicationControllers."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from lwsctl.rollouts.trouble import Trouble
+
+
+@dataclass(frozen=True)
+class Revision:
+    """`live` pods are neither terminating nor finished; `placed`, `ready` and `available` are ever fewer of those.
+
+    Until it is `settled`, its own controller may still be acting on an earlier `desired`.
+    `disrupted` means that the cluster is taking one of its pods away. `troubles` has the gravest first.
+    """
+
+    hash: str
+    number: int
+    desired: int
+    settled: bool = True
+    was_healthy: bool = False
+    live: int = 0
+    placed: int = 0
+    ready: int = 0
+    available: int = 0
+    terminating: int = 0
+    without_room: int = 0
+    disrupted: bool = False
+    troubles: tuple[Trouble, ...] = ()
+
+    @property
+    def footprint(self) -> int:
+        """The most pods that it has or is about to have. Terminating ones count, as they still hold their GPUs."""
+        return max(self.desired, self.live) + self.terminating
+
+    @property
+    def leaving(self) -> bool:
+        return self.terminating > 0 or self.live > self.desired
+
+    def available_at(self, size: int) -> int:
+        """The available pods that are sure to be left at this size.
+
+        Unready pods are removed first, but among ready ones an available pod may go before one that is warming up.
+        """
+        return max(0, self.available - max(0, self.ready - size))
+
+
+@dataclass(frozen=True)
+class Observed:
+    """`strays` are pods of a revision that was deleted. `leftovers` are finished or ownerless pods.
+
+    `overdue` describes a pod that outstays its grace period. `changes_at` is when time alone next changes a count.
+    """
+
+    revisions: tuple[Revision, ...] = ()
+    strays: int = 0
+    leftovers: tuple[str, ...] = ()
+    overdue: str | None = None
+    changes_at: datetime | None = None
+    leftovers_leaving: int = 0
+
+    def find(self, revision: str | None) -> Revision | None:
+        return next((each for each in self.revisions if each.hash == revision), None)
+
+    @property
+    def footprint(self) -> int:
+        return self.strays + sum(each.footprint for each in self.revisions)
+
+    @property
+    def available(self) -> int:
+        return sum(each.available for each in self.revisions)
+
+    @property
+    def placed(self) -> int:
+        return sum(each.placed for each in self.revisions)
+
+    @property
+    def settled(self) -> bool:
+        return all(each.settled for each in self.revisions)
+
+    def others_leaving(self, target: Revision) -> bool:
+        return self.strays > 0 or any(each.leaving for each in self.revisions if each is not target)

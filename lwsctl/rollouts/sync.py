@@ -1,0 +1,214 @@
+"""The RollingService reconciler."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+import msgspec
+
+from lwsctl.kube.client import Api, Scope
+from lwsctl.kube.decoding import without_nulls
+from lwsctl.kube.errors import AlreadyExists, ApiError, Conflict, Forbidden, Invalid, NotFound
+from lwsctl.kube.meta import MANAGED_SELECTOR, Json, split_key
+from lwsctl.kube.patches import difference
+from lwsctl.kube.pod import Pod
+from lwsctl.kube.resources import PODS
+from lwsctl.pods.status import PodStatus, PodStatusCache, status_of
+from lwsctl.pods.verdict import Verdict, brief
+from lwsctl.rollouts.model import (
+    INVALID_TEMPLATE,
+    NUMBER,
+    REPLICATION_CONTROLLERS,
+    ROLLING_SERVICES,
+    WAS_HEALTHY,
+    Failure,
+    ReplicationController,
+    RollingService,
+    by_service,
+    history_of,
+)
+from lwsctl.rollouts.observe import observe
+from lwsctl.rollouts.planner import Plan, Wanted, plan
+from lwsctl.rollouts.revisions import Observed
+from lwsctl.rollouts.status import announcements, status_after
+from lwsctl.rollouts.templates import new_controller, revision_of, stored_template, vet
+from lwsctl.runtime.clock import REAL_CLOCK, Clock
+from lwsctl.runtime.controller import RequeueAfter
+from lwsctl.runtime.events import Note, Recorder
+from lwsctl.runtime.handlers import Change
+from lwsctl.runtime.mutation_cache import MutationCache
+from lwsctl.runtime.store import Lister
+
+_RETRY_REFUSED_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class _View:
+    """A service's children at one moment, and the plan that follows from them."""
+
+    at: datetime
+    controllers: Sequence[ReplicationController]
+    pods: Sequence[Pod]
+    observed: Observed
+    plan: Plan
+
+
+def child_keys(change: Change[Pod] | Change[ReplicationController]) -> Iterable[str]:
+    return {key for child in change.sides for key in by_service(child)}
+
+
+def service_keys(change: Change[RollingService]) -> Iterable[str]:
+    """A change of status alone is the echo of our own write."""
+    old, new = change.old, change.new
+    is_echo = old and new and old.metadata.generation == new.metadata.generation and new.status.phase
+    return () if is_echo else (change.sides[0].metadata.key,)
+
+
+class RolloutReconciler:
+    """Plans from the caches. A plan that would change anything but counts is made again from a live read."""
+
+    def __init__(
+        self,
+        api: Api,
+        recorder: Recorder,
+        *,
+        services: Lister[RollingService],
+        controllers: Lister[ReplicationController],
+        pods: Lister[Pod],
+        statuses: PodStatusCache,
+        verdict_of: Callable[[Pod], Verdict],
+        allowed_image_prefixes: Sequence[str] = (),
+        clock: Clock = REAL_CLOCK,
+    ) -> None:
+        self._api = api
+        self._recorder = recorder
+        self._services = MutationCache(services, clock)
+        self._controllers = MutationCache(controllers, clock)
+        self._pods = pods
+        self._statuses = statuses
+        self._verdict_of = verdict_of
+        self._allowed_image_prefixes = allowed_image_prefixes
+        self._clock = clock
+
+    def sync_rolling_service(self, key: str) -> RequeueAfter | None:
+        """Takes at most one step for the service `namespace/name`. Converged, it sends nothing."""
+        service = self._services.get(*split_key(key))
+        if service is None or service.metadata.terminating:
+            return None  # the garbage collector removes its controllers and their pods
+        deadline, refusal = vet(service.spec.template, self._allowed_image_prefixes)
+        wanted = Wanted(revision_of(service.spec.template), service.spec.progress_deadline_seconds or deadline, refusal)
+        controllers, pods = self._controllers.by_index(by_service, key), self._pods.by_index(by_service, key)
+        view = self._view(service, wanted, controllers, pods, self._statuses.of)
+        before = service.status
+        # Losing availability can be reported on a cache's word, but a pipeline acts on Ready and on a failure.
+        verdict_changes = view.plan.failure != before.failure or view.plan.stable != before.stable_revision
+        if view.plan.writes or verdict_changes or (view.plan.ready and before.phase != view.plan.phase):
+            view = self._live_view(service, wanted)
+        try:
+            if view.plan.create:
+                view = self._create(service, wanted, view)
+            self._carry_out(service, wanted.revision, view)
+        except NotFound as error:
+            raise Conflict(str(error)) from None
+        if view.plan.create:
+            return RequeueAfter(_RETRY_REFUSED_SECONDS)
+        wake_at = min((moment for moment in view.plan.wake_at if moment and moment > view.at), default=None)
+        return RequeueAfter((wake_at - self._clock.now()).total_seconds()) if wake_at else None
+
+    def _view(
+        self,
+        service: RollingService,
+        wanted: Wanted,
+        controllers: Sequence[ReplicationController],
+        pods: Sequence[Pod],
+        status_of: Callable[[Pod], PodStatus] = status_of,
+    ) -> _View:
+        now = self._clock.now()
+        observed = observe(service, controllers, pods, now, status_of=status_of, verdict_of=self._verdict_of)
+        return _View(now, controllers, pods, observed, plan(service.spec, service.status, wanted, observed, now))
+
+    def _live_view(self, service: RollingService, wanted: Wanted) -> _View:
+        # Controllers first: once one has caught up with its spec, a later list holds every pod that it made.
+        namespace = service.metadata.namespace
+        controllers = self._api.list_all(
+            REPLICATION_CONTROLLERS, Scope(namespace, f"{service.selector},{MANAGED_SELECTOR}")
+        )
+        for orphan in [each for each in controllers if not (each.metadata.controller or each.metadata.terminating)]:
+            if stored_template(orphan) and orphan.metadata.name == f"{service.metadata.name}-{orphan.revision}":
+                controllers[controllers.index(orphan)] = self._adopt(service, orphan)
+        return self._view(service, wanted, controllers, self._api.list_all(PODS, Scope(namespace, service.selector)))
+
+    def _adopt(self, service: RollingService, orphan: ReplicationController) -> ReplicationController:
+        """Takes back a revision that a predecessor left running, as after `kubectl delete --cascade=orphan`."""
+        owner = self._api.get(ROLLING_SERVICES, service.metadata.namespace, service.metadata.name).metadata
+        if owner.uid != service.metadata.uid or owner.terminating:
+            raise Conflict("the service is being deleted")  # and the orphan is meant to outlive it
+        owners = [ROLLING_SERVICES.reference(service).as_controller(), *orphan.metadata.owner_references]
+        return self._patch(orphan, {"metadata": {"ownerReferences": msgspec.to_builtins(owners)}})
+
+    def _create(self, service: RollingService, wanted: Wanted, view: _View) -> _View:
+        number = 1 + max((each.number for each in view.observed.revisions), default=0)
+        try:
+            created = self._api.create(REPLICATION_CONTROLLERS, new_controller(service, number))
+        except Invalid as error:
+            refusal = Failure(INVALID_TEMPLATE, brief(str(error), 600), None, wanted.revision)
+            return self._view(service, replace(wanted, refusal=refusal), view.controllers, view.pods)
+        except (AlreadyExists, Forbidden) as error:
+            view.plan.message = f"cannot create revision {wanted.revision}: {_why_refused(error)}"
+            return view
+        return self._view(service, wanted, [*view.controllers, self._controllers.wrote(created)], view.pods)
+
+    def _carry_out(self, service: RollingService, revision: str, view: _View) -> None:
+        plan = view.plan
+        status = status_after(service, revision, plan, view.observed, view.at)
+        steps = bool(plan.scale or plan.renumber or plan.mark_healthy or plan.prune or plan.delete_pods)
+        if plan.delete_pods:
+            # Before the status records a new attempt, so that a crash cannot leave it with the last one's pods.
+            self._delete_pods(service, [pod for pod in view.pods if pod.metadata.name in plan.delete_pods])
+        if steps or status != service.status:
+            # Before any step, even if it is unchanged: it fails if the spec has changed since it was read.
+            changes = difference(*(without_nulls(msgspec.to_builtins(each)) for each in (service.status, status)))
+            patched = self._api.patch(
+                ROLLING_SERVICES, service, {"status": changes}, if_unchanged=True, subresource="status"
+            )
+            self._services.wrote(patched)
+            for note in announcements(service, status):
+                self._recorder.record(note)
+        for controller in history_of(service, view.controllers) if steps else ():
+            self._update(service, controller, plan)
+
+    def _delete_pods(self, service: RollingService, pods: list[Pod]) -> None:
+        fresh = self._api.get(ROLLING_SERVICES, service.metadata.namespace, service.metadata.name)
+        if fresh.metadata.resource_version != service.metadata.resource_version:
+            raise Conflict("the service has changed")
+        for pod in pods:
+            with suppress(NotFound, Conflict):
+                self._api.delete(PODS, pod)
+
+    def _update(self, service: RollingService, controller: ReplicationController, plan: Plan) -> None:
+        revision = controller.revision
+        if revision in plan.prune:
+            # The default for a ReplicationController is to orphan its pods.
+            with suppress(NotFound):
+                self._api.delete(REPLICATION_CONTROLLERS, controller, propagation="Background")
+            self._controllers.deleted(controller)
+            return
+        annotations = {WAS_HEALTHY: "true"} if revision == plan.mark_healthy else {}
+        annotations |= {NUMBER: str(plan.renumber[revision])} if revision in plan.renumber else {}
+        changes: Json = {"metadata": {"annotations": annotations}} if annotations else {}
+        if (size := plan.scale.get(revision)) is not None:
+            changes["spec"] = {"replicas": size}
+        if changes:
+            self._patch(controller, changes)
+        if size is not None:
+            reason = "ScaledUp" if size > controller.spec.replicas else "ScaledDown"
+            message = f"scaled {controller.metadata.name} from {controller.spec.replicas} to {size}"
+            self._recorder.record(Note(ROLLING_SERVICES.reference(service), "Normal", reason, message, essential=True))
+
+    def _patch(self, controller: ReplicationController, changes: Json) -> ReplicationController:
+        return self._controllers.wrote(self._api.patch(REPLICATION_CONTROLLERS, controller, changes, if_unchanged=True))
+
+
+def _why_refused(error: ApiError) -> str:
+    return f"{error}, and it is not this service's" if isinstance(error, AlreadyExists) else brief(str(error), 400)
