@@ -8,9 +8,11 @@ import structlog
 from lwsctl.gangs.failures import FailureReporter
 from lwsctl.gangs.membership import GangFinder
 from lwsctl.gangs.peerlist import DEFAULT_HARDWARE, Hardware
-from lwsctl.gangs.sync import GangReconciler
-from lwsctl.gangs.triggers import GangTriggers
+from lwsctl.gangs.podgroup import POD_GROUPS
+from lwsctl.gangs.sync import GangCaches, GangReconciler
+from lwsctl.gangs.triggers import GangTriggers, stray_keys
 from lwsctl.kube.client import Client
+from lwsctl.kube.lws import LEADER_WORKER_SETS
 from lwsctl.kube.meta import MANAGED_SELECTOR, MANAGER
 from lwsctl.kube.pod import Pod
 from lwsctl.kube.resources import CONFIG_MAPS, NODES, PODS, STATEFUL_SETS
@@ -39,6 +41,7 @@ class Options:
     namespace: str | None = None
     workers: int = 4
     hardware: Hardware = DEFAULT_HARDWARE
+    default_scheduler_ok: bool = False
     allowed_image_prefixes: tuple[str, ...] = ()
 
 
@@ -55,6 +58,8 @@ class Manager:
         self._statefulsets = self._informers.informer(STATEFUL_SETS)
         self._nodes = self._informers.informer(NODES)
         self._config_maps = self._informers.informer(CONFIG_MAPS, labels=MANAGED_SELECTOR)
+        self._leader_worker_sets = self._informers.informer(LEADER_WORKER_SETS, optional=True)
+        self._pod_groups = self._informers.informer(POD_GROUPS, optional=True)
         self._services = self._informers.informer(ROLLING_SERVICES, optional=True)
         self._revisions = self._informers.informer(REPLICATION_CONTROLLERS, labels=MANAGED_SELECTOR)
         self._finder = GangFinder(self._statefulsets.lister, self._pods.lister)
@@ -82,9 +87,9 @@ class Manager:
     def _act(self, group: ThreadGroup) -> None:
         self._acting = True
         self._recorder.start(group)
-        self._gang_controller().start(group)
         self._rollouts = self._rollout_controller()
-        self._rollouts.start(group)
+        for controller in (*self._gang_controllers(), self._rollouts):
+            controller.start(group)
         self._pods.add_handler(self._investigator.on_change)
         group.go("investigator", lambda: self._investigator.run(group.stopping))
 
@@ -102,27 +107,39 @@ class Manager:
         if self._acting and self._manages(pod):
             log_milestone(pod, milestone, reached)
 
-    def _controller(self, name: str, reconcile: Reconciler) -> Controller:
+    def _controller(self, name: str, reconcile: Reconciler, workers: int) -> Controller:
         limiter = MaxOfLimiter(ExponentialLimiter(cap=_MAX_RETRY_SECONDS), TokenBucket())
-        return Controller(name, reconcile, workers=self._options.workers, limiter=limiter)
+        return Controller(name, reconcile, workers=workers, limiter=limiter)
 
-    def _gang_controller(self) -> Controller:
-        hardware, config_maps = self._options.hardware, self._config_maps.lister
+    def _gang_controllers(self) -> list[Controller]:
+        options = self._options
+        caches = GangCaches(
+            self._pods.lister,
+            self._statefulsets.lister,
+            self._nodes.lister,
+            self._config_maps.lister,
+            self._leader_worker_sets.lister,
+            self._pod_groups.lister,
+            lambda: self._pod_groups.installed,
+        )
         reconciler = GangReconciler(
             self._client,
             self._recorder,
-            finder=self._finder,
-            nodes=self._nodes.lister,
-            config_maps=config_maps,
-            hardware=hardware,
+            caches,
+            hardware=options.hardware,
+            default_scheduler_ok=options.default_scheduler_ok,
         )
-        triggers = GangTriggers(self._finder, self._pods.lister, config_maps, hardware.nic_prefixes)
-        controller = self._controller("gangs", reconciler.sync_statefulset)
-        controller.watch(self._pods, triggers.pod)
-        controller.watch(self._statefulsets, triggers.statefulset)
-        controller.watch(self._nodes, triggers.node)
-        controller.watch(self._config_maps, triggers.config_map)
-        return controller
+        triggers = GangTriggers(caches, options.hardware.nic_prefixes)
+        gangs = self._controller("gangs", reconciler.sync_statefulset, options.workers)
+        gangs.watch(self._pods, triggers.pod)
+        gangs.watch(self._statefulsets, triggers.statefulset)
+        gangs.watch(self._nodes, triggers.node)
+        gangs.watch(self._config_maps, triggers.child)
+        gangs.watch(self._pod_groups, triggers.child)
+        gangs.watch(self._leader_worker_sets, triggers.leader_worker_set)
+        strays = self._controller("strays", reconciler.release_stray, 1)
+        strays.watch(self._pods, stray_keys)
+        return [gangs, strays]
 
     def _rollout_controller(self) -> Controller:
         reconciler = RolloutReconciler(
@@ -135,7 +152,7 @@ class Manager:
             verdict_of=self._investigator.verdict,
             allowed_image_prefixes=self._options.allowed_image_prefixes,
         )
-        controller = self._controller("rollouts", reconciler.sync_rolling_service)
+        controller = self._controller("rollouts", reconciler.sync_rolling_service, self._options.workers)
         controller.watch(self._services, service_keys)
         controller.watch(self._revisions, child_keys)
         controller.watch(self._pods, child_keys)

@@ -13,6 +13,8 @@ from lwsctl.cli.text import one_line
 
 _COMMANDS = {
     "run": "Run the controller.",
+    "gang": "List and describe gangs, or let gated ones through.",
+    "peers": "Print a gang's peer list, or wait for it in a pod.",
     "diagnose": "Say why pods are stuck.",
     "rollout": "Roll a service to a new version, and back if it is bad.",
     "demo": "See lwsctl at work on a throwaway control plane.",

@@ -24,6 +24,9 @@ def _setting(flag: str, **attributes: Any) -> Callable[[Any], Any]:
 @_setting("--workers", type=click.IntRange(1, 64), default=4, help="Threads for each controller.")
 @hardware_options
 @_setting(
+    "--default-scheduler-has-coscheduling", is_flag=True, help="Do not warn of gated gangs that use default-scheduler."
+)
+@_setting(
     "--allowed-image-prefix",
     type=Words(),
     multiple=True,
@@ -37,7 +40,13 @@ def _setting(flag: str, **attributes: Any) -> Callable[[Any], Any]:
     default="auto",
     help="auto is JSON unless on a terminal.",
 )
-def command(workers: int, allowed_image_prefix: tuple[str, ...], log_level: str, log_format: str) -> None:
+def command(
+    workers: int,
+    default_scheduler_has_coscheduling: bool,
+    allowed_image_prefix: tuple[str, ...],
+    log_level: str,
+    log_format: str,
+) -> None:
     """Run the controller, until SIGTERM or Ctrl-C."""
     with until_signalled():
         from lwsctl.cli.logs import configure_logging
@@ -49,6 +58,7 @@ def command(workers: int, allowed_image_prefix: tuple[str, ...], log_level: str,
             namespace=None if given("all_namespaces") else given_namespace(),
             workers=workers,
             hardware=given_hardware(),
+            default_scheduler_ok=default_scheduler_has_coscheduling,
             allowed_image_prefixes=allowed_image_prefix,
         )
         manager = Manager(open_client(), options)

@@ -6,9 +6,14 @@ ADDRESS = "lwsctl.io/address"
 SLOTS = "lwsctl.io/slots"
 WAIT_FOR = "lwsctl.io/wait-for"
 CONFIG_MAP = "lwsctl.io/config-map"
+DELIVER = "lwsctl.io/deliver"
+SCHEDULE_TIMEOUT = "lwsctl.io/schedule-timeout"
 
-# On a ConfigMap: `<gang>/<ConfigMap name>`. Its own name is included so that a user's copy is not taken for ours.
-PUBLISHED_AS = "lwsctl.io/published-as"
+DELIVERED_PEERS = "lwsctl.io/peers"
+DELIVERED_HOSTFILE = "lwsctl.io/hostfile"
+
+# On a ConfigMap or PodGroup: `<gang>/<its own name>`. The name is there so that a user's copy is not taken for ours.
+MADE_FOR = "lwsctl.io/made-for"
 
 PEERS_JSON = "peers.json"
 WORKER_INFO = "worker-info.yaml"

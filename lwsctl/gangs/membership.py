@@ -1,6 +1,6 @@
 """Which pods make up a gang. Names and labels survive a restart, so membership follows owner UIDs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from lwsctl.gangs import keys
@@ -126,7 +126,7 @@ class GangFinder:
         statefulset = self._statefulsets.get(namespace, name)
         # Workers are read before the leader. A dying StatefulSet can still make a fresh worker, but only once its
         # leader is terminating, so in this order such a worker is never seen beside a leader that looks alive.
-        workers = self._pods.by_index(by_owner_uid, statefulset.metadata.uid) if statefulset else ()
+        workers = self.pods_of(statefulset) if statefulset else ()
         gang = self._outline(namespace, name, statefulset)
         if gang is None:
             return None
@@ -145,8 +145,8 @@ class GangFinder:
         owned = self._statefulsets.by_index(by_owner_uid, pod.metadata.uid)
         return {statefulset.metadata.name for statefulset in owned} | set(filter(None, [gang_name_of(pod)]))
 
-    def names_under(self, leaders: StatefulSet) -> Iterable[str]:
-        return (pod.metadata.name for pod in self._pods.by_index(by_owner_uid, leaders.metadata.uid))
+    def pods_of(self, statefulset: StatefulSet) -> Sequence[Pod]:
+        return self._pods.by_index(by_owner_uid, statefulset.metadata.uid)
 
     def _outline(self, namespace: str, name: str, statefulset: StatefulSet | None) -> Gang | None:
         owner = owner_of(statefulset.metadata) if statefulset else None

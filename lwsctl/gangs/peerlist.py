@@ -30,10 +30,10 @@ class Member(msgspec.Struct, frozen=True, gc=False):
     uid: str
     node_name: str = msgspec.field(name="nodeName")
     pod_ip: str = msgspec.field(name="podIP")
-    pod_ips: tuple[str, ...] = msgspec.field(name="podIPs")
-    dns_name: str = msgspec.field(name="dnsName")
-    slots: int
-    nics: tuple[Nic, ...]
+    pod_ips: tuple[str, ...] = msgspec.field(default=(), name="podIPs")
+    dns_name: str = msgspec.field(default="", name="dnsName")
+    slots: int = 1
+    nics: tuple[Nic, ...] = ()
 
 
 class PeerList(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):

@@ -10,6 +10,8 @@ from lwsctl.kube.names import is_subdomain
 from lwsctl.kube.pod import Pod
 from lwsctl.pods.identity import whole_number
 
+_UNITS = {"s": 1, "m": 60, "h": 3600}
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -19,12 +21,10 @@ class Settings:
 
 
 def read_settings(gang: Gang, problems: list[Problem]) -> Settings:
-    """Reads rank 0, or until it exists the template that it will be made from."""
-    template = gang.statefulset.spec.template.metadata.annotations if gang.statefulset and not gang.led else {}
-    annotations = gang.pods[0].metadata.annotations if 0 in gang.pods else template
+    annotations, template = _gang_wide(gang), _first_template(gang)
     address = _choice(annotations, keys.ADDRESS, ("ip", "name", "dns"), problems)
     if address == "dns" and not all(pod.spec.hostname and pod.spec.subdomain for pod in gang.pods.values()):
-        problems.append(bad_setting(keys.ADDRESS, address, "usable without a serviceName", "ip"))
+        problems.append(_bad_setting(keys.ADDRESS, address, "usable without a serviceName", "ip"))
         address = "ip"
     # A rolling update replaces rank 0 last, so while a rename rolls out, new pods need one name and old ones the other.
     names = [_config_map(gang, source, problems) for source in (annotations, template)]
@@ -39,11 +39,37 @@ def explicit_slots(pod: Pod, problems: list[Problem]) -> int | None:
     text = pod.metadata.annotations.get(keys.SLOTS)
     slots = whole_number(text)
     if text is not None and slots is None:
-        problems.append(bad_setting(keys.SLOTS, text, "a whole number", "the default"))
+        problems.append(_bad_setting(keys.SLOTS, text, "a whole number", "the default"))
     return slots
 
 
-def bad_setting(key: str, value: str, expected: str, instead: str) -> Problem:
+def wants_delivery(pod: Pod, problems: list[Problem]) -> bool:
+    return _choice(pod.metadata.annotations, keys.DELIVER, ("false", "true"), problems) == "true"
+
+
+def schedule_timeout(gang: Gang, problems: list[Problem]) -> int | None:
+    """Seconds, written as `90`, `90s`, `5m` or `1h`."""
+    if (text := _gang_wide(gang).get(keys.SCHEDULE_TIMEOUT)) is None:
+        return None
+    seconds = (whole_number(text[:-1] if text[-1:] in _UNITS else text) or 0) * _UNITS.get(text[-1:], 1)
+    if not 0 < seconds < 2**31:
+        problems.append(
+            _bad_setting(keys.SCHEDULE_TIMEOUT, text, "a duration such as 90s or 5m", "the plugin's default")
+        )
+        return None
+    return seconds
+
+
+def _gang_wide(gang: Gang) -> Mapping[str, str]:
+    """Rank 0's annotations, or until it exists those of the template that it will be made from."""
+    return gang.pods[0].metadata.annotations if 0 in gang.pods else _first_template(gang)
+
+
+def _first_template(gang: Gang) -> Mapping[str, str]:
+    return gang.statefulset.spec.template.metadata.annotations if gang.statefulset and not gang.led else {}
+
+
+def _bad_setting(key: str, value: str, expected: str, instead: str) -> Problem:
     return Problem("InvalidAnnotation", f"annotation {key}: {quoted(value)} is not {expected}; using {instead}")
 
 
@@ -51,7 +77,7 @@ def _choice(annotations: Mapping[str, str], key: str, choices: tuple[str, ...], 
     value = annotations.get(key, choices[0])
     if value in choices:
         return value
-    problems.append(bad_setting(key, value, f"one of {', '.join(choices)}", choices[0]))
+    problems.append(_bad_setting(key, value, f"one of {', '.join(choices)}", choices[0]))
     return choices[0]
 
 
@@ -61,6 +87,6 @@ def _config_map(gang: Gang, annotations: Mapping[str, str], problems: list[Probl
         return gang.name
     if gang.led or not is_subdomain(name):
         expected = "usable here, where every group would share it" if gang.led else "a valid ConfigMap name"
-        problems.append(bad_setting(keys.CONFIG_MAP, name, expected, gang.name))
+        problems.append(_bad_setting(keys.CONFIG_MAP, name, expected, gang.name))
         return gang.name
     return name

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from lwsctl.gangs.admission import is_gated
+from lwsctl.gangs.podgroup import POD_GROUPS
 from lwsctl.gangs.survey import Selection
 from lwsctl.kube.client import Client, Scope
 from lwsctl.kube.errors import Forbidden
@@ -45,6 +47,7 @@ class SnapshotSource:
         self._last = Snapshot(
             pods, events, statefulsets, notes, lists_statefulsets=STATEFUL_SETS not in self._forbidden
         )
+        self._last.lacks_pod_group_crd = any(map(is_gated, pods)) and not self._client.serves(POD_GROUPS)
         return self._last
 
     def follow(self, watch: Callable[[Resource[Any], Scope], Lister[Any]]) -> Callable[[], Snapshot]:

@@ -9,8 +9,10 @@ from itertools import islice
 
 import msgspec
 
+from lwsctl.gangs.admission import is_gated
 from lwsctl.gangs.failures import EarlierFailures, earlier_failures
 from lwsctl.gangs.membership import Gang, GangFinder
+from lwsctl.gangs.podgroup import MISSING_CRD, MISSING_CRD_HINT
 from lwsctl.kube.meta import ObjectMeta, OwnerReference
 from lwsctl.kube.objects import Event, StatefulSet
 from lwsctl.kube.pod import Pod
@@ -74,6 +76,10 @@ def survey(
         events[event.about.name].append(event)
     chosen = [pod for pod in snapshot.pods if selection.includes(pod)]
     verdicts = [diagnose(pod, events.get(pod.metadata.name, ()), now, accelerators=accelerators) for pod in chosen]
+    if snapshot.lacks_pod_group_crd:
+        verdicts = [
+            _without_crd(verdict) if is_gated(pod) else verdict for pod, verdict in zip(chosen, verdicts, strict=True)
+        ]
     for pod, refusal in _never_created(snapshot):
         if selection.includes(pod):
             chosen.append(pod)
@@ -107,6 +113,12 @@ def refused_creation(blank: Verdict, refusal: Event) -> Verdict:
         hint=f"Raise the quota (kubectl describe quota -n {blank.namespace}), or free some of it."
         if quota
         else "Change the pod template, or the policy that refuses it.",
+    )
+
+
+def _without_crd(verdict: Verdict) -> Verdict:
+    return msgspec.structs.replace(
+        verdict, severity="failing", summary=f"stays gated: {MISSING_CRD}", hint=MISSING_CRD_HINT
     )
 
 

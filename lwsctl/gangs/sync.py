@@ -1,18 +1,44 @@
 """The gang reconciler."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from lwsctl.gangs.admission import belongs_to_no_gang, decide, is_gated, startup_problems
+from lwsctl.gangs.admitter import Admitter
+from lwsctl.gangs.children import RECHECK_FOREIGN_SECONDS
+from lwsctl.gangs.delivery import deliveries
 from lwsctl.gangs.membership import Gang, GangFinder
-from lwsctl.gangs.peerlist import DEFAULT_HARDWARE, Hardware, build_peer_list
+from lwsctl.gangs.peerlist import DEFAULT_HARDWARE, Hardware, PeerList, build_peer_list
+from lwsctl.gangs.pod_writer import PodWriter
+from lwsctl.gangs.podgroup import PodGroup
 from lwsctl.gangs.problems import Problem, ProblemReporter
 from lwsctl.gangs.publisher import Publisher
 from lwsctl.gangs.settings import read_settings
 from lwsctl.kube.client import Api
-from lwsctl.kube.errors import Forbidden, Invalid
+from lwsctl.kube.errors import ApiError, Conflict, Forbidden, Invalid
+from lwsctl.kube.lws import LeaderWorkerSet
 from lwsctl.kube.meta import Object, split_key
-from lwsctl.kube.objects import ConfigMap
+from lwsctl.kube.objects import ConfigMap, StatefulSet
+from lwsctl.kube.pod import Pod
+from lwsctl.kube.resources import PODS
+from lwsctl.pods.identity import GANG
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.runtime.controller import RequeueAfter
-from lwsctl.runtime.events import Recorder
+from lwsctl.runtime.events import Note, Recorder
 from lwsctl.runtime.store import Lister
+
+_GATE_PATIENCE_SECONDS = 30.0
+
+
+@dataclass(frozen=True)
+class GangCaches:
+    pods: Lister[Pod]
+    statefulsets: Lister[StatefulSet]
+    nodes: Lister[Object]
+    config_maps: Lister[ConfigMap]
+    leader_worker_sets: Lister[LeaderWorkerSet]
+    pod_groups: Lister[PodGroup]
+    pod_groups_installed: Callable[[], bool]
 
 
 class GangReconciler:
@@ -20,46 +46,98 @@ class GangReconciler:
         self,
         api: Api,
         recorder: Recorder,
+        caches: GangCaches,
         *,
-        finder: GangFinder,
-        nodes: Lister[Object],
-        config_maps: Lister[ConfigMap],
         hardware: Hardware = DEFAULT_HARDWARE,
+        default_scheduler_ok: bool = False,
         clock: Clock = REAL_CLOCK,
     ) -> None:
-        self._finder = finder
-        self._nodes = nodes
+        self._recorder = recorder
+        self._caches = caches
         self._hardware = hardware
-        self._publisher = Publisher(api, config_maps, clock)
+        self._default_scheduler_ok = default_scheduler_ok
+        self._clock = clock
+        self._pods = PodWriter(api, caches.pods, clock)
+        self._finder = GangFinder(caches.statefulsets, self._pods.lister)
+        self._publisher = Publisher(api, caches.config_maps, clock)
+        self._admitter = Admitter(api, self._pods, caches.pod_groups, caches.pod_groups_installed, clock)
         self._reporter = ProblemReporter(recorder)
 
     def sync_statefulset(self, key: str) -> RequeueAfter | None:
         """Brings what lwsctl keeps for the gang `namespace/name` in line with its pods. Converged, it sends nothing."""
         gang = self._finder.find(*split_key(key))
-        if gang is None or not gang.opted_in:
+        if gang is None:
             self._reporter.forget(key)
             self._publisher.withdraw(key)
+            self._admitter.clear(key)
             return None
-        problems = _setup_problems(gang)
-        try:
-            settings = read_settings(gang, problems)
-            peers = build_peer_list(gang, self._nodes, settings, self._hardware, problems)
-            delay = self._publisher.publish(gang, peers, settings.config_maps, problems)
-        except (Forbidden, Invalid) as error:
-            if error.has_cause("NamespaceTerminating"):
-                return None
-            problems.append(Problem("WriteRefused", str(error)))
-            raise
-        finally:
-            self._reporter.report(key, gang.owner, problems)
+        lws = self._caches.leader_worker_sets.get(gang.namespace, gang.lws_name) if gang.lws_name else None
+        problems = startup_problems(gang, lws) if gang.opted_in else []
+        peers, names = self._peer_list(gang, problems) if gang.opted_in else (None, ())
+        # A gang that has opted out is still owed its clean-up, and the release of any pod that carries the gate.
+        duties: tuple[Callable[[], float | None], ...] = (
+            lambda: self._publish(gang, peers, names, problems),
+            lambda: self._admit(gang, lws, problems),
+            lambda: self._deliver(gang, peers, problems),
+        )
+        delays, errors = [], []
+        for duty in duties:
+            try:
+                delays.append(duty())
+            except ApiError as error:
+                # One refusal must not hold up the rest: a quota on ConfigMaps is no reason to leave pods gated.
+                if not error.has_cause("NamespaceTerminating"):
+                    errors.append(error)
+        problems += [Problem("WriteRefused", str(error)) for error in errors if isinstance(error, Forbidden | Invalid)]
+        self._reporter.report(key, gang.owner, problems)
+        if errors:
+            raise errors[0]
+        delay = min(filter(None, delays), default=None)
         return RequeueAfter(delay) if delay else None
 
+    def release_stray(self, key: str) -> None:
+        """Lets the pod `namespace/name` through if it carries our gate and can be in no gang."""
+        pod = self._pods.lister.get(*split_key(key))
+        if pod and is_gated(pod) and belongs_to_no_gang(pod) and not self._finder.names_for(pod):
+            self._pods.lift_gate(pod)
+            message = f"only pods of a StatefulSet or LeaderWorkerSet can be a gang, so the gate {GANG} was lifted"
+            self._recorder.record(Note(PODS.reference(pod), "Warning", "NotInAGang", message))
 
-def _setup_problems(gang: Gang) -> list[Problem]:
-    if gang.statefulset and gang.statefulset.spec.pod_management_policy != "Parallel":
-        message = (
-            "an OrderedReady StatefulSet makes each pod only once the one before is ready, so a pod that waits for "
-            "its peers waits for ever; use podManagementPolicy: Parallel"
-        )
-        return [Problem("OrderedReady", message)]
-    return []
+    def _peer_list(self, gang: Gang, problems: list[Problem]) -> tuple[PeerList, tuple[str, ...]]:
+        settings = read_settings(gang, problems)
+        return build_peer_list(gang, self._caches.nodes, settings, self._hardware, problems), settings.config_maps
+
+    def _publish(
+        self, gang: Gang, peers: PeerList | None, names: tuple[str, ...], problems: list[Problem]
+    ) -> float | None:
+        if peers is None:
+            self._publisher.withdraw(gang.key)
+            return None
+        return self._publisher.publish(gang, peers, names, problems)
+
+    def _admit(self, gang: Gang, lws: LeaderWorkerSet | None, problems: list[Problem]) -> float | None:
+        admission = decide(gang, lws, problems, default_scheduler_ok=self._default_scheduler_ok)
+        outcome = self._admitter.admit(gang, admission)
+        if outcome.released:
+            grouped = f" as PodGroup {admission.group}" if admission.together else ""
+            message = f"let {len(outcome.released)} of {gang.size} pods through{grouped}"
+            self._recorder.record(Note(gang.owner, "Normal", "Admitted", message))
+        if outcome.obstacle:
+            problems.append(outcome.obstacle)
+            return RECHECK_FOREIGN_SECONDS / 2
+        created = [pod.metadata.creation_timestamp for pod in gang.pods.values() if is_gated(pod)]
+        if admission.waiting_for and (since := min(filter(None, created), default=None)):
+            if (patience := _GATE_PATIENCE_SECONDS - (self._clock.now() - since).total_seconds()) > 0:
+                return patience
+            problems.append(Problem("StillGated", f"its pods stay gated while it waits for {admission.waiting_for}"))
+        return None
+
+    def _deliver(self, gang: Gang, peers: PeerList | None, problems: list[Problem]) -> None:
+        conflict = None
+        for pod, changes in deliveries(gang, peers, problems):
+            try:
+                self._pods.patch(pod, changes)
+            except Conflict as error:
+                conflict = error  # a busy pod must not keep the list from the others
+        if conflict:
+            raise conflict

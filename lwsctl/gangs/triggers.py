@@ -2,59 +2,90 @@
 
 from collections.abc import Iterable, Iterator
 
+from lwsctl.gangs import keys
+from lwsctl.gangs.admission import belongs_to_no_gang, is_gated
+from lwsctl.gangs.children import by_gang
 from lwsctl.gangs.membership import GangFinder, makes_leaders
 from lwsctl.gangs.nics import nic_entries
-from lwsctl.gangs.publisher import by_gang
+from lwsctl.gangs.sync import GangCaches
+from lwsctl.kube.lws import LeaderWorkerSet
 from lwsctl.kube.meta import Object, join_key
-from lwsctl.kube.objects import ConfigMap, StatefulSet
+from lwsctl.kube.objects import StatefulSet
 from lwsctl.kube.pod import Pod
+from lwsctl.pods.identity import LWS_NAME, is_lws_leader
 from lwsctl.runtime.handlers import Change
-from lwsctl.runtime.store import Lister
 
 
 def by_node(pod: Pod) -> Iterable[str]:
     return (pod.spec.node_name,) if pod.spec.node_name else ()
 
 
+def _leaders_by_lws(pod: Pod) -> Iterable[str]:
+    meta = pod.metadata
+    return (join_key(meta.namespace, meta.labels[LWS_NAME]),) if is_lws_leader(meta) else ()
+
+
+def stray_keys(change: Change[Pod]) -> Iterable[str]:
+    pod = change.new
+    return (pod.metadata.key,) if pod and is_gated(pod) and belongs_to_no_gang(pod) else ()
+
+
 class GangTriggers:
     """Each method maps a change of one resource to gang keys."""
 
-    def __init__(
-        self, finder: GangFinder, pods: Lister[Pod], config_maps: Lister[ConfigMap], nic_prefixes: tuple[str, ...]
-    ) -> None:
-        self._finder = finder
-        self._pods = pods
-        self._config_maps = config_maps
+    def __init__(self, caches: GangCaches, nic_prefixes: tuple[str, ...]) -> None:
+        self._caches = caches
+        self._finder = GangFinder(caches.statefulsets, caches.pods)
         self._nic_prefixes = nic_prefixes
 
     def pod(self, change: Change[Pod]) -> Iterable[str]:
-        names = {name for pod in change.sides for name in self._finder.names_for(pod)}
-        return self._ours(change.sides[0].metadata.namespace, names)
+        pod = change.sides[-1]
+        names = {name for side in change.sides for name in self._finder.names_for(side)}
+        return self._ours(pod.metadata.namespace, names, regardless=_is_owed_something(pod))
 
     def statefulset(self, change: Change[StatefulSet]) -> Iterable[str]:
         if change.old and change.new and _essence(change.old) == _essence(change.new):
             return ()
         statefulset = change.sides[-1]
-        names = self._finder.names_under(statefulset) if makes_leaders(statefulset) else [statefulset.metadata.name]
-        return self._ours(statefulset.metadata.namespace, names, also_gone=change.new is None)
+        pods = self._finder.pods_of(statefulset)
+        names = [pod.metadata.name for pod in pods] if makes_leaders(statefulset) else [statefulset.metadata.name]
+        regardless = change.new is None or any(map(_is_owed_something, pods))
+        return self._ours(statefulset.metadata.namespace, names, regardless=regardless)
+
+    def leader_worker_set(self, change: Change[LeaderWorkerSet]) -> Iterable[str]:
+        old, new = change.old, change.new
+        if old and new and (old.spec, old.metadata.annotations) == (new.spec, new.metadata.annotations):
+            return ()
+        meta = change.sides[0].metadata
+        leaders = self._caches.pods.by_index(_leaders_by_lws, meta.key)
+        return self._ours(meta.namespace, (leader.metadata.name for leader in leaders))
 
     def node(self, change: Change[Object]) -> Iterator[str]:
         entries = [nic_entries(node.metadata, self._nic_prefixes) for node in change.sides]
         if len(entries) == 2 and entries[0] == entries[1]:
             return
-        for pod in self._pods.by_index(by_node, change.sides[0].metadata.name):
+        for pod in self._caches.pods.by_index(by_node, change.sides[0].metadata.name):
             yield from self._ours(pod.metadata.namespace, self._finder.names_for(pod))
 
-    def config_map(self, change: Change[ConfigMap]) -> Iterable[str]:
-        return {key for config_map in change.sides for key in by_gang(config_map)}
+    def child(self, change: Change[Object]) -> Iterable[str]:
+        return {key for child in change.sides for key in by_gang(child)}
 
-    def _ours(self, namespace: str, names: Iterable[str], *, also_gone: bool = False) -> Iterator[str]:
+    def _ours(self, namespace: str, names: Iterable[str], *, regardless: bool = False) -> Iterator[str]:
         """The gangs that opt in, or that did and still have something to be cleaned up."""
         for name in names:
             key = join_key(namespace, name)
-            gang = self._finder.outline(namespace, name)
-            if (gang.opted_in if gang else also_gone) or self._config_maps.by_index(by_gang, key):
+            if (
+                regardless
+                or ((gang := self._finder.outline(namespace, name)) and gang.opted_in)
+                or self._caches.config_maps.by_index(by_gang, key)
+                or self._caches.pod_groups.by_index(by_gang, key)
+            ):
                 yield key
+
+
+def _is_owed_something(pod: Pod) -> bool:
+    """Whether it needs lwsctl even if its workload has opted out since."""
+    return is_gated(pod) or keys.DELIVERED_PEERS in pod.metadata.annotations
 
 
 def _essence(statefulset: StatefulSet) -> object:

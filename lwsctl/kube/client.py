@@ -9,7 +9,7 @@ import msgspec
 
 from lwsctl.kube.credentials import Credentials
 from lwsctl.kube.decoding import Page, decode_object, decode_page
-from lwsctl.kube.errors import Gone, TransportError
+from lwsctl.kube.errors import Gone, NotFound, TransportError
 from lwsctl.kube.kubeconfig import resolve_target
 from lwsctl.kube.meta import MANAGER, Json, meta_of
 from lwsctl.kube.resources import Resource
@@ -101,6 +101,14 @@ class Client:
 
     def list_all(self, resource: Resource[T], scope: Scope = EVERYTHING) -> list[T]:
         return self.snapshot(resource, scope)[0].items
+
+    def serves(self, resource: Resource[T]) -> bool:
+        """Whether the server has the resource. It asks discovery, which every user may read."""
+        try:
+            found = self._transport.fetch(Request("GET", resource.path().rpartition("/")[0], timeout=self._timeout))
+        except NotFound:
+            return False
+        return any(each["name"] == resource.plural for each in msgspec.json.decode(found)["resources"])
 
     def snapshot(
         self,

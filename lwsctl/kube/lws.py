@@ -1,14 +1,30 @@
 """The parts of a LeaderWorkerSet that lwsctl reads."""
 
 from lwsctl.kube.meta import Object, Slim
-from lwsctl.kube.pod import PodTemplate
+from lwsctl.kube.pod import Container, PodSpec, PodTemplate
 from lwsctl.kube.resources import Resource
+
+
+class CommandContainer(Container, frozen=True):
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+
+
+class CommandSpec(PodSpec, frozen=True):
+    containers: tuple[CommandContainer, ...] = ()
+    init_containers: tuple[CommandContainer, ...] = ()
+
+
+class CommandTemplate(PodTemplate, frozen=True):
+    """With the command lines, which would be too much to keep for every pod."""
+
+    spec: CommandSpec = CommandSpec()
 
 
 class GroupTemplate(Slim, frozen=True):
     size: int = 1
-    leader_template: PodTemplate | None = None
-    worker_template: PodTemplate = PodTemplate()
+    leader_template: CommandTemplate | None = None
+    worker_template: CommandTemplate = CommandTemplate()
 
 
 class RollingUpdate(Slim, frozen=True):

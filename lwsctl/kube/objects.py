@@ -12,7 +12,12 @@ class Ordinals(Slim, frozen=True):
     start: int = 0
 
 
+class Selector(Slim, frozen=True):
+    match_labels: dict[str, str] = {}
+
+
 class StatefulSetSpec(Slim, frozen=True):
+    selector: Selector = Selector()
     replicas: int = 1
     ordinals: Ordinals = Ordinals()
     pod_management_policy: str = "OrderedReady"

@@ -39,6 +39,7 @@ class Snapshot:
     statefulsets: list[StatefulSet] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     lists_statefulsets: bool = False
+    lacks_pod_group_crd: bool = False
 
 
 class _Envelope(msgspec.Struct):

@@ -10,7 +10,7 @@ import msgspec
 from lwsctl.kube.client import Api, Scope
 from lwsctl.kube.decoding import without_nulls
 from lwsctl.kube.errors import AlreadyExists, ApiError, Conflict, Forbidden, Invalid, NotFound
-from lwsctl.kube.meta import MANAGED_SELECTOR, Json, split_key
+from lwsctl.kube.meta import MANAGED_SELECTOR, Json, Object, split_key
 from lwsctl.kube.patches import difference
 from lwsctl.kube.pod import Pod
 from lwsctl.kube.resources import PODS
@@ -54,7 +54,7 @@ class _View:
     plan: Plan
 
 
-def child_keys(change: Change[Pod] | Change[ReplicationController]) -> Iterable[str]:
+def child_keys(change: Change[Object]) -> Iterable[str]:
     return {key for child in change.sides for key in by_service(child)}
 
 

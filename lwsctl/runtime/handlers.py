@@ -9,22 +9,23 @@ from typing import Generic, TypeVar
 from lwsctl.runtime.threads import log_crash
 
 T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 
 
 @dataclass(frozen=True, slots=True)
-class Change(Generic[T]):
+class Change(Generic[T_co]):
     """An add (no `old`), a delete (no `new`) or an update. A resync is an update whose two sides are the same.
 
     Both sides of an update have one UID: a name that was reused arrives as a delete and then an add.
     `tombstone` marks a delete that was missed, so that `old` is the last state seen rather than the final one.
     """
 
-    old: T | None
-    new: T | None
+    old: T_co | None
+    new: T_co | None
     tombstone: bool = False
 
     @property
-    def sides(self) -> tuple[T, ...]:
+    def sides(self) -> tuple[T_co, ...]:
         """Whichever of `old` and `new` exist."""
         return tuple(side for side in (self.old, self.new) if side is not None)
 

@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from ipaddress import ip_address
 
+from lwsctl.gangs.podgroup import POD_GROUPS as TYPED_POD_GROUPS
 from lwsctl.kube.lws import LEADER_WORKER_SETS as TYPED_LEADER_WORKER_SETS
 from lwsctl.kube.meta import Json
 from lwsctl.kube.resources import Resource
 from lwsctl.pods.identity import LWS_GROUP_INDEX, LWS_NAME, LWS_SIZE, LWS_WORKER_INDEX
 
 LEADER_WORKER_SETS: Resource[Json] = TYPED_LEADER_WORKER_SETS.decoded_as(dict)
-POD_GROUPS: Resource[Json] = Resource("scheduling.x-k8s.io/v1alpha1", "podgroups", "PodGroup")
+POD_GROUPS: Resource[Json] = TYPED_POD_GROUPS.decoded_as(dict)
 
 
 def minimal_crd(resource: Resource[Json]) -> Json:

@@ -7,7 +7,7 @@ from lwsctl.runtime import SharedInformer
 from lwsctl.runtime.reflector import WatchTimings
 from lwsctl.sandbox import shapes
 from lwsctl.sandbox.cluster import CRDS
-from tests.support.cluster import AuditedSandbox
+from tests.support.cluster import LWSCTL, AuditedSandbox
 from tests.support.waiting import eventually
 
 
@@ -36,9 +36,26 @@ def test_a_missing_crd_is_said_plainly(space, arguments):
     assert "CRD is not installed" in space.lwsctl("rollout", *arguments, expect=1).stderr
 
 
+def test_without_the_pod_group_crd_pods_stay_gated_and_that_is_said(space, controller):
+    space.add_statefulset("train", 2, space.template(schedulingGates=[{"name": "lwsctl.io/gang"}]))
+    crd = str(shapes.POD_GROUPS)
+    assert crd in eventually(lambda: space.events("PodGroupCRDMissing"))[0].message
+    eventually(lambda: len(space.all(PODS)) == 2)
+    assert crd in space.lwsctl("diagnose", expect=3).stdout
+    assert crd in space.lwsctl("gang", "release", "train", expect=1).stderr
+    space.sandbox.install_crd(shapes.minimal_crd(shapes.POD_GROUPS))
+    space.true_list("train", 2)
+    assert len([entry for entry in controller.logged("not installed;") if entry["resource"] == crd]) == 1
+    space.delete(CRDS, crd)
+
+
 def test_the_list_converges_after_the_api_server_restarts(space, controller):
     space.add_statefulset("train", 2)
     space.true_list("train", 2)
+    space.add_statefulset("late", 1, space.template("app:manual"))
+    eventually(lambda: space.get(PODS, "late-0").spec.node_name)
+    waiter = space.spawn(*LWSCTL, "peers", "late", "--wait", "-o", "hostfile")
+    eventually(lambda: "Waiting for late-0" in waiter.stderr)
     space.sandbox.control_plane.stop_apiserver()
     eventually(lambda: any("cannot reach" in entry["error"] for entry in controller.logged("cannot list")))
     latecomer = space.start_controller(wait=False)
@@ -49,3 +66,5 @@ def test_the_list_converges_after_the_api_server_restarts(space, controller):
         PODS, "train-1", {"status": {"podIP": "192.0.2.9", "podIPs": [{"ip": "192.0.2.9"}]}}, subresource="status"
     )
     assert space.true_list("train", 2)["members"][1]["podIP"] == "192.0.2.9"
+    space.patch(PODS, "late-0", {"status": {"podIP": "192.0.2.8"}}, subresource="status")
+    assert (waiter.wait(), waiter.stdout) == (0, "192.0.2.8 slots=1\n")

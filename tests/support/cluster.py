@@ -116,6 +116,15 @@ class Space:
         assert process.wait() == expect, process.stdout + process.stderr
         return process
 
+    def in_cluster(self, token):
+        """The environment of a pod in this namespace whose service account has that token."""
+        plane, folder = self.sandbox.control_plane, self.folder / "serviceaccount"
+        folder.mkdir()
+        for name, text in (("token", token), ("namespace", self.name), ("ca.crt", plane.certificate.read_text())):
+            (folder / name).write_text(text)
+        address = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": str(plane.port)}
+        return address | {"LWSCTL_SERVICE_ACCOUNT_DIR": str(folder), "KUBECONFIG": str(folder / "absent")}
+
     def kubectl(self, *arguments, **options):
         return self.sandbox.run_kubectl("-n", self.name, *arguments, **options)
 

@@ -2,8 +2,10 @@ import json
 
 from lwsctl.gangs.membership import GangFinder
 from lwsctl.gangs.nics import DEFAULT_NIC_PREFIXES
-from lwsctl.gangs.sync import GangReconciler
+from lwsctl.gangs.podgroup import POD_GROUPS
+from lwsctl.gangs.sync import GangCaches, GangReconciler
 from lwsctl.gangs.triggers import GangTriggers
+from lwsctl.kube.lws import LEADER_WORKER_SETS
 from lwsctl.kube.resources import CONFIG_MAPS, NODES, PODS, STATEFUL_SETS
 from lwsctl.runtime.fakes import FakeClock, FakeLister, FakeRecorder, RecordingClient
 from tests.support.manifests import node, pod_of, statefulset
@@ -16,9 +18,13 @@ class GangWorld:
         self.api, self.recorder, self.clock = RecordingClient(), FakeRecorder(), FakeClock()
         self.pods, self.statefulsets = FakeLister(PODS), FakeLister(STATEFUL_SETS)
         self.nodes, self.config_maps = FakeLister(NODES), FakeLister(CONFIG_MAPS)
-        self.listers = {"Pod": self.pods, "StatefulSet": self.statefulsets}
+        self.sets, self.pod_groups, self.has_crd = FakeLister(LEADER_WORKER_SETS), FakeLister(POD_GROUPS), True
+        self.listers = {"Pod": self.pods, "StatefulSet": self.statefulsets, "LeaderWorkerSet": self.sets}
+        self.caches = GangCaches(
+            self.pods, self.statefulsets, self.nodes, self.config_maps, self.sets, self.pod_groups, lambda: self.has_crd
+        )
         self.finder = GangFinder(self.statefulsets, self.pods)
-        self.triggers = GangTriggers(self.finder, self.pods, self.config_maps, DEFAULT_NIC_PREFIXES)
+        self.triggers = GangTriggers(self.caches, DEFAULT_NIC_PREFIXES)
         self._options = options
         self.restart()
         self.add(*objects)
@@ -36,9 +42,7 @@ class GangWorld:
         self.reconciler = GangReconciler(
             self.api,
             self.recorder,
-            finder=self.finder,
-            nodes=self.nodes,
-            config_maps=self.config_maps,
+            self.caches,
             clock=self.clock,
             **self._options,
         )
@@ -58,7 +62,9 @@ class GangWorld:
             self.result = self.reconciler.sync_statefulset(f"default/{name}")
         finally:
             for write in self.api.writes:
-                lister = {"configmaps": self.config_maps, "pods": self.pods}[write.resource]
+                lister = {"configmaps": self.config_maps, "pods": self.pods, "podgroups": self.pod_groups}[
+                    write.resource
+                ]
                 if write.verb == "delete":
                     lister.remove(*write.key.split("/"))
                 elif write.result:

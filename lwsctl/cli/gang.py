@@ -1,0 +1,182 @@
+"""`lwsctl gang`."""
+
+import sys
+from collections.abc import Callable
+
+import click
+
+from lwsctl.cli.hardware import given_hardware, hardware_options
+from lwsctl.cli.live import Follower, Screen
+from lwsctl.cli.options import (
+    chosen_namespace,
+    cluster_options,
+    dry_run_option,
+    dry_run_suffix,
+    namespace_option,
+    namespace_options,
+    one_namespace,
+    open_client,
+)
+from lwsctl.cli.output import (
+    FOUND_PROBLEMS,
+    SEVERITY_COLOURS,
+    coloured,
+    counted,
+    listing,
+    note,
+    output_option,
+    print_items,
+    structured,
+)
+from lwsctl.cli.signals import until_signalled
+from lwsctl.cli.text import one_line
+from lwsctl.gangs.overview import Overview, Rank, overviews
+from lwsctl.gangs.release import Releaser
+from lwsctl.gangs.snapshots import SnapshotSource
+from lwsctl.gangs.survey import Selection
+from lwsctl.kube.client import Client
+from lwsctl.kube.errors import Forbidden, InputError
+from lwsctl.kube.meta import Object
+from lwsctl.kube.resources import NODES
+from lwsctl.pods.dumps import Snapshot
+from lwsctl.pods.status import MILESTONES
+from lwsctl.runtime.clock import REAL_CLOCK, timestamp
+
+_COLUMNS: dict[str, Callable[[Overview], object]] = {
+    "NAMESPACE": lambda it: it.namespace,
+    "NAME": lambda it: it.name,
+    "SIZE": lambda it: it.size,
+    "PLACED": lambda it: it.placed,
+    "READY": lambda it: it.ready,
+    "COMPLETE": lambda it: "yes" if it.complete else "no",
+    "CAUSE": lambda it: it.cause,
+    "WORKLOAD": lambda it: it.workload,
+    "OPTED IN": lambda it: "yes" if it.opted_in else "no",
+    "SUMMARY": lambda it: it.summary,
+}
+_WIDE_ONLY = {"WORKLOAD", "OPTED IN", "SUMMARY"}
+
+
+@click.group("gang")
+@namespace_options
+@cluster_options
+def command() -> None:
+    """See gangs, and let gated ones through. A gang is an LWS group, or a StatefulSet that opts in."""
+
+
+def _read(source: SnapshotSource) -> Snapshot:
+    snapshot = source.read()
+    if not snapshot.lists_statefulsets:
+        raise InputError("listing statefulsets is forbidden, and gangs cannot be found without them")
+    for text in snapshot.notes:
+        note(f"Warning: {text}")
+    return snapshot
+
+
+@command.command("list")
+@click.option("-w", "--watch", is_flag=True, help="Keep the list up to date until Ctrl-C.")
+@output_option
+@hardware_options
+@namespace_options
+@cluster_options
+def list_gangs(watch: bool, output: str | None) -> None:
+    """List gangs, and what holds each one up."""
+    client = open_client()
+    namespace, hardware = chosen_namespace(client), given_hardware()
+    source, hidden = SnapshotSource(client, Selection(namespace)), {"NAMESPACE"} if namespace else set()
+    snapshot = _read(source)
+    nodes = _nodes(client) if output in ("json", "yaml") else None
+    if not watch:
+        found = overviews(snapshot, nodes, hardware, REAL_CLOCK.now())
+        print_items(found, output, "gang", _COLUMNS, wide_only=_WIDE_ONLY, hidden=hidden)
+        return
+    with until_signalled(), Follower(client) as follower, Screen(redraw=output in (None, "wide")) as screen:
+        current = source.follow(follower.follow)
+        for _ in follower.changes(pace=0.5):
+            found = overviews(current(), nodes, hardware, REAL_CLOCK.now())
+            screen.show(listing(found, output, "gang", _COLUMNS, wide_only=_WIDE_ONLY, hidden=hidden))
+
+
+def _nodes(client: Client) -> list[Object] | None:
+    try:
+        return client.list_all(NODES)
+    except Forbidden:
+        note("Warning: listing nodes is forbidden, so their NICs are not shown")
+        return None
+
+
+@command.command()
+@click.argument("name")
+@click.option("-o", "--output", type=click.Choice(["json", "yaml"]), help="Output format.")
+@hardware_options
+@namespace_option
+@cluster_options
+def describe(name: str, output: str | None) -> None:
+    """Show each rank's node, addresses, milestones and verdict. Exits with 3 if one is failing."""
+    client = open_client()
+    namespace, name = one_namespace(client), name.removeprefix("gang/")
+    found = overviews(
+        _read(SnapshotSource(client, Selection(namespace))), _nodes(client), given_hardware(), REAL_CLOCK.now()
+    )
+    gang = next((each for each in found if each.name == name), None)
+    if gang is None:
+        raise InputError(f"gang/{name} was not found in namespace {namespace}; lwsctl gang list shows those there are")
+    click.echo(structured(gang, output) if output else "\n".join(_tree(gang)))
+    sys.exit(FOUND_PROBLEMS if gang.failing else 0)
+
+
+def _tree(gang: Overview) -> list[str]:
+    state = f"{gang.placed} of {gang.size} placed, {gang.ready} ready, {'complete' if gang.complete else 'incomplete'}"
+    lines = [one_line(f"{gang.namespace}/{gang.name} ({gang.workload}): {state}")]
+    for member in gang.members:
+        branch, stem = ("└─", "  ") if member is gang.members[-1] else ("├─", "│ ")
+        verdict = member.verdict
+        cause = coloured(verdict.cause, SEVERITY_COLOURS[verdict.severity]) if verdict else "does not exist"
+        lines.append(f"{branch} {one_line(f'{member.rank} {member.name}')}: {cause}")
+        lines += [f"{stem}   {one_line(detail)}" for detail in _details(member) if detail]
+    return lines + [f"Warning: {one_line(warning)}" for warning in gang.warnings]
+
+
+def _details(member: Rank) -> list[str]:
+    if (verdict := member.verdict) is None:
+        return []
+    times = ((name, getattr(member, name)) for name in MILESTONES)
+    return [
+        f"node {member.node or '-'}, IP {member.pod_ip or '-'}",
+        "NICs " + ", ".join(f"{nic.index}={nic.ip}" for nic in member.nics) if member.nics else "",
+        ", ".join(f"{name} {timestamp(at)}" if at else f"not {name}" for name, at in times),
+        verdict.summary if verdict.severity != "ok" else "",
+        f"-> {verdict.hint}" if verdict.hint else "",
+    ]
+
+
+@command.command()
+@click.argument("name", required=False)
+@click.option("--all", "everything", is_flag=True, help="Every pod that carries lwsctl's gate.")
+@click.option("--ungrouped", is_flag=True, help="Only lift the gate, so that the pods are placed one by one.")
+@dry_run_option
+@namespace_options
+@cluster_options
+def release(name: str | None, everything: bool, ungrouped: bool, dry_run: str | None) -> None:
+    """Admit gated pods as the controller would, with your own credentials."""
+    if (name is None) != everything:
+        raise click.UsageError("give a gang's NAME, or --all")
+    client = open_client()
+    namespace = chosen_namespace(client) if everything else one_namespace(client)
+    writer = client.dry_run() if dry_run else client
+    releaser = Releaser(writer, namespace, ungrouped=ungrouped, writing=dry_run != "client")
+    results = []
+    for result in releaser.release(name and name.removeprefix("gang/")):
+        results.append(result)
+        target = result.target if namespace else f"{result.target} in {result.namespace}"
+        for warning in result.warnings:
+            note(f"Warning: {target}: {warning.message}")
+        if result.pods or not result.error:
+            grouped = f" as PodGroup {result.group}" if result.group else ""
+            done = f"released {counted(result.pods, 'pod')}{grouped}" if result.pods else "has no gated pods"
+            click.echo(one_line(f"{target} {done}{dry_run_suffix(dry_run)}"))
+        if result.error:
+            note(f"Error: {target} stays gated: {result.error}")
+    if not results:
+        note("No gated pods found.")
+    sys.exit(1 if any(result.error for result in results) else 0)

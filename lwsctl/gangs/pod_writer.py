@@ -1,0 +1,32 @@
+"""The few changes that lwsctl makes to other people's pods."""
+
+from lwsctl.gangs import keys
+from lwsctl.kube.client import Api
+from lwsctl.kube.errors import Conflict, NotFound
+from lwsctl.kube.meta import Json
+from lwsctl.kube.pod import Pod
+from lwsctl.kube.resources import PODS
+from lwsctl.pods.identity import GANG
+from lwsctl.runtime.clock import REAL_CLOCK, Clock
+from lwsctl.runtime.mutation_cache import MutationCache
+from lwsctl.runtime.store import Lister
+
+
+class PodWriter:
+    """`lister` shows its writes at once. Each raises Conflict if the pod has changed or gone since it was read."""
+
+    def __init__(self, api: Api, pods: Lister[Pod], clock: Clock = REAL_CLOCK) -> None:
+        self._api = api
+        self.lister = MutationCache(pods, clock)
+
+    def patch(self, pod: Pod, changes: Json) -> Pod:
+        try:
+            return self.lister.wrote(self._api.patch(PODS, pod, changes, if_unchanged=True))
+        except NotFound as error:
+            raise Conflict(str(error)) from None
+
+    def lift_gate(self, pod: Pod, *, unlabel: bool = False) -> Pod:
+        """Removes our scheduling gate, and only ours."""
+        others = [{"name": gate.name} for gate in pod.spec.scheduling_gates if gate.name != GANG]
+        labels = {"metadata": {"labels": {keys.POD_GROUP: None}}} if unlabel else {}
+        return self.patch(pod, {"spec": {"schedulingGates": others or None}} | labels)
