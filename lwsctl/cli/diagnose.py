@@ -26,10 +26,10 @@ from lwsctl.kube.client import Client
 from lwsctl.kube.errors import InputError, NotFound
 from lwsctl.kube.names import is_subdomain
 from lwsctl.kube.selectors import parse_selector
-from lwsctl.pods.dumps import MAX_DUMP_BYTES, parse_time, read_dump
+from lwsctl.pods.dumps import MAX_DUMP_BYTES, read_dump
 from lwsctl.rollouts.model import ROLLING_SERVICES, RollingService
 from lwsctl.rollouts.survey import with_service
-from lwsctl.runtime.clock import REAL_CLOCK
+from lwsctl.runtime.clock import REAL_CLOCK, parse_time
 
 _KINDS = {
     "pod": ("pod", "pods", "po"),

@@ -1,6 +1,7 @@
 """The top of the command line. It imports next to nothing, so that `--help` answers at once."""
 
 import importlib
+import io
 import os
 import sys
 from typing import Any
@@ -17,6 +18,7 @@ _COMMANDS = {
     "peers": "Print a gang's peer list, or wait for it in a pod.",
     "diagnose": "Say why pods are stuck.",
     "rollout": "Roll a service to a new version, and back if it is bad.",
+    "node": "List, label, taint, cordon and drain nodes.",
     "demo": "See lwsctl at work on a throwaway control plane.",
     "sandbox": "Run a throwaway control plane with simulated GPU nodes.",
 }
@@ -71,6 +73,8 @@ def cli(ctx: click.Context) -> None:
 
 
 def main(*, as_module: bool = False) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a locale that lacks a character is no reason to fail
     arguments = sys.argv[1:]
     if as_module and _means_run(arguments):
         arguments = ["run", *arguments]

@@ -51,6 +51,7 @@ class Tour:
             self._peer_list()
             self._diagnosis()
             self._rollouts()
+            self._nodes()
         heading("Done. `lwsctl sandbox` gives you such a cluster to try things on")
 
     def _peer_list(self) -> None:
@@ -95,6 +96,13 @@ class Tour:
             lambda: "rolled back" in (self._client.get(ROLLING_SERVICES, _NAMESPACE, "embedder").status.message or ""),
         )
         self._lwsctl("rollout", "history", "embedder")
+
+    def _nodes(self) -> None:
+        heading("A node is cordoned, and a drain says what it would take down")
+        node = self._client.get(PODS, _NAMESPACE, "vllm-0-1").spec.node_name
+        self._lwsctl("node", "cordon", node, "--reason", "Xid 79")
+        self._lwsctl("node", "list")
+        self._lwsctl("node", "drain", node, "--dry-run")
 
     def _lwsctl(self, *arguments: str, expect: int = 0) -> None:
         """Runs a command as a user would."""

@@ -32,6 +32,12 @@ class Admission:
     alone: list[Pod] = field(default_factory=list)
     waiting_for: str | None = None
     decided: bool = True
+    workers_follow: bool = False
+
+    @property
+    def needs_crd(self) -> bool:
+        """A leader that went ahead of workers who can never follow would only hold its GPUs."""
+        return self.group is not None or self.workers_follow
 
 
 def is_gated(pod: Pod) -> bool:
@@ -76,17 +82,13 @@ def decide(
     admission = Admission()
     leader_first = gang.leader is not None and lws is not None and _workers_follow_leader(gang.leader, lws)
     if leader_first and gang.leader and is_gated(gang.leader):
-        admission.alone = [enrolled.pop(0)]
+        admission.alone, admission.workers_follow = [enrolled.pop(0)], gang.size > 1
     if gang.led and workers and not leader_first:
         problems += _one_sided_gate(gang, leader_gated=0 in enrolled, workers_gated=template_gated)
     # A running member that came in without the gate is left out: the plugin may never count a label added later.
     more_gated = template_gated or (workers is None and gang.led)
     missing = gang.size - len(active) if more_gated else 0
-    if admission.alone and not (
-        enrolled or (lws and lws.spec.leader_worker_template.worker_template.spec.has_gate(GANG))
-    ):
-        missing = 0
-    if enrolled or template_gated or (missing and admission.alone):
+    if enrolled or template_gated:
         admission.group = name
         admission.spec = PodGroupSpec(max(1, len(enrolled) + missing), schedule_timeout(gang, problems))
     problems += _scheduler_problems(list(enrolled.values()), default_scheduler_ok)

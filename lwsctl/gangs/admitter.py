@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from lwsctl.gangs import keys
-from lwsctl.gangs.admission import Admission, group_label, is_gated
+from lwsctl.gangs.admission import Admission, group_label, group_name, is_gated
 from lwsctl.gangs.children import Children, is_ours, metadata_repairs
 from lwsctl.gangs.membership import Gang
 from lwsctl.gangs.pod_writer import PodWriter
@@ -31,17 +31,17 @@ class Admitter:
         self, api: Api, pods: PodWriter, pod_groups: Lister[PodGroup], crd_installed: Callable[[], bool], clock: Clock
     ) -> None:
         self._pods = pods
-        self._groups = Children(api, POD_GROUPS, pod_groups, clock)
+        self._groups = Children(api, POD_GROUPS, pod_groups, clock, caches_foreign=True)
         self._crd_installed = crd_installed
 
     def admit(self, gang: Gang, admission: Admission) -> Outcome:
+        if admission.needs_crd and not self._crd_installed():
+            message = f"{MISSING_CRD}, so gated pods stay gated. {MISSING_CRD_HINT}"
+            return Outcome(obstacle=Problem("PodGroupCRDMissing", message))
         if admission.group and (obstacle := self._provide(gang, admission.group, admission)):
             return Outcome(obstacle=obstacle)
         # A label left from before a change of policy would make a lone leader wait for workers that follow it.
-        released = [
-            self._pods.lift_gate(pod, unlabel=admission.group is not None and group_label(pod) == admission.group)
-            for pod in admission.alone
-        ]
+        released = [self._pods.lift_gate(pod, unlabel=group_label(pod) == group_name(gang)) for pod in admission.alone]
         # All are labelled before any is let through, because the plugin admits a pod without the label alone.
         label = {"metadata": {"labels": {keys.POD_GROUP: admission.group}}}
         labelled = [
@@ -63,8 +63,6 @@ class Admitter:
                 self._groups.delete(group)
 
     def _provide(self, gang: Gang, name: str, admission: Admission) -> Problem | None:
-        if not self._crd_installed():
-            return Problem("PodGroupCRDMissing", f"{MISSING_CRD}, so gated pods stay gated. {MISSING_CRD_HINT}")
         spec = msgspec.to_builtins(admission.spec)
         present = {key: value for key, value in spec.items() if value is not None}
         group, is_new = self._groups.find_or_create(gang, name, lambda: {"spec": present})

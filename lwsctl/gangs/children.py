@@ -61,10 +61,13 @@ def metadata_repairs(child: Object, gang: Gang) -> Json:
 class Children(Generic[T]):
     """Reads and writes one resource's children, seeing its own writes at once. Calls for one gang must not overlap."""
 
-    def __init__(self, api: Api, resource: Resource[T], lister: Lister[T], clock: Clock) -> None:
+    def __init__(
+        self, api: Api, resource: Resource[T], lister: Lister[T], clock: Clock, *, caches_foreign: bool = False
+    ) -> None:
         self._api = api
         self._resource = resource
         self._cache = MutationCache(lister, clock)
+        self._caches_foreign = caches_foreign
         self._blocked: set[str] = set()
 
     def of(self, key: str) -> Sequence[T]:
@@ -90,7 +93,9 @@ class Children(Generic[T]):
         }
         try:
             created = self._api.create(self._resource, {"metadata": metadata} | content())
-        except AlreadyExists:
+        except AlreadyExists as error:
+            if self._caches_foreign:
+                raise Conflict(str(error)) from None  # the cache will show whose it is
             self._blocked.add(gang.key)  # so that the next look is a read, not another failed write
             return self._api.get(self._resource, gang.namespace, name), False
         self._blocked.discard(gang.key)

@@ -54,6 +54,10 @@ class Gang:
         return labelled.metadata.labels.get(LWS_NAME) if labelled else None
 
     @property
+    def workload(self) -> str:
+        return f"lws/{self.lws_name}" if self.lws_name else f"sts/{self.name}"
+
+    @property
     def terminating(self) -> bool:
         return any(obj is not None and obj.metadata.terminating for obj in (self.leader, self.statefulset))
 

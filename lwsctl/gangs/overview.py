@@ -93,7 +93,7 @@ def _overview(
     return Overview(
         gang.namespace,
         gang.name,
-        f"lws/{gang.lws_name}" if gang.lws_name else f"sts/{gang.name}",
+        gang.workload,
         gang.opted_in,
         gang.size,
         placed=sum(bool(pod.spec.node_name) and pod.active for pod in gang.pods.values()),

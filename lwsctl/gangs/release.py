@@ -111,11 +111,11 @@ class Releaser:
         if self._writing:
             outcome = self._admitter.admit(gang, admission)
             result.pods, result.error = len(outcome.released), outcome.obstacle.message if outcome.obstacle else None
-        elif admission.group and not self._has_crd:
+        elif admission.needs_crd and not self._has_crd:
             result.error = MISSING_CRD
         else:
             result.pods = sum(map(is_gated, admission.together + admission.alone))
         if admission.waiting_for and not result.error:
             result.error = f"it waits for {admission.waiting_for}"
-        if admission.alone and admission.group and not admission.together:
+        if admission.workers_follow and not admission.together:
             result.warnings.append(Problem("LeaderFirst", "its workers come after the leader; release them then"))

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Protocol, TypeVar
 
 import msgspec
@@ -11,8 +11,9 @@ from lwsctl.kube.credentials import Credentials
 from lwsctl.kube.decoding import Page, decode_object, decode_page
 from lwsctl.kube.errors import Gone, NotFound, TransportError
 from lwsctl.kube.kubeconfig import resolve_target
-from lwsctl.kube.meta import MANAGER, Json, meta_of
-from lwsctl.kube.resources import Resource
+from lwsctl.kube.meta import MANAGER, Json, ObjectMeta, meta_of
+from lwsctl.kube.pod import Pod
+from lwsctl.kube.resources import PODS, Resource
 from lwsctl.kube.transport import DEFAULT_TIMEOUT, Request, Transport
 from lwsctl.kube.watch import Watch
 
@@ -179,14 +180,25 @@ class Client:
         grace_seconds: int | None = None,
     ) -> None:
         meta = meta_of(obj)
-        options = {
-            "propagationPolicy": propagation,
-            "preconditions": {"uid": meta.uid},
-            "gracePeriodSeconds": grace_seconds,
-            # With a body, the server ignores options in the URL.
-            "dryRun": ["All"] if "dryRun" in self._write_options else None,
-        }
+        options = self._delete_options(meta, grace_seconds) | {"propagationPolicy": propagation}
         self._transport.fetch(self._write("DELETE", resource.path(meta.namespace, meta.name), options))
+
+    def evict(self, pod: Pod, *, grace_seconds: int | None = None) -> None:
+        """Deletes it if its disruption budget allows. If not, raises TooManyRequests at once."""
+        meta = pod.metadata
+        body = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": meta.name, "namespace": meta.namespace},
+            "deleteOptions": self._delete_options(meta, grace_seconds),
+        }
+        request = self._write("POST", PODS.path(meta.namespace, meta.name, "eviction"), body)
+        self._transport.fetch(replace(request, retry=False))
+
+    def _delete_options(self, meta: ObjectMeta, grace_seconds: int | None) -> Json:
+        # With a body, the server ignores options in the URL.
+        dry_run = ["All"] if "dryRun" in self._write_options else None
+        return {"preconditions": {"uid": meta.uid}, "gracePeriodSeconds": grace_seconds, "dryRun": dry_run}
 
     def _write(self, method: str, path: str, body: Json, content_type: str = "application/json") -> Request:
         query = {"fieldManager": None if method == "DELETE" else MANAGER} | self._write_options

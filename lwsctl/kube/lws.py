@@ -23,6 +23,7 @@ class CommandTemplate(PodTemplate, frozen=True):
 
 class GroupTemplate(Slim, frozen=True):
     size: int = 1
+    restart_policy: str = "RecreateGroupOnPodRestart"
     leader_template: CommandTemplate | None = None
     worker_template: CommandTemplate = CommandTemplate()
 

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -14,6 +13,7 @@ from lwsctl.kube.errors import InputError
 from lwsctl.kube.meta import Object
 from lwsctl.kube.objects import Event, StatefulSet
 from lwsctl.kube.pod import Pod
+from lwsctl.runtime.clock import parse_time
 
 MAX_DUMP_BYTES = 512 * MIB
 
@@ -162,12 +162,3 @@ def _tidy(value: Any, name: str, depth: int) -> Any:
     if isinstance(value, str) and _TIME_FIELD.fullmatch(name):
         return parse_time(value) or value
     return value
-
-
-def parse_time(text: str) -> datetime | None:
-    """An ISO 8601 time, which is UTC unless it names a zone."""
-    try:
-        moment = datetime.fromisoformat(text.strip().upper())
-    except ValueError:
-        return None
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -30,3 +30,12 @@ REAL_CLOCK = Clock()
 def timestamp(moment: datetime) -> str:
     """A time as Kubernetes writes it: UTC, to the second."""
     return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def parse_time(text: str) -> datetime | None:
+    """An ISO 8601 time, which is UTC unless it names a zone."""
+    try:
+        moment = datetime.fromisoformat(text.strip().upper())
+    except ValueError:
+        return None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -112,7 +112,10 @@ class ControlPlane:
     def start_controllers(self) -> None:
         common = (f"--kubeconfig={self.kubeconfig}", "--secure-port=0", "--leader-elect=false", *_UNTHROTTLED)
         # Simulated nodes send no heartbeats, and the node-lifecycle controller would declare them dead.
-        self._start("kube-controller-manager", *common, "--controllers=*,-nodelifecycle", "--root-ca-file=server.crt")
+        # The TTL controller would only annotate each of them, for a kubelet that is not there.
+        self._start(
+            "kube-controller-manager", *common, "--controllers=*,-nodelifecycle,-ttl", "--root-ca-file=server.crt"
+        )
         self._start("kube-scheduler", *common)
 
     def _start(self, name: str, *arguments: str) -> None:

@@ -147,10 +147,16 @@ def test_a_leader_that_must_come_first_goes_alone_and_the_workers_form_the_gang(
     objects["lws"] = lws_of(objects["StatefulSet", "gated"], **policy)
     later = [objects.pop(key) for key in (("StatefulSet", "gated-0"), ("Pod", "gated-0-1"), ("Pod", "gated-0-2"))]
     world = world_of(objects)
-    assert moves(world.sync("gated-0")) == ["create group of 2", "lift gated-0"]
+    assert moves(world.sync("gated-0")) == ["lift gated-0"]
     assert world.sync("gated-0") == []
     world.add(*later)
-    assert moves(world.sync("gated-0")) == ["label gated-0-1", "label gated-0-2", "lift gated-0-1", "lift gated-0-2"]
+    assert moves(world.sync("gated-0")) == [
+        "create group of 2",
+        "label gated-0-1",
+        "label gated-0-2",
+        "lift gated-0-1",
+        "lift gated-0-2",
+    ]
     assert LABEL not in world.pods.get("default", "gated-0").metadata.labels
     assert warnings(world) == []
 

@@ -48,6 +48,7 @@ def test_the_demo_shows_each_step():
         "complete: true",
         "InsufficientGPU",
         "rolled back to",
+        "FREE/TOTAL",
     ):
         assert shown in done.stdout
 

@@ -1,0 +1,200 @@
+"""Cordons nodes and evicts their pods."""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from lwsctl.kube.client import Client, Scope
+from lwsctl.kube.errors import ApiError, Conflict, InputError, NotFound, ServerError, TooManyRequests, TransportError
+from lwsctl.kube.pod import Pod
+from lwsctl.kube.resources import PODS
+from lwsctl.nodes.audit import NodeResult
+from lwsctl.nodes.drain_plan import DrainPlan, plan_drain
+from lwsctl.nodes.editor import PARALLEL, NodeEditor
+from lwsctl.nodes.edits import Change, NodeEdit
+from lwsctl.nodes.model import NODES, Node
+from lwsctl.runtime.clock import REAL_CLOCK, Clock
+
+DEFAULT_TIMEOUT = 600.0
+
+_POLL_SECONDS = 0.5
+_RETRY_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class DrainResult:
+    """`remaining` maps each pod that is still there to the reason."""
+
+    node: str
+    evicted: Sequence[str] = ()
+    remaining: dict[str, str] = field(default_factory=dict)
+    error: str | None = None
+
+    @property
+    def drained(self) -> bool:
+        return not (self.remaining or self.error)
+
+
+@dataclass
+class _Eviction:
+    pod: Pod
+    state: str = "not tried yet"
+    accepted: bool = False
+    gone: bool = False
+    hopeless: bool = False
+    due: float = 0.0
+
+
+def drain(
+    editor: NodeEditor,
+    plan: DrainPlan,
+    *,
+    reason: str = "",
+    timeout: float | None = DEFAULT_TIMEOUT,
+    grace_seconds: int | None = None,
+    tell: Callable[[str], None] = lambda _: None,
+    clock: Clock = REAL_CLOCK,
+) -> list[DrainResult]:
+    """Carries out a plan whose concerns the caller has accepted. It never uncordons.
+
+    Raises InputError, before any change, if the plan has blockers. A node that cannot be cordoned is not drained.
+    """
+    if plan.blockers:
+        raise InputError(f"cannot drain: {'; '.join(plan.blockers)}")
+    cordons = editor.apply([(node, NodeEdit(unschedulable=True, reason=reason)) for node in plan.nodes], "cordon")
+    results = [DrainResult(each.node, error=each.error) for each in cordons if each.error]
+    for each in cordons:
+        if not each.error:
+            tell(f"node/{each.node} {'; '.join(['cordoned'] * bool(each.changes) + list(each.remarks))}")
+    nodes = [node for node, cordon in zip(plan.nodes, cordons, strict=True) if not cordon.error]
+    # Pods may have landed, and gangs may have failed, while the plan was being read.
+    fresh = plan_drain(editor.client, nodes, force=plan.force, delete_emptydir_data=plan.delete_emptydir_data)
+    if news := [*fresh.blockers, *(concern for concern in fresh.concerns if concern not in plan.concerns)]:
+        return results + [
+            DrainResult(node.name, error=f"nothing was evicted, since now {'; '.join(news)}") for node in nodes
+        ]
+    evictor = _Evictor(editor.client, fresh, grace_seconds, tell, clock)
+    try:
+        if editor.dry_run == "server":
+            evictor.evict_due()
+        elif editor.dry_run is None:
+            evictor.run(timeout)
+    finally:
+        for node in nodes:
+            results.append(result := evictor.result(node, dry=editor.dry_run is not None))
+            if editor.audit:
+                for remark in editor.audit.record(node, "drain", reason, _for_the_record(result)).remarks:
+                    tell(remark)
+    return results
+
+
+def _for_the_record(result: DrainResult) -> NodeResult:
+    changes = [Change("pod", key, "present", "evicted") for key in result.evicted]
+    if result.drained:
+        return NodeResult(result.node, "changed" if changes else "unchanged", changes)
+    return NodeResult(
+        result.node, "failed", changes, error="; ".join(f"{key}: {why}" for key, why in result.remaining.items())
+    )
+
+
+class _Evictor:
+    def __init__(
+        self, client: Client, plan: DrainPlan, grace_seconds: int | None, tell: Callable[[str], None], clock: Clock
+    ) -> None:
+        self._client = client
+        self._grace_seconds = grace_seconds
+        self._tell = tell
+        self._clock = clock
+        self._evictions = [_Eviction(pod) for pod in plan.evict]
+        self._dead: set[str] = set()
+
+    def run(self, timeout: float | None) -> None:
+        deadline = self._clock.monotonic() + (float("inf") if timeout is None else timeout)
+        while True:
+            self.evict_due()
+            with suppress(TransportError, ServerError, TooManyRequests):  # the next round looks again
+                self._look()
+            if not self._open() or self._clock.monotonic() >= deadline:
+                return
+            self._clock.sleep(_POLL_SECONDS, threading.Event())
+
+    def result(self, node: Node, *, dry: bool) -> DrainResult:
+        mine = [each for each in self._evictions if each.pod.spec.node_name == node.name]
+        remaining = [each for each in mine if not (each.gone or (dry and (each.accepted or not each.due)))]
+        evicted = [each.pod.metadata.key for each in mine if each.accepted]
+        return DrainResult(node.name, evicted, {each.pod.metadata.key: each.state for each in remaining})
+
+    def evict_due(self) -> None:
+        now = self._clock.monotonic()
+        due = [
+            each for each in self._open() if not (each.accepted or each.pod.metadata.terminating) and each.due <= now
+        ]
+        with ThreadPoolExecutor(PARALLEL) as pool:
+            for eviction, state in zip(due, pool.map(self._evict, due), strict=True):
+                self._set(eviction, state)
+
+    def _open(self) -> list[_Eviction]:
+        return [each for each in self._evictions if not (each.gone or each.hopeless)]
+
+    def _set(self, eviction: _Eviction, state: str) -> None:
+        if eviction.state != state:
+            eviction.state = state
+            self._tell(f"pod {eviction.pod.metadata.key}: {state}")
+
+    def _evict(self, eviction: _Eviction) -> str:
+        eviction.due = self._clock.monotonic() + _RETRY_SECONDS
+        try:
+            self._client.evict(eviction.pod, grace_seconds=self._grace_seconds)
+        except (NotFound, Conflict):
+            return eviction.state  # gone or replaced, as the next look will show
+        except TooManyRequests as error:
+            budgets = [cause.message for cause in error.causes if cause.reason == "DisruptionBudget"]
+            return f"waiting: {' '.join(budgets) or error}"
+        except ApiError as error:
+            passing = error.has_cause("NamespaceTerminating") or error.code > 500
+            eviction.hopeless = not passing
+            return f"{'waiting' if passing else 'cannot be evicted'}: {error}"
+        except TransportError as error:
+            return f"waiting: {error}"
+        eviction.accepted = True
+        return "terminating"
+
+    def _look(self) -> None:
+        for name in sorted({each.pod.spec.node_name for each in self._open()}):
+            present = {
+                pod.metadata.uid: pod for pod in self._client.list_all(PODS, Scope(fields=f"spec.nodeName={name}"))
+            }
+            leaving = []
+            for eviction in (each for each in self._open() if each.pod.spec.node_name == name):
+                if (pod := present.get(eviction.pod.metadata.uid)) is None:
+                    eviction.gone = True
+                    self._set(eviction, "gone")
+                elif pod.metadata.terminating:
+                    eviction.pod = pod
+                    leaving.append(eviction)
+            if leaving:
+                self._mind_terminating(name, leaving)
+
+    def _mind_terminating(self, name: str, leaving: list[_Eviction]) -> None:
+        try:
+            readiness = self._client.get(NODES, None, name).readiness
+        except NotFound:
+            return  # the garbage collector removes the pods of a node that is gone
+        for eviction in leaving:
+            meta = eviction.pod.metadata
+            if readiness == "Ready":
+                self._set(
+                    eviction, "terminating" + (f", held by {', '.join(meta.finalizers)}" if meta.finalizers else "")
+                )
+            else:
+                self._set(eviction, f"stays Terminating, since node {name} is {readiness}")
+                eviction.hopeless = meta.deletion_timestamp is not None and meta.deletion_timestamp < self._clock.now()
+        if readiness != "Ready" and name not in self._dead:
+            self._dead.add(name)
+            self._tell(
+                f"node {name} is {readiness}, so nothing confirms that its pods have stopped. "
+                f"If it is dead, power it off, and only then run: lwsctl node taint {name} "
+                "node.kubernetes.io/out-of-service=nodeshutdown:NoExecute --allow-protected"
+            )

@@ -1,0 +1,110 @@
+"""What each node has, and how much of it is free. It is pure."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+import msgspec
+
+from lwsctl.gangs.membership import Gang
+from lwsctl.gangs.nics import Nic, node_nics
+from lwsctl.gangs.peerlist import DEFAULT_HARDWARE, Hardware
+from lwsctl.kube.pod import Pod
+from lwsctl.kube.quantity import parse_quantity
+from lwsctl.nodes.model import Cordon, Node, Taint
+from lwsctl.pods.accelerators import Accelerators, effective_request
+
+_MODEL_LABELS = (
+    "nvidia.com/gpu.product",
+    "amd.com/gpu.product-name",
+    "gpu.intel.com/product",
+    "habana.ai/product.name",
+    "cloud.google.com/gke-accelerator",
+    "cloud.google.com/gke-tpu-accelerator",
+    "k8s.amazonaws.com/accelerator",
+    "accelerator",
+)
+# One node advertises the same chips under all of these. The first that it has is the unit to count in.
+_NEURON = ("aws.amazon.com/neuron", "aws.amazon.com/neurondevice", "aws.amazon.com/neuroncore")
+
+
+class AcceleratorCount(msgspec.Struct, frozen=True):
+    """`used` and `free` are None where pods could not be listed."""
+
+    total: int
+    used: int | None
+    free: int | None
+
+
+class NodeSummary(msgspec.Struct, frozen=True, rename="camel"):
+    name: str
+    internal_ip: str | None = msgspec.field(name="internalIP")
+    status: Literal["Ready", "NotReady", "Unknown"]
+    roles: list[str]
+    labels: dict[str, str]
+    taints: tuple[Taint, ...]
+    unschedulable: bool
+    cordon: Cordon | None
+    nics: tuple[Nic, ...]
+    accelerator_model: str | None
+    accelerators: AcceleratorCount
+    gangs: list[str]
+
+    @property
+    def takes_pods(self) -> bool:
+        return self.status == "Ready" and not self.unschedulable
+
+
+def summarise(
+    nodes: Iterable[Node], pods: Iterable[Pod] | None, gangs: Iterable[Gang] = (), hardware: Hardware = DEFAULT_HARDWARE
+) -> list[NodeSummary]:
+    """With `pods` None, use is unknown. As for the scheduler, a terminating pod still counts and a finished one not."""
+    held: dict[str, list[Pod]] = {}
+    for pod in pods or ():
+        if not pod.finished:
+            held.setdefault(pod.spec.node_name, []).append(pod)
+    gangs_on: dict[str, set[str]] = {}
+    for gang in gangs:
+        for pod in gang.pods.values():
+            gangs_on.setdefault(pod.spec.node_name, set()).add(gang.key)
+    summaries = []
+    for node in nodes:
+        labels, devices = node.metadata.labels, _devices(node, hardware.accelerators)
+        model = next((labels[key] for key in _MODEL_LABELS if key in labels), ",".join(devices))
+        summary = NodeSummary(
+            node.name,
+            next(iter(node.internal_ips), None),
+            node.readiness,
+            node.roles,
+            labels,
+            node.spec.taints,
+            node.spec.unschedulable,
+            node.cordon,
+            node_nics(node.metadata, hardware.nic_prefixes, []),
+            model or None,
+            _count(devices, None if pods is None else held.get(node.name, [])),
+            sorted(gangs_on.get(node.name, ())),
+        )
+        summaries.append(summary)
+    return summaries
+
+
+def _devices(node: Node, accelerators: Accelerators) -> dict[str, int]:
+    allocatable = node.status.allocatable
+    return {
+        name: int(parse_quantity(allocatable[name]))
+        for name in sorted(allocatable)
+        if accelerators.counts_devices(name)
+    }
+
+
+def _count(devices: dict[str, int], pods: Sequence[Pod] | None) -> AcceleratorCount:
+    totals = dict(devices)
+    used = {name: sum(int(effective_request(pod.spec, name)) for pod in pods or ()) for name in devices}
+    unit, *aliases = [name for name in _NEURON if devices.get(name)] or [""]
+    for alias in aliases:
+        used[unit] += -(-used.pop(alias) * totals[unit] // totals.pop(alias))
+    if pods is None:
+        return AcceleratorCount(sum(totals.values()), None, None)
+    # A device that fails leaves `allocatable` while its pod still holds it, so use can exceed the total.
+    free = sum(max(0, totals[name] - used[name]) for name in totals)
+    return AcceleratorCount(sum(totals.values()), sum(used.values()), free)

@@ -1,0 +1,57 @@
+"""Finds the nodes that a user means."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from ipaddress import ip_address
+
+from lwsctl.gangs.nics import is_ip, natural_order
+from lwsctl.kube.client import Api, Scope
+from lwsctl.kube.errors import InputError, NotFound
+from lwsctl.kube.names import is_subdomain
+from lwsctl.kube.selectors import parse_selector
+from lwsctl.nodes.model import NODES, Node
+
+# Up to this many names are read one by one, which beats listing a large cluster.
+_FEW = 5
+
+
+def select_nodes(api: Api, targets: Sequence[str] | None = None, *, selector: str | None = None) -> list[Node]:
+    """The nodes with these names or InternalIPs, or else those that match `selector`, or else all.
+
+    Raises InputError if a target is unknown or ambiguous. An empty `targets` is no nodes, not all of them.
+    """
+    if targets is not None:
+        if selector is not None:
+            raise InputError("choose nodes by name or by selector, not both")
+        return list({node.name: node for node in resolve(api, targets)}.values())
+    if selector is not None:
+        parse_selector(selector)  # the server would take an empty one for all nodes
+    return sorted(api.list_all(NODES, Scope(labels=selector)), key=lambda node: natural_order(node.name))
+
+
+def resolve(api: Api, targets: Sequence[str]) -> list[Node]:
+    """One node for each target, in order. A name wins over another node's address."""
+    nodes: list[Node] = []
+    if len(targets) <= _FEW and not any(map(is_ip, targets)):
+        for name in filter(is_subdomain, set(targets)):
+            with suppress(NotFound):
+                nodes.append(api.get(NODES, None, name))
+    else:
+        nodes = api.list_all(NODES)
+    by_name = {node.name: node for node in nodes}
+    by_address: dict[object, dict[str, Node]] = {}
+    for node in nodes:
+        for address in filter(is_ip, node.internal_ips):
+            by_address.setdefault(ip_address(address), {})[node.name] = node
+    found, unknown = [], []
+    for target in targets:
+        sharing = by_address.get(ip_address(target), {}) if is_ip(target) else {}
+        matches = [by_name[target]] if target in by_name else list(sharing.values())
+        if len(matches) > 1:
+            raise InputError(f"{target} is the address of several nodes ({', '.join(sharing)}); use a name")
+        found += matches
+        unknown += [] if matches else [target]
+    if unknown:
+        more = f" and {len(unknown) - 5} more" if len(unknown) > 5 else ""
+        raise InputError(f"node not found: {', '.join(map(repr, unknown[:5]))}{more}")
+    return found
