@@ -1,7 +1,7 @@
 PYTHON ?= python3
 INSTALL = -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint constraints clean
+.PHONY: demo test lint bench soak constraints clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/lwsctl demo
@@ -14,6 +14,17 @@ lint: .venv/installed
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+bench: .venv-bench/installed
+	.venv-bench/bin/python -m benchmarks $(ONLY)
+
+soak: .venv/installed
+	.venv/bin/python -m benchmarks.soak
+
+.venv-bench/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/python $(INSTALL) --editable '.[sandbox,bench]'
+	touch $@
 
 .venv-demo/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-demo
@@ -28,7 +39,7 @@ lint: .venv/installed
 # Pins the newest versions that pyproject.toml allows.
 constraints:
 	$(PYTHON) -m venv --clear .venv-constraints
-	.venv-constraints/bin/python -m pip install --quiet --editable '.[sandbox,dev]'
+	.venv-constraints/bin/python -m pip install --quiet --editable '.[sandbox,dev,bench]'
 	.venv-constraints/bin/python -m pip list --format freeze --exclude-editable --exclude pip --exclude setuptools > constraints.txt
 	rm -r .venv-constraints
 

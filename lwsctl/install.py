@@ -13,6 +13,18 @@ _PACKAGE = Path(__file__).parent
 _FOLDER = _PACKAGE / "_manifests" if (_PACKAGE / "_manifests").is_dir() else _PACKAGE.parent / "manifests" / "base"
 
 
+def _load(filename: str) -> list[Json]:
+    return list(yaml.safe_load_all((_FOLDER / filename).read_text(encoding="utf-8")))
+
+
 def rolling_service_crd() -> Json:
-    crd: Json = yaml.safe_load((_FOLDER / "crd.yaml").read_text())
-    return crd
+    return _load("crd.yaml")[0]
+
+
+def manifests(image: str | None = None) -> list[Json]:
+    """What `kubectl apply -k manifests` installs, in an order in which it can be applied."""
+    objects = [obj for filename in _load("kustomization.yaml")[0]["resources"] for obj in _load(filename)]
+    for obj in objects:
+        if image and obj["kind"] == "Deployment":
+            obj["spec"]["template"]["spec"]["containers"][0]["image"] = image
+    return objects

@@ -1,5 +1,7 @@
 """Wires informers, queues and controllers together."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -14,6 +16,7 @@ from lwsctl.gangs.triggers import GangTriggers, stray_keys
 from lwsctl.kube.client import Client
 from lwsctl.kube.lws import LEADER_WORKER_SETS
 from lwsctl.kube.meta import MANAGED_SELECTOR, MANAGER
+from lwsctl.kube.metrics import REGISTRY
 from lwsctl.kube.pod import Pod
 from lwsctl.kube.resources import CONFIG_MAPS, NODES, PODS, STATEFUL_SETS
 from lwsctl.pods.identity import SERVICE
@@ -23,10 +26,13 @@ from lwsctl.pods.verdict import Verdict
 from lwsctl.rollouts.model import REPLICATION_CONTROLLERS, ROLLING_SERVICES, by_service
 from lwsctl.rollouts.sync import RolloutReconciler, child_keys, service_keys
 from lwsctl.runtime.controller import Controller, Reconciler
+from lwsctl.runtime.election import LeaderElector, LeaseTimings
 from lwsctl.runtime.events import EventRecorder
 from lwsctl.runtime.informer import InformerFactory
 from lwsctl.runtime.ratelimit import ExponentialLimiter, MaxOfLimiter, TokenBucket
+from lwsctl.runtime.serving import serve
 from lwsctl.runtime.threads import ThreadGroup
+from lwsctl.telemetry import WorkloadCollector, count_milestone
 
 __all__: list[str] = []
 
@@ -37,18 +43,34 @@ _MAX_RETRY_SECONDS = 15.0
 
 
 @dataclass(frozen=True)
+class Election:
+    namespace: str | None
+    name: str
+    timings: LeaseTimings
+
+
+@dataclass(frozen=True)
 class Options:
     namespace: str | None = None
     workers: int = 4
     hardware: Hardware = DEFAULT_HARDWARE
     default_scheduler_ok: bool = False
     allowed_image_prefixes: tuple[str, ...] = ()
+    election: Election | None = None
+    http_address: tuple[str, int] | None = None
 
 
 class Manager:
     """The whole controller."""
 
     def __init__(self, client: Client, options: Options) -> None:
+        self._elector = None
+        if election := options.election:
+            # By default in the watched namespace, so that installs for different namespaces do not exclude each other.
+            namespace = election.namespace or options.namespace or client.namespace
+            impatient = client.with_timeout(max(1.0, election.timings.renew_deadline / 2))
+            self._elector = LeaderElector(impatient, namespace, election.name, timings=election.timings)
+            client = client.guarded(self._elector.require_leadership)
         self._client = client
         self._options = options
         self._acting = False
@@ -74,15 +96,29 @@ class Manager:
             accelerators=options.hardware.accelerators,
         )
 
-    def start(self, group: ThreadGroup) -> None:
+    @contextmanager
+    def running(self) -> Iterator[ThreadGroup]:
+        """Runs for the length of a `with` block. Raises ThreadDied if a thread died or the lease was lost."""
         log.info("starting", server=self._client.server, namespace=self._options.namespace or "(all)")
-        self._informers.start(group)
-        group.go("start", lambda: self._start_when_synced(group), may_return=True)
+        with ExitStack() as cleanup:
+            if self._elector:
+                cleanup.callback(self._elector.release)  # after the workers have finished
+            with ThreadGroup() as group:
+                if address := self._options.http_address:
+                    log.info("serving", port=serve(group, *address, ready=lambda: self._informers.synced))
+                self._informers.start(group)
+                group.go("start", lambda: self._start_when_synced(group), may_return=True)
+                yield group
 
     def _start_when_synced(self, group: ThreadGroup) -> None:
-        if self._informers.wait_for_sync(group.stopping):
+        # Only then does it stand for election, so that a replica which cannot read never holds the lease.
+        if not self._informers.wait_for_sync(group.stopping):
+            return
+        if self._elector:
+            self._elector.start(group, lambda: self._act(group))
+        else:
             self._act(group)
-            log.info("caches synced")
+        log.info("caches synced")
 
     def _act(self, group: ThreadGroup) -> None:
         self._acting = True
@@ -106,6 +142,7 @@ class Manager:
         # What the first list holds was reached before this process started, and announced by its predecessor.
         if self._acting and self._manages(pod):
             log_milestone(pod, milestone, reached)
+            count_milestone(pod, milestone, reached)
 
     def _controller(self, name: str, reconcile: Reconciler, workers: int) -> Controller:
         limiter = MaxOfLimiter(ExponentialLimiter(cap=_MAX_RETRY_SECONDS), TokenBucket())
@@ -115,6 +152,7 @@ class Manager:
         options = self._options
         caches = GangCaches(
             self._pods.lister,
+            self._statuses,
             self._statefulsets.lister,
             self._nodes.lister,
             self._config_maps.lister,
@@ -129,6 +167,10 @@ class Manager:
             hardware=options.hardware,
             default_scheduler_ok=options.default_scheduler_ok,
         )
+        if options.http_address:
+            REGISTRY.register(
+                WorkloadCollector(reconciler.states, self._statuses, self._investigator, self._services.lister)
+            )
         triggers = GangTriggers(caches, options.hardware.nic_prefixes)
         gangs = self._controller("gangs", reconciler.sync_statefulset, options.workers)
         gangs.watch(self._pods, triggers.pod)

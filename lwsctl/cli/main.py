@@ -19,6 +19,7 @@ _COMMANDS = {
     "diagnose": "Say why pods are stuck.",
     "rollout": "Roll a service to a new version, and back if it is bad.",
     "node": "List, label, taint, cordon and drain nodes.",
+    "manifests": "Print the manifests that install the controller.",
     "demo": "See lwsctl at work on a throwaway control plane.",
     "sandbox": "Run a throwaway control plane with simulated GPU nodes.",
 }

@@ -1,25 +1,42 @@
 """`lwsctl run`."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
 import click
 
 from lwsctl.cli.hardware import Words, given_hardware, hardware_options
-from lwsctl.cli.options import cluster_options, given, given_namespace, open_client, shared_option
+from lwsctl.cli.options import DURATION, given, given_namespace, open_client, shared_option
 from lwsctl.cli.signals import until_signalled
 
 
+def _variable(flag: str) -> dict[str, Any]:
+    return {"envvar": f"LWSCTL_{flag.removeprefix('--').replace('-', '_').upper()}", "show_envvar": True}
+
+
 def _setting(flag: str, **attributes: Any) -> Callable[[Any], Any]:
-    variable = f"LWSCTL_{flag.removeprefix('--').replace('-', '_').upper()}"
-    return click.option(flag, envvar=variable, show_envvar=True, show_default=True, **attributes)
+    return click.option(flag, show_default=True, **_variable(flag), **attributes)
+
+
+def _address(_ctx: click.Context, _parameter: click.Parameter, text: str | None) -> tuple[str, int] | None:
+    if not text:
+        return None
+    match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([A-Za-z0-9.-]*)):([0-9]{1,5})", text)
+    if not match or int(match[3]) > 65535:
+        raise click.BadParameter(f"{text!r} is not HOST:PORT, such as 127.0.0.1:8080 or :8080")
+    return match[1] or match[2], int(match[3])
 
 
 @click.command("run")
-@cluster_options
 @shared_option(
-    "-n", "--namespace", metavar="NAME", envvar="LWSCTL_NAMESPACE", show_envvar=True, help="Watch only this namespace."
+    "--kubeconfig",
+    metavar="PATH",
+    help="By default as in kubectl, else the pod's account.",
+    **_variable("--kubeconfig"),
 )
+@shared_option("--context", metavar="NAME", help="The kubeconfig context to use.", **_variable("--context"))
+@shared_option("-n", "--namespace", metavar="NAME", help="Watch only this namespace.", **_variable("--namespace"))
 @shared_option("-A", "--all-namespaces", is_flag=True, help="Watch every namespace, which is the default.")
 @_setting("--workers", type=click.IntRange(1, 64), default=4, help="Threads for each controller.")
 @hardware_options
@@ -33,6 +50,13 @@ def _setting(flag: str, **attributes: Any) -> Callable[[Any], Any]:
     metavar="PREFIX",
     help="RollingServices may use only images under this registry or path. Repeatable; by default, any.",
 )
+@_setting("--leader-elect", is_flag=True, help="Act only while holding a Lease, so that replicas can stand by.")
+@_setting("--leader-elect-namespace", metavar="NAME", help="By default the watched namespace, else the context's.")
+@_setting("--leader-elect-name", metavar="NAME", default="lwsctl")
+@_setting("--leader-elect-lease-duration", type=DURATION, default="15s")
+@_setting("--leader-elect-renew-deadline", type=DURATION, default="10s")
+@_setting("--leader-elect-retry-period", type=DURATION, default="2s")
+@_setting("--http-address", metavar="HOST:PORT", callback=_address, help="Serve /healthz, /readyz and /metrics.")
 @_setting("--log-level", type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False), default="info")
 @_setting(
     "--log-format",
@@ -40,28 +64,37 @@ def _setting(flag: str, **attributes: Any) -> Callable[[Any], Any]:
     default="auto",
     help="auto is JSON unless on a terminal.",
 )
-def command(
-    workers: int,
-    default_scheduler_has_coscheduling: bool,
-    allowed_image_prefix: tuple[str, ...],
-    log_level: str,
-    log_format: str,
-) -> None:
+def command(**flags: Any) -> None:
     """Run the controller, until SIGTERM or Ctrl-C."""
     with until_signalled():
-        from lwsctl.cli.logs import configure_logging
-        from lwsctl.manager import Manager, Options
-        from lwsctl.runtime.threads import ThreadGroup
+        _run(flags)
 
-        configure_logging(log_level, log_format)
-        options = Options(
-            namespace=None if given("all_namespaces") else given_namespace(),
-            workers=workers,
-            hardware=given_hardware(),
-            default_scheduler_ok=default_scheduler_has_coscheduling,
-            allowed_image_prefixes=allowed_image_prefix,
+
+def _run(flags: dict[str, Any]) -> None:
+    # Imported here, so that a signal during the imports already ends it cleanly.
+    from lwsctl.cli.logs import configure_logging
+    from lwsctl.kube.names import is_dns_label, is_subdomain
+    from lwsctl.manager import Election, Manager, Options
+    from lwsctl.runtime.election import LeaseTimings
+
+    configure_logging(flags["log_level"], flags["log_format"])
+    election = None
+    if flags["leader_elect"]:
+        namespace, name = flags["leader_elect_namespace"], flags["leader_elect_name"]
+        if not is_subdomain(name) or (namespace and not is_dns_label(namespace)):
+            raise click.UsageError("--leader-elect-name or --leader-elect-namespace is not a valid name")
+        term, deadline, period = (
+            flags[f"leader_elect_{each}"] or 0 for each in ("lease_duration", "renew_deadline", "retry_period")
         )
-        manager = Manager(open_client(), options)
-        with ThreadGroup() as group:
-            manager.start(group)
-            group.wait()
+        election = Election(namespace, name, LeaseTimings(int(term), deadline, period))
+    options = Options(
+        namespace=None if given("all_namespaces") else given_namespace(),
+        workers=flags["workers"],
+        hardware=given_hardware(),
+        default_scheduler_ok=flags["default_scheduler_has_coscheduling"],
+        allowed_image_prefixes=flags["allowed_image_prefix"],
+        election=election,
+        http_address=flags["http_address"],
+    )
+    with Manager(open_client(), options).running() as group:
+        group.wait()

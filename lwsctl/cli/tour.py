@@ -19,7 +19,6 @@ from lwsctl.manager import Manager, Options
 from lwsctl.pods.identity import GANG, LWS_NAME
 from lwsctl.pods.status import status_of
 from lwsctl.rollouts.model import ROLLING_SERVICES
-from lwsctl.runtime.threads import ThreadGroup
 from lwsctl.sandbox import Sandbox, SandboxError, shapes
 from lwsctl.sandbox.processes import wait_until
 
@@ -46,8 +45,7 @@ class Tour:
 
     def run(self) -> None:
         configure_logging("error")
-        with ThreadGroup() as group:
-            Manager(self._client, Options()).start(group)
+        with Manager(self._client, Options()).running():
             self._peer_list()
             self._diagnosis()
             self._rollouts()

@@ -22,10 +22,13 @@ from lwsctl.kube.objects import ConfigMap, StatefulSet
 from lwsctl.kube.pod import Pod
 from lwsctl.kube.resources import PODS
 from lwsctl.pods.identity import GANG
+from lwsctl.pods.status import PodStatusCache
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.runtime.controller import RequeueAfter
 from lwsctl.runtime.events import Note, Recorder
 from lwsctl.runtime.store import Lister
+
+GANG_STATES = ("incomplete", "complete", "ready")
 
 _GATE_PATIENCE_SECONDS = 30.0
 
@@ -33,6 +36,7 @@ _GATE_PATIENCE_SECONDS = 30.0
 @dataclass(frozen=True)
 class GangCaches:
     pods: Lister[Pod]
+    statuses: PodStatusCache
     statefulsets: Lister[StatefulSet]
     nodes: Lister[Object]
     config_maps: Lister[ConfigMap]
@@ -62,11 +66,17 @@ class GangReconciler:
         self._publisher = Publisher(api, caches.config_maps, clock)
         self._admitter = Admitter(api, self._pods, caches.pod_groups, caches.pod_groups_installed, clock)
         self._reporter = ProblemReporter(recorder)
+        self._states: dict[str, tuple[str, str, str]] = {}
+
+    def states(self) -> list[tuple[str, str, str]]:
+        """The namespace, the workload's name and one of GANG_STATES, for each gang as of its last sync."""
+        return list(self._states.copy().values())
 
     def sync_statefulset(self, key: str) -> RequeueAfter | None:
         """Brings what lwsctl keeps for the gang `namespace/name` in line with its pods. Converged, it sends nothing."""
         gang = self._finder.find(*split_key(key))
         if gang is None:
+            self._states.pop(key, None)
             self._reporter.forget(key)
             self._publisher.withdraw(key)
             self._admitter.clear(key)
@@ -74,6 +84,7 @@ class GangReconciler:
         lws = self._caches.leader_worker_sets.get(gang.namespace, gang.lws_name) if gang.lws_name else None
         problems = startup_problems(gang, lws) if gang.opted_in else []
         peers, names = self._peer_list(gang, problems) if gang.opted_in else (None, ())
+        self._note_state(gang, peers)
         # A gang that has opted out is still owed its clean-up, and the release of any pod that carries the gate.
         duties: tuple[Callable[[], float | None], ...] = (
             lambda: self._publish(gang, peers, names, problems),
@@ -102,6 +113,14 @@ class GangReconciler:
             self._pods.lift_gate(pod)
             message = f"only pods of a StatefulSet or LeaderWorkerSet can be a gang, so the gate {GANG} was lifted"
             self._recorder.record(Note(PODS.reference(pod), "Warning", "NotInAGang", message))
+
+    def _note_state(self, gang: Gang, peers: PeerList | None) -> None:
+        if peers is None:
+            self._states.pop(gang.key, None)
+            return
+        ready = peers.complete and all(self._caches.statuses.of(pod).ready for pod in gang.pods.values())
+        state = "ready" if ready else "complete" if peers.complete else "incomplete"
+        self._states[gang.key] = (gang.namespace, gang.lws_name or gang.name, state)
 
     def _peer_list(self, gang: Gang, problems: list[Problem]) -> tuple[PeerList, tuple[str, ...]]:
         settings = read_settings(gang, problems)

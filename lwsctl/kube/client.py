@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal, Protocol, TypeVar
 
@@ -71,10 +72,11 @@ class Api(Protocol):
 class Client:
     """A thread-safe connection to one cluster. Make one with `connect`; the verbs are described on `Api`."""
 
-    def __init__(self, transport: Transport, namespace: str = "default", *, timeout: float = DEFAULT_TIMEOUT) -> None:
+    def __init__(self, transport: Transport, namespace: str = "default") -> None:
         self._transport = transport
-        self._timeout = timeout
+        self._timeout = DEFAULT_TIMEOUT
         self._write_options: Json = {}
+        self._guard: Callable[[], None] | None = None
         self.namespace = namespace
 
     @property
@@ -91,6 +93,18 @@ class Client:
     def strict(self) -> "Client":
         """A view of this client whose writes are refused if they hold a field that the server does not know."""
         return self._writing_with(fieldValidation="Strict")
+
+    def guarded(self, guard: Callable[[], None]) -> "Client":
+        """A view of this client that calls `guard` just before it sends a write, so that raising stops the write."""
+        view = copy.copy(self)
+        view._guard = guard
+        return view
+
+    def with_timeout(self, seconds: float) -> "Client":
+        """A view of this client that waits only so long for anything but a list or a watch."""
+        view = copy.copy(self)
+        view._timeout = seconds
+        return view
 
     def _writing_with(self, **options: str) -> "Client":
         view = copy.copy(self)
@@ -202,7 +216,7 @@ class Client:
 
     def _write(self, method: str, path: str, body: Json, content_type: str = "application/json") -> Request:
         query = {"fieldManager": None if method == "DELETE" else MANAGER} | self._write_options
-        return Request(method, path, query, msgspec.json.encode(body), content_type, self._timeout)
+        return Request(method, path, query, msgspec.json.encode(body), content_type, self._timeout, guard=self._guard)
 
     def _object(self, resource: Resource[T], request: Request) -> T:
         body = self._transport.fetch(request)

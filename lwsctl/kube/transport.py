@@ -22,6 +22,7 @@ from lwsctl.kube.errors import (
     Unreachable,
     error_from_reply,
 )
+from lwsctl.kube.metrics import REQUESTS
 
 DEFAULT_TIMEOUT = 30.0
 
@@ -33,7 +34,7 @@ _BACKOFF = tenacity.wait_exponential(multiplier=0.1) + tenacity.wait_random(0, 0
 
 @dataclass(frozen=True)
 class Request:
-    """`timeout` bounds each silence of the server, not the whole reply."""
+    """`timeout` bounds each silence of the server, not the whole reply. `guard` may veto each attempt."""
 
     method: str
     path: str
@@ -42,6 +43,7 @@ class Request:
     content_type: str = "application/json"
     timeout: float = DEFAULT_TIMEOUT
     retry: bool = True
+    guard: Callable[[], None] | None = None
 
 
 class Transport:
@@ -106,6 +108,8 @@ class Transport:
         if request.body is not None:
             headers["Content-Type"] = request.content_type
         query = urlencode({name: value for name, value in request.query.items() if value})
+        if request.guard:
+            request.guard()
         try:
             response = session.pool.urlopen(
                 request.method,
@@ -117,7 +121,9 @@ class Transport:
                 preload_content=False,
             )
         except (exceptions.HTTPError, OSError) as error:
+            REQUESTS.labels(request.method, "<error>").inc()
             raise self.failure(error) from None
+        REQUESTS.labels(request.method, response.status).inc()
         if response.status >= 300:
             raise error_from_reply(self._read(response), response.status, response.headers.get("Retry-After", ""))
         return response

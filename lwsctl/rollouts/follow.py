@@ -50,7 +50,7 @@ class _Judge:
         ready = sum(status_of(pod).ready is not None for pod in pods)
         target = Revision(revision, 0, len(pods), available=ready, troubles=troubles)
         if self._progress is None or self._progress.revision != revision:
-            self._progress = clocks.begin(revision, Observed(), now)
+            self._progress = clocks.begin(revision, Observed(), len(pods), now)
         self._progress = clocks.advance(self._progress, target, now, held=deadline is None)
         return clocks.condemn(self._progress, target, deadline or 0, now)
 

@@ -58,6 +58,7 @@ class Progress(Slim, frozen=True):
     high_water_mark: int = 0
     held_since: Time | None = None
     last_step_time: Time | None = None
+    replicas_at_start: int = 0
     placed_at_start: int = 0
     crowded_at_start: bool = False
     suspect_pod: str | None = None

@@ -155,7 +155,7 @@ class _Planner:
             self._prune()
             return
 
-        progress = plan.progress or clocks.begin(target.hash, observed, now)
+        progress = plan.progress or clocks.begin(target.hash, observed, spec.replicas, now)
         # Pods that an earlier attempt left broken would fail this one before it had begun.
         stale = [each.pod for each in target.troubles if each.pod and each.gravity is not Gravity.SLOW]
         if plan.progress is None and target is not self.stable and stale:

@@ -9,10 +9,17 @@ from lwsctl.rollouts.revisions import Observed, Revision
 from lwsctl.rollouts.trouble import SUSPECT_SECONDS, Gravity, Trouble
 
 
-def begin(revision: str, observed: Observed, now: datetime) -> Progress:
+def begin(revision: str, observed: Observed, replicas: int, now: datetime) -> Progress:
     """The clock starts out stopped, since no pod has been asked for yet."""
     crowded = any(each.without_room for each in observed.revisions)
-    return Progress(revision, now, held_since=now, placed_at_start=observed.placed, crowded_at_start=crowded)
+    return Progress(
+        revision,
+        now,
+        held_since=now,
+        replicas_at_start=replicas,
+        placed_at_start=observed.placed,
+        crowded_at_start=crowded,
+    )
 
 
 def only_extras_wait(progress: Progress, target: Revision, observed: Observed, replicas: int) -> bool:
@@ -20,7 +27,11 @@ def only_extras_wait(progress: Progress, target: Revision, observed: Observed, r
     missing = target.desired - target.available
     fits = progress.high_water_mark > 0 or progress.crowded_at_start
     kept_its_room = observed.placed >= progress.placed_at_start
-    return 0 < missing <= target.without_room and fits and kept_its_room and replicas > progress.placed_at_start > 0
+    # With every replica placed, it is the surge that waits. That is excused only if added replicas took its room.
+    has_extras = replicas > progress.placed_at_start > 0 and (
+        observed.placed < replicas or replicas > progress.replicas_at_start
+    )
+    return 0 < missing <= target.without_room and fits and kept_its_room and has_extras
 
 
 def advance(progress: Progress, target: Revision, now: datetime, *, held: bool) -> Progress:

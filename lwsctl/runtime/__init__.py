@@ -5,6 +5,7 @@ The stand-ins for unit tests are in `lwsctl.runtime.fakes`.
 
 from lwsctl.runtime.clock import Clock
 from lwsctl.runtime.controller import Controller, RequeueAfter, TerminalError
+from lwsctl.runtime.election import LeaderElector, LeaseTimings, NotLeader
 from lwsctl.runtime.events import EventRecorder, Note, Recorder
 from lwsctl.runtime.handlers import Change
 from lwsctl.runtime.informer import InformerFactory, SharedInformer
@@ -21,9 +22,12 @@ __all__ = [
     "EventRecorder",
     "ExponentialLimiter",
     "InformerFactory",
+    "LeaderElector",
+    "LeaseTimings",
     "Lister",
     "MaxOfLimiter",
     "MutationCache",
+    "NotLeader",
     "Note",
     "RateLimiter",
     "Recorder",

@@ -12,8 +12,9 @@ from lwsctl.kube.meta import key_of
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.runtime.handlers import Change
 from lwsctl.runtime.informer import SharedInformer, wait_for_all
+from lwsctl.runtime.metrics import RECONCILE_ERRORS, RECONCILE_SECONDS, RECONCILES
 from lwsctl.runtime.ratelimit import RateLimiter
-from lwsctl.runtime.threads import ThreadGroup, log_crash
+from lwsctl.runtime.threads import BUSY, ThreadGroup, log_crash
 from lwsctl.runtime.workqueue import WorkQueue
 
 T = TypeVar("T")
@@ -55,9 +56,13 @@ class Controller:
         clock: Clock = REAL_CLOCK,
     ) -> None:
         self.name = name
-        self.queue = WorkQueue(limiter=limiter, clock=clock)
+        self.queue = WorkQueue(name, limiter=limiter, clock=clock)
         self._reconcile = reconcile
         self._workers = workers
+        self._outcomes = {
+            each: RECONCILES.labels(name, each) for each in ("success", "requeue_after", "requeue", "error")
+        }
+        self._errors, self._seconds = RECONCILE_ERRORS.labels(name), RECONCILE_SECONDS.labels(name)
         self._synced: list[threading.Event] = []
 
     def watch(self, informer: SharedInformer[T], keys: Callable[[Change[T]], Iterable[str]] = own_key) -> None:
@@ -82,12 +87,16 @@ class Controller:
             try:
                 if stop.is_set():
                     return
-                self._process(key)
+                with BUSY, self._seconds.time():
+                    outcome = self._process(key)
+                self._outcomes[outcome].inc()
+                if outcome == "error":
+                    self._errors.inc()
             finally:
                 self.queue.done(key)
 
-    def _process(self, key: str) -> None:
-        """The one place where outcomes become queue calls."""
+    def _process(self, key: str) -> str:
+        """The one place where outcomes become queue calls. Returns the outcome's name in the metrics."""
         try:
             result = self._reconcile(key)
         except TerminalError as error:
@@ -99,10 +108,15 @@ class Controller:
             report("reconcile failed and will be retried", controller=self.name, key=key, error=str(error))
             asked = error.retry_after if isinstance(error, ApiError) else None
             self.queue.add_rate_limited(key, at_least=asked or 0.0)
+            if isinstance(error, Conflict):
+                return "requeue"
         except Exception:
             log_crash("reconcile crashed and will be retried", controller=self.name, key=key)
             self.queue.add_rate_limited(key)
         else:
             self.queue.forget(key)
-            if result is not None:
-                self.queue.add_after(key, result.seconds)
+            if result is None:
+                return "success"
+            self.queue.add_after(key, result.seconds)
+            return "requeue_after"
+        return "error"

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from lwsctl.runtime.threads import log_crash
+from lwsctl.runtime.threads import BUSY, log_crash
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -64,6 +64,7 @@ class Registration(Generic[T]):
                 item.set()
                 continue
             try:
-                self._handler(item)
+                with BUSY:
+                    self._handler(item)
             except Exception:
                 log_crash("an event handler failed")

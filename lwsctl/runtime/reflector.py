@@ -22,7 +22,9 @@ from lwsctl.kube.errors import (
 from lwsctl.kube.resources import Resource
 from lwsctl.kube.watch import Watch, WatchEvent
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
+from lwsctl.runtime.metrics import LISTS
 from lwsctl.runtime.ratelimit import Backoff
+from lwsctl.runtime.threads import BUSY
 
 T = TypeVar("T")
 
@@ -120,7 +122,9 @@ class Reflector(Generic[T]):
         if not self.installed:
             log.info("the resource is now installed", resource=str(self._resource))
             self.installed = True
-        self._sink.replace(snapshot.items, snapshot.resource_version)
+        LISTS.labels(str(self._resource)).inc()
+        with BUSY:
+            self._sink.replace(snapshot.items, snapshot.resource_version)
         self._version = snapshot.resource_version
 
     def _watch_until_relist(self) -> None:
@@ -146,7 +150,8 @@ class Reflector(Generic[T]):
         if self._stop.is_set():  # it was set while there was no watch to abort
             self._watch.abort()
         for event in self._watch:
-            self._sink.apply(event)
+            with BUSY:
+                self._sink.apply(event)
             self._version = event.meta.resource_version or self._version
 
     def _wait_for_install(self) -> None:

@@ -14,6 +14,23 @@ from lwsctl.kube.errors import LwsctlError
 log = structlog.get_logger()
 
 _SIGNAL_POLL_SECONDS = 0.1
+# Longer than any chain of request timeouts, so that an API outage never looks like a wedged thread.
+WEDGED_SECONDS = 600.0
+
+_busy_since: dict[int, float] = {}
+
+
+class _Busy:
+    """`with BUSY:` marks work that ought to end. A thread that stays in it for WEDGED_SECONDS is wedged."""
+
+    def __enter__(self) -> None:
+        _busy_since[threading.get_ident()] = time.monotonic()
+
+    def __exit__(self, *_: object) -> None:
+        _busy_since.pop(threading.get_ident(), None)
+
+
+BUSY = _Busy()
 
 
 def log_crash(event: str, **context: str) -> None:
@@ -93,6 +110,13 @@ class ThreadGroup:
         for thread in threads:
             thread.join(max(0.0, deadline - time.monotonic()))
         return not any(thread.is_alive() for thread in threads)
+
+    def trouble(self, wedged_after: float = WEDGED_SECONDS) -> str | None:
+        """Names a thread that has died or is wedged."""
+        now = time.monotonic()
+        with self._lock:
+            stuck = [each.name for each in self._threads if now - _busy_since.get(each.ident or 0, now) > wedged_after]
+        return self._failure or (f"thread {stuck[0]} is wedged" if stuck else None)
 
     def wait(self) -> None:
         """Blocks the main thread until SIGTERM, SIGINT, `stop` or a thread's death."""

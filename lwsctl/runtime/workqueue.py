@@ -5,6 +5,7 @@ import threading
 from collections import deque
 
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
+from lwsctl.runtime.metrics import QueueMetrics
 from lwsctl.runtime.ratelimit import ExponentialLimiter, MaxOfLimiter, RateLimiter, TokenBucket
 
 
@@ -14,20 +15,22 @@ class WorkQueue:
     A key that is added while it is being processed is handed out once more after `done`.
     """
 
-    def __init__(self, *, limiter: RateLimiter | None = None, clock: Clock = REAL_CLOCK) -> None:
+    def __init__(self, name: str = "", *, limiter: RateLimiter | None = None, clock: Clock = REAL_CLOCK) -> None:
         self._clock = clock
         self._limiter = MaxOfLimiter(ExponentialLimiter(), TokenBucket(clock=clock)) if limiter is None else limiter
         self._lock = threading.Lock()
         self._has_work = threading.Condition(self._lock)
         self._went_idle = threading.Condition(self._lock)
         self._queue: deque[str] = deque()
-        self._dirty: set[str] = set()
-        self._processing: set[str] = set()
+        # Each maps a key to when it got there.
+        self._dirty: dict[str, float] = {}
+        self._processing: dict[str, float] = {}
         # A heap entry whose time is not the key's time in `_due` has been superseded by an earlier one.
         self._delayed: list[tuple[float, str]] = []
         self._due: dict[str, float] = {}
         self._shutting_down = False
         self._draining = False
+        self._metrics = QueueMetrics(name, self.__len__, self._seconds_in_hand)
 
     def __len__(self) -> int:
         """The keys that a worker could take now."""
@@ -41,6 +44,7 @@ class WorkQueue:
 
     def add_after(self, key: str, seconds: float) -> None:
         """Adds the key later. Of two delays for one key the earlier wins, and `add` cancels neither."""
+        self._metrics.retries.inc()
         with self._lock:
             if seconds <= 0:
                 self._add(key)
@@ -67,8 +71,8 @@ class WorkQueue:
                 next_due = self._promote_due()
                 if self._queue:
                     key = self._queue.popleft()
-                    self._dirty.remove(key)
-                    self._processing.add(key)
+                    now = self._processing[key] = self._clock.monotonic()
+                    self._metrics.waited.observe(now - self._dirty.pop(key))
                     return key
                 if self._shutting_down:
                     return None
@@ -78,7 +82,7 @@ class WorkQueue:
         with self._lock:
             if key not in self._processing:
                 return
-            self._processing.remove(key)
+            self._metrics.worked.observe(self._clock.monotonic() - self._processing.pop(key))
             if key in self._dirty:
                 self._queue.append(key)
                 self._has_work.notify()
@@ -101,10 +105,15 @@ class WorkQueue:
             while self._draining and self._processing:
                 self._went_idle.wait()
 
+    def _seconds_in_hand(self) -> list[float]:
+        with self._lock:
+            return [self._clock.monotonic() - since for since in self._processing.values()]
+
     def _add(self, key: str) -> None:
         if self._shutting_down or key in self._dirty:
             return
-        self._dirty.add(key)
+        self._dirty[key] = self._clock.monotonic()
+        self._metrics.adds.inc()
         if key not in self._processing:
             self._queue.append(key)
             self._has_work.notify()

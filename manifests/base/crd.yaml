@@ -67,7 +67,7 @@ spec:
                 x-kubernetes-validations:
                 - rule: >-
                     !((type(self.maxSurge) == int ? self.maxSurge == 0 : self.maxSurge == '0%') &&
-                      (type(self.maxUnavailable) == int ? self.maxUnavailable == 0 : self.maxUnavailable == '0%'))
+                    (type(self.maxUnavailable) == int ? self.maxUnavailable == 0 : self.maxUnavailable == '0%'))
                   message: maxSurge and maxUnavailable cannot both be 0
                 properties:
                   maxSurge:
@@ -174,6 +174,7 @@ spec:
                   lastProgressTime: {description: Where the deadline counts from., type: string, format: date-time}
                   heldSince: {description: When the deadline's clock was stopped., type: string, format: date-time}
                   lastStepTime: {description: When old pods were last taken down., type: string, format: date-time}
+                  replicasAtStart: {description: What replicas was when it began., type: integer}
                   placedAtStart: {description: How many pods had a node when it began., type: integer}
                   crowdedAtStart: {description: Whether pods were already waiting for room then., type: boolean}
                   suspectPod: {description: A pod with an error that may yet pass., type: string}

@@ -1,4 +1,8 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
+- namespace.yaml
 - crd.yaml
+- rbac.yaml
+- user-roles.yaml
+- controller.yaml

@@ -5,7 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from lwsctl import __version__
+from lwsctl.cli.run import command as run_command
 from lwsctl.cli.text import printable
+from tests.support import ROOT
 from tests.support.cluster import LWSCTL
 
 SCRIPT = [str(Path(sys.executable).with_name("lwsctl"))]
@@ -66,3 +69,21 @@ def test_help_imports_nothing_heavy():
 
 def test_control_characters_are_spelled_out():
     assert printable("é\x1b[2J\x9b\u202e\n") == "é\\x1b[2J\\x9b\\u202e\\n"
+
+
+def test_the_plugin_the_version_and_completion_work(monkeypatch):
+    assert run([SCRIPT[0].replace("bin/lwsctl", "bin/kubectl-lwsctl")], "--help").stdout.startswith(
+        "Usage: kubectl lwsctl"
+    )
+    assert run(SCRIPT, "--version").stdout == f"lwsctl {__version__}\n"
+    for name, value in (("_LWSCTL_COMPLETE", "bash_complete"), ("COMP_WORDS", "lwsctl node unc"), ("COMP_CWORD", "2")):
+        monkeypatch.setenv(name, value)
+    assert run(SCRIPT).stdout == "plain,uncordon\n"
+
+
+def test_every_setting_of_the_controller_has_a_variable_and_is_in_the_manual():
+    manual = (ROOT / "docs/operations.md").read_text()
+    for setting in run_command.params:
+        if setting.name != "all_namespaces":
+            assert setting.envvar == f"LWSCTL_{setting.name.upper()}"
+            assert f"--{setting.name.replace('_', '-')}`" in manual

@@ -1,6 +1,7 @@
 """These break the control plane, so they have one of their own."""
 
 import pytest
+import urllib3
 
 from lwsctl.kube.resources import PODS
 from lwsctl.runtime import SharedInformer
@@ -58,8 +59,13 @@ def test_the_list_converges_after_the_api_server_restarts(space, controller):
     eventually(lambda: "Waiting for late-0" in waiter.stderr)
     space.sandbox.control_plane.stop_apiserver()
     eventually(lambda: any("cannot reach" in entry["error"] for entry in controller.logged("cannot list")))
-    latecomer = space.start_controller(wait=False)
+    latecomer = space.start_controller("--http-address=127.0.0.1:0", "--leader-elect", wait=False)
     eventually(lambda: latecomer.logged("cannot list"))
+    address = f"http://127.0.0.1:{latecomer.logged('serving')[0]['port']}"
+    assert [urllib3.request("GET", f"{address}/{path}", retries=False).status for path in ("healthz", "readyz")] == [
+        200,
+        503,
+    ]
     assert latecomer.stop() == 0
     space.sandbox.control_plane.start_apiserver()
     space.patch(

@@ -86,7 +86,7 @@ def test_retries_end_and_a_long_retry_after_is_left_to_the_caller(server):
 
 def test_a_server_that_never_answers_times_out(server):
     with pytest.raises(kube.TransportError, match="did not answer"):
-        WRITES["patch"](server.client(timeout=0.05))
+        WRITES["patch"](server.client().with_timeout(0.05))
 
 
 def test_writes_name_the_uid_the_manager_and_the_propagation(server):

@@ -123,7 +123,7 @@ def test_nothing_is_rolled_back_outside_a_rollout(world):
     assert (world.settle().phase, world.status.failure, world.sizes) == ("Degraded", None, {"v1": 0, "v2": 4})
 
 
-@pytest.mark.parametrize(("strategy", "replicas"), [({}, 9), ({"maxUnavailable": "25%"}, 6)])
+@pytest.mark.parametrize(("strategy", "replicas"), [({}, 9), ({}, 5), ({"maxUnavailable": "25%"}, 6)])
 def test_an_autoscalers_extra_replicas_do_not_condemn_a_revision(strategy, replicas):
     world = RolloutWorld.healthy(room=5, strategy=strategy)
     world.edit("v2")
@@ -140,6 +140,15 @@ def test_extra_replicas_that_were_waiting_before_the_rollout_do_not_either():
     assert world.settle().phase == "Progressing"
     world.edit("v2")
     assert world.settle().failure is None
+
+
+def test_a_pod_that_was_being_replaced_at_the_start_is_no_extra_replica():
+    world = RolloutWorld.healthy(room=4, strategy={"maxSurge": 2})
+    world.edit("v2")
+    world.terminate(world.pods()[0])
+    world.tick()
+    world.terminate(world.pods()[0])
+    assert world.settle().failure.cause == "InsufficientGPU"
 
 
 def test_a_revision_that_fits_nowhere_is_condemned_even_if_replicas_rose_with_it(world):

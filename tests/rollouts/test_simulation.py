@@ -91,11 +91,11 @@ class Rollouts(RuleBasedStateMachine):
             return
         world.restart()
         status, spec = world.settle(), world.service.spec
-        assert (
-            status.phase != "Progressing"
-            or (spec.replicas > world.room and "InsufficientGPU" in status.message)
-            or ("huge" in world.sizes and "InsufficientGPU" in status.message and world.room < 99)
-        ), status
+        if status.phase == "Progressing":
+            # The one wait without an end: for room that the service's replicas have never had.
+            assert "InsufficientGPU" in status.message, status.message
+            assert spec.replicas > status.progress.placed_at_start or status.stable_revision == status.update_revision
+            assert status.available_replicas < spec.replicas or spec.replicas > status.progress.replicas_at_start
         world.sync()
         assert world.api.actions == []
         # Whatever came before, a good template with room to run ends up alone and whole.

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 
+from lwsctl.install import manifests
 from lwsctl.kube import NotFound, Scope
 from lwsctl.kube.resources import CONFIG_MAPS, EVENTS, PODS, STATEFUL_SETS
 from lwsctl.rollouts.model import ROLLING_SERVICES
@@ -19,27 +20,26 @@ READS = ("get", "list", "watch")
 
 
 class AuditedSandbox(Sandbox):
-    """Has the controller's own account, and a log of every request made with it."""
+    """Has the shipped ServiceAccount and its RBAC, and a log of every request made with it."""
 
-    def __init__(self, folder, **options):
+    def __init__(self, folder, flags=(), **options):
         self.folder = folder
         rules = [{"level": "Metadata", "users": [ACCOUNT]}, {"level": "None"}]
         policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": rules}
         (folder / "policy.json").write_text(json.dumps(policy))
-        flags = [f"--audit-policy-file={folder}/policy.json", f"--audit-log-path={folder}/audit.log"]
+        flags = [*flags, f"--audit-policy-file={folder}/policy.json", f"--audit-log-path={folder}/audit.log"]
         super().__init__(apiserver_flags=flags, **options)
 
     def __enter__(self):
         super().__enter__()
-        self.run_kubectl("create", "namespace", "lwsctl-system")
-        self.run_kubectl("create", "serviceaccount", "lwsctl", "-n", "lwsctl-system")
-        self.run_kubectl("create", "clusterrolebinding", "lwsctl", "--clusterrole=cluster-admin", f"--user={ACCOUNT}")
+        access = [obj for obj in manifests() if obj["kind"] in ("Namespace", "ServiceAccount") or "Role" in obj["kind"]]
+        self.run_kubectl("apply", "-f", "-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": access}))
         self.account = {"token": self.token_for("lwsctl-system", "lwsctl")}
         self.account_kubeconfig = self.control_plane.write_kubeconfig(self.folder / "account", self.account)
         return self
 
-    def token_for(self, namespace, account):
-        return self.run_kubectl("create", "token", account, "-n", namespace, "--duration=2h").strip()
+    def token_for(self, namespace, account, *flags):
+        return self.run_kubectl("create", "token", account, "-n", namespace, "--duration=2h", *flags).strip()
 
     def run_kubectl(self, *arguments, stdin=None, check=True):
         command = [self.kubectl, f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.folder}/cache", *arguments]
@@ -97,7 +97,7 @@ class Space:
         for process in self.processes:
             process.stop(signal.SIGKILL)
             print(process.stderr)
-            assert "Traceback" not in process.stderr
+        assert not any("Traceback" in process.stderr for process in self.processes)
 
     def spawn(self, *command, env=None):
         env = {"KUBECONFIG": str(self.kubeconfig)} | (env or {})
@@ -193,10 +193,11 @@ class Space:
     def peers(self, name):
         return json.loads(self.get(CONFIG_MAPS, name).data["peers.json"])
 
-    def true_list(self, name, size):
+    def true_list(self, name, size, *, timeout=45, meanwhile=lambda: None):
         """Waits for a complete list that agrees with the pods as they now are."""
 
         def check():
+            meanwhile()
             peers = self.peers(name)
             assert (peers["complete"], len(peers["members"])) == (True, size)
             for member in peers["members"]:
@@ -204,7 +205,7 @@ class Space:
                 assert (member["uid"], member["podIP"], True) == (pod.metadata.uid, pod.status.pod_ip, pod.active)
             return peers
 
-        return eventually(check)
+        return eventually(check, timeout)
 
     def events(self, reason):
         return [event for event in self.all(EVENTS) if event.reason == reason]

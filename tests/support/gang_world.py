@@ -7,6 +7,7 @@ from lwsctl.gangs.sync import GangCaches, GangReconciler
 from lwsctl.gangs.triggers import GangTriggers
 from lwsctl.kube.lws import LEADER_WORKER_SETS
 from lwsctl.kube.resources import CONFIG_MAPS, NODES, PODS, STATEFUL_SETS
+from lwsctl.pods.status import PodStatusCache
 from lwsctl.runtime.fakes import FakeClock, FakeLister, FakeRecorder, RecordingClient
 from tests.support.manifests import node, pod_of, statefulset
 
@@ -21,7 +22,14 @@ class GangWorld:
         self.sets, self.pod_groups, self.has_crd = FakeLister(LEADER_WORKER_SETS), FakeLister(POD_GROUPS), True
         self.listers = {"Pod": self.pods, "StatefulSet": self.statefulsets, "LeaderWorkerSet": self.sets}
         self.caches = GangCaches(
-            self.pods, self.statefulsets, self.nodes, self.config_maps, self.sets, self.pod_groups, lambda: self.has_crd
+            self.pods,
+            PodStatusCache(),
+            self.statefulsets,
+            self.nodes,
+            self.config_maps,
+            self.sets,
+            self.pod_groups,
+            lambda: self.has_crd,
         )
         self.finder = GangFinder(self.statefulsets, self.pods)
         self.triggers = GangTriggers(self.caches, DEFAULT_NIC_PREFIXES)

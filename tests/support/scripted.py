@@ -96,9 +96,9 @@ class ScriptedServer(ThreadingHTTPServer):
         for reply in replies:
             self.replies.put(reply)
 
-    def client(self, user=None, sleep=lambda seconds: None, **options):
+    def client(self, user=None, sleep=lambda seconds: None):
         target = Target({"server": self.url}, user or {}, "ns")
-        return Client(Transport(self.url, Credentials(target), sleep), "ns", **options)
+        return Client(Transport(self.url, Credentials(target), sleep), "ns")
 
     def take(self, source):
         while not self.closing.is_set():

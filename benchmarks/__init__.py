@@ -1,0 +1,1 @@
+"""Benchmarks on the sandbox. They are not part of the test suite; see docs/performance.md."""

@@ -1,0 +1,27 @@
+"""`python -m benchmarks [NAME]...` runs the named benchmarks, by default all."""
+
+import os
+import platform
+import sys
+
+from benchmarks import commands, reactions, versus
+
+BENCHMARKS = {
+    "pods-1000": lambda: versus.compare(1_000),
+    "pods-10000": lambda: versus.compare(10_000),
+    "big-gang": reactions.big_gang,
+    "rollout": reactions.rollout,
+    "rollback": reactions.rollback,
+    "failover": reactions.failover,
+    "help": commands.help_text,
+    "diagnose": commands.diagnose,
+    "label": commands.label,
+}
+
+chosen = sys.argv[1:] or list(BENCHMARKS)
+if unknown := set(chosen) - BENCHMARKS.keys():
+    sys.exit(f"there is no benchmark {', '.join(unknown)}; choose from {', '.join(BENCHMARKS)}")
+print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+for name in chosen:
+    print(f"\n## {name}", flush=True)
+    BENCHMARKS[name]()

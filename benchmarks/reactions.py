@@ -1,0 +1,140 @@
+"""How quickly, and with how many writes, the controller reacts on a whole sandbox."""
+
+import signal
+import statistics
+import threading
+import time
+from contextlib import contextmanager
+
+from benchmarks import fleet
+from benchmarks.measure import RUNS, controller
+from lwsctl.kube import Resource, Scope
+from lwsctl.kube.resources import CONFIG_MAPS, PODS, STATEFUL_SETS
+from lwsctl.pods.identity import GANG
+from lwsctl.rollouts.model import ROLLING_SERVICES
+from lwsctl.runtime import SharedInformer, ThreadGroup
+from lwsctl.sandbox import Sandbox, shapes
+from lwsctl.sandbox.processes import wait_until
+
+DEPLOYMENTS = Resource("apps/v1", "deployments", "Deployment")
+SERVICES = ROLLING_SERVICES.decoded_as(dict)
+REPLICAS = 20
+
+
+@contextmanager
+def working_cluster():
+    with Sandbox() as sandbox, controller(sandbox.kubeconfig) as program, ThreadGroup() as group:
+        program.wait_for("caches synced")
+        yield sandbox.client, group
+
+
+class Seen(list):
+    """Every state of a resource's objects, with the time at which it arrived."""
+
+    def __init__(self, client, resource, group):
+        self._grown = threading.Condition()
+        informer = SharedInformer(client, resource, scope=Scope("default"))
+        informer.add_handler(self._note)
+        informer.start(group)
+        informer.synced.wait()
+
+    def _note(self, change):
+        with self._grown:
+            self.append((time.monotonic(), change.sides[-1]))
+            self._grown.notify_all()
+
+    def first(self, holds):
+        with self._grown:
+            found = self._grown.wait_for(lambda: next((at for at, obj in self if holds(obj)), None), timeout=300)
+        if not found:
+            raise TimeoutError
+        return found
+
+
+def big_gang():
+    with working_cluster() as (client, group):
+        pods, lists = Seen(client, PODS, group), Seen(client, CONFIG_MAPS, group)
+        client.create(
+            STATEFUL_SETS, shapes.statefulset("default", "big", 512, shapes.pod_template(labels={GANG: "true"}))
+        )
+        lists.first(lambda made: "hostfile" in made.data)
+        writes = sum(made.metadata.name == "big" for _, made in lists)
+        print(f"a gang of 512 came up with {len(pods)} pod events and {writes} writes")
+
+
+def _spec(name, image):
+    return {"replicas": REPLICAS, "template": shapes.pod_template(image, labels={"app": name})}
+
+
+def _is_done(obj, generation):
+    status = obj.get("status", {})
+    counts = [status.get(name) for name in ("replicas", "updatedReplicas", "availableReplicas")]
+    return (
+        status.get("observedGeneration") == generation
+        and counts == [REPLICAS] * 3
+        and status.get("phase", "Healthy") == "Healthy"
+    )
+
+
+def rollout():
+    same_surge = {
+        "selector": {"matchLabels": {"app": "theirs"}},
+        "strategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}},
+    }
+    with working_cluster() as (client, group):
+        rivals = {}
+        for resource, name, more in ((DEPLOYMENTS, "theirs", same_surge), (SERVICES, "ours", {})):
+            seen = Seen(client, resource, group)
+            made = client.create(
+                resource, {"metadata": {"name": name, "namespace": "default"}, "spec": _spec(name, "app:0") | more}
+            )
+            seen.first(lambda obj: _is_done(obj, 1))
+            rivals[resource] = (name, made, seen, [])
+        for version in range(1, 2 * RUNS):
+            for resource, (name, made, seen, times) in rivals.items():
+                seen.clear()
+                began = time.monotonic()
+                generation = client.patch(resource, made, {"spec": _spec(name, f"app:{version}")})["metadata"][
+                    "generation"
+                ]
+                times.append(seen.first(lambda obj, generation=generation: _is_done(obj, generation)) - began)
+                time.sleep(1)
+    theirs, ours = (statistics.median(rival[3]) for rival in rivals.values())
+    print(f"{REPLICAS} replicas: Deployment {theirs:.2f} s, RollingService {ours:.2f} s, ratio {ours / theirs:.2f}")
+
+
+def rollback():
+    with working_cluster() as (client, group):
+        pods, states = Seen(client, PODS, group), Seen(client, ROLLING_SERVICES, group)
+        made = client.create(
+            SERVICES, {"metadata": {"name": "svc", "namespace": "default"}, "spec": _spec("svc", "app:0")}
+        )
+        states.first(lambda service: service.status.phase == "Healthy")
+        for tag in ("missing", "oom"):
+            pods.clear()
+            states.clear()
+            client.patch(SERVICES, made, {"spec": _spec("svc", f"app:{tag}")})
+            shown = pods.first(lambda pod: any(each.state.waiting for each in pod.status.container_statuses))
+            done = states.first(lambda service: "rolled back" in service.status.message)
+            print(f"{tag}: rolled back {done - shown:.2f} s after the first sign in pod status")
+
+
+def failover():
+    with Sandbox(nodes=0, workloads=False) as sandbox:
+        fleet.populate(sandbox, 25)
+        for how in (signal.SIGTERM, signal.SIGKILL):
+            exits, takeovers = [], []
+            for turn in range(RUNS):
+                flags = ("--leader-elect", f"--leader-elect-name=run-{how.value}-{turn}")
+                with controller(sandbox.kubeconfig, *flags) as leader:
+                    leader.wait_for("became the leader")
+                    with controller(sandbox.kubeconfig, *flags) as standby:
+                        standby.wait_for("waiting for the lease")
+                        time.sleep(2 + turn * 0.7)  # another point in the renewal cycle each time
+                        began = time.monotonic()
+                        leader.process.send_signal(how)
+                        leader.process.wait()
+                        exits.append(time.monotonic() - began)
+                        wait_until("the takeover", lambda standby=standby: standby.logged("became the leader"))
+                        takeovers.append(time.monotonic() - began)
+            print(f"{how.name}: exit in at most {max(exits):.2f} s, takeover in at most {max(takeovers):.1f} s")

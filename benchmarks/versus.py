@@ -1,0 +1,153 @@
+"""lwsctl beside Kubernetes' own EndpointSlice controller and kopf, each turning pods into one address list a gang."""
+
+import itertools
+import random
+import statistics
+import sys
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks import fleet
+from benchmarks.measure import RUNS, Program, controller
+from lwsctl.kube import Object, Resource, Scope, Slim
+from lwsctl.kube.resources import CONFIG_MAPS, PODS
+from lwsctl.runtime import SharedInformer, ThreadGroup
+from lwsctl.sandbox import Sandbox
+
+CHANGES = 1000
+TIME_LIMIT = 120
+IDLE_SECONDS = 45
+FIGURES = ("cold start s", "p50 ms", "p95 ms", "CPU/change ms", "memory MB", "peak MB")
+
+_serials = itertools.count(20_000)
+
+
+class Endpoint(Slim, frozen=True):
+    addresses: tuple[str, ...] = ()
+
+
+class EndpointSlice(Object, frozen=True):
+    endpoints: tuple[Endpoint, ...] = ()
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    start: Callable
+    resource: Resource
+    labels: str
+    is_whole: Callable
+    holds: Callable
+
+
+def in_peers(config_map, ip):
+    return f'"{ip}"' in config_map.data["peers.json"]
+
+
+GO = Contender(
+    "Go",
+    lambda kubeconfig, binaries: Program(
+        binaries / "kube-controller-manager",
+        *(f"--kubeconfig={kubeconfig}", "--controllers=endpointslice", "--secure-port=0", "--leader-elect=false"),
+        *("--kube-api-qps=100000", "--kube-api-burst=100000"),
+    ),
+    Resource("discovery.k8s.io/v1", "endpointslices", "EndpointSlice", EndpointSlice),
+    "endpointslice.kubernetes.io/managed-by=endpointslice-controller.k8s.io",
+    lambda made: len(made.endpoints) == fleet.GANG_SIZE,
+    lambda made, ip: any(ip in endpoint.addresses for endpoint in made.endpoints),
+)
+LWSCTL = Contender(
+    "lwsctl",
+    lambda kubeconfig, _: controller(kubeconfig),
+    CONFIG_MAPS,
+    "app.kubernetes.io/managed-by=lwsctl",
+    lambda made: "hostfile" in made.data,
+    in_peers,
+)
+KOPF = Contender(
+    "kopf",
+    lambda kubeconfig, _: Program(
+        *(sys.executable, "-m", "kopf", "run", "--standalone", "-A", "--quiet", Path(__file__).with_name("on_kopf.py")),
+        env={"KUBECONFIG": str(kubeconfig)},
+    ),
+    CONFIG_MAPS,
+    "published-by=kopf",
+    lambda made: True,
+    in_peers,
+)
+
+
+class Observer:
+    """Notes when a contender's lists reach a watcher."""
+
+    def __init__(self, contender, gangs):
+        self._contender, self._gangs, self.whole = contender, gangs, set()
+        self.awaited, self.arrived, self.at = None, threading.Event(), 0.0
+
+    def observe(self, made):
+        if self.awaited is None and self._contender.is_whole(made):
+            self.whole.add(made.metadata.key)
+        if self._contender.holds(made, self.awaited) if self.awaited else len(self.whole) == self._gangs:
+            self.at = time.monotonic()
+            self.arrived.set()
+
+    def forget(self, made):
+        pass
+
+
+def one_run(contender, client, kubeconfig, binaries, pods, *, idle=False):
+    """The FIGURES, of which a contender that misses the time limit has only its memory."""
+    observer = Observer(contender, len(pods) // fleet.GANG_SIZE)
+    informer = SharedInformer(client, contender.resource, scope=Scope(labels=contender.labels))
+    informer.add_mirror(observer)
+    with ThreadGroup() as group:
+        informer.start(group)
+        informer.synced.wait()
+        with contender.start(kubeconfig, binaries) as program:
+            if observer.arrived.wait(TIME_LIMIT):
+                cold_start = observer.at - program.started
+                time.sleep(3)  # so that what is left of the start is not billed to the changes
+                cpu, delays = program.cpu_seconds(), []
+                for pod in random.Random(1).sample(pods, CHANGES):
+                    observer.arrived.clear()
+                    observer.awaited, began = fleet.address(next(_serials)), time.monotonic()
+                    fleet.move(client, pod, observer.awaited)
+                    delays.append(observer.at - began if observer.arrived.wait(TIME_LIMIT) else TIME_LIMIT)
+                time.sleep(1.5)  # nor the end of the changes left unbilled
+                spent, cuts = program.cpu_seconds() - cpu, statistics.quantiles(delays, n=20)
+                timings = [cold_start, cuts[9] * 1000, cuts[18] * 1000, spent / CHANGES * 1000]
+            else:
+                print(f"{contender.name} published {len(observer.whole)} lists in the limit of {TIME_LIMIT} s")
+                timings = [float("nan")] * 4
+            figures = [*timings, program.megabytes(), program.megabytes("VmHWM")]
+            if idle:
+                cpu = program.cpu_seconds()
+                time.sleep(IDLE_SECONDS)
+                print(f"{contender.name} idle: {(program.cpu_seconds() - cpu) / IDLE_SECONDS:.2%} of a core")
+    left = client.list_all(contender.resource, Scope(labels=contender.labels))
+    fleet.in_parallel(lambda made: client.delete(contender.resource, made), left)
+    return figures
+
+
+def compare(pod_count):
+    with Sandbox(nodes=0, workloads=False) as sandbox:
+        pods = fleet.populate(sandbox, pod_count // fleet.GANG_SIZE)
+        sample = sandbox.client.get(PODS.decoded_as(dict), *fleet.place_of(0))
+        print(f"{len(pods)} pods of {len(str(sample).replace(' ', '')) / 1000:.1f} kB; medians of {RUNS} runs")
+        runs = {contender.name: [] for contender in (GO, LWSCTL, KOPF)}
+        for turn in range(RUNS):
+            # kopf takes minutes over 10,000 pods, and is too far behind for a second run to change anything.
+            for contender in (GO, LWSCTL, KOPF) if turn == 0 or pod_count <= 1000 else (GO, LWSCTL):
+                where = (sandbox.client, sandbox.kubeconfig, sandbox.binaries)
+                runs[contender.name].append(one_run(contender, *where, pods, idle=contender is LWSCTL and turn == 0))
+    medians = {name: list(map(statistics.median, zip(*figures, strict=True))) for name, figures in runs.items()}
+    for other in ("Go", "kopf"):
+        medians[f"lwsctl / {other}"] = [
+            ours / theirs for ours, theirs in zip(medians["lwsctl"], medians[other], strict=True)
+        ]
+    print(f"{'':14}" + "".join(f"{name:>15}" for name in FIGURES))
+    for name, figures in medians.items():
+        print(f"{name:14}" + "".join(f"{figure:15.2f}" for figure in figures))
