@@ -19,6 +19,7 @@ from lwsctl.kube.meta import MANAGED_SELECTOR, MANAGER
 from lwsctl.kube.metrics import REGISTRY
 from lwsctl.kube.pod import Pod
 from lwsctl.kube.resources import CONFIG_MAPS, NODES, PODS, STATEFUL_SETS
+from lwsctl.kube.sharing import PartSharer
 from lwsctl.pods.identity import SERVICE
 from lwsctl.pods.investigator import Investigator
 from lwsctl.pods.status import PodStatusCache, log_milestone
@@ -76,7 +77,7 @@ class Manager:
         self._acting = False
         self._recorder = EventRecorder(client, MANAGER)
         self._informers = InformerFactory(client, namespace=options.namespace)
-        self._pods = self._informers.informer(PODS)
+        self._pods = self._informers.informer(PODS, transform=PartSharer())
         self._statefulsets = self._informers.informer(STATEFUL_SETS)
         self._nodes = self._informers.informer(NODES)
         self._config_maps = self._informers.informer(CONFIG_MAPS, labels=MANAGED_SELECTOR)
@@ -126,7 +127,7 @@ class Manager:
         self._rollouts = self._rollout_controller()
         for controller in (*self._gang_controllers(), self._rollouts):
             controller.start(group)
-        self._pods.add_handler(self._investigator.on_change)
+        self._pods.add_handler(self._investigator.on_change, inline=True)
         group.go("investigator", lambda: self._investigator.run(group.stopping))
 
     def _manages(self, pod: Pod) -> bool:
@@ -176,7 +177,7 @@ class Manager:
         gangs.watch(self._pods, triggers.pod)
         gangs.watch(self._statefulsets, triggers.statefulset)
         gangs.watch(self._nodes, triggers.node)
-        gangs.watch(self._config_maps, triggers.child)
+        gangs.watch(self._config_maps, lambda change: () if reconciler.is_own_write(change) else triggers.child(change))
         gangs.watch(self._pod_groups, triggers.child)
         gangs.watch(self._leader_worker_sets, triggers.leader_worker_set)
         strays = self._controller("strays", reconciler.release_stray, 1)

@@ -16,6 +16,8 @@ _NETWORK_STATUS = "k8s.v1.cni.cncf.io/network-status"
 _OLD_NETWORK_STATUS = "k8s.v1.cni.cncf.io/networks-status"
 _INTERFACE = re.compile(r"[!-~]{1,253}")
 
+_Entries = tuple[tuple[str, str], ...]
+
 
 class Nic(msgspec.Struct, frozen=True, gc=False):
     index: str
@@ -33,7 +35,6 @@ class _Network(msgspec.Struct):
 _decode_networks = msgspec.json.Decoder(list[_Network]).decode
 
 
-@lru_cache(maxsize=16384)
 def is_ip(text: str) -> bool:
     try:
         ipaddress.ip_address(text)
@@ -56,14 +57,23 @@ def nic_entries(node: ObjectMeta, prefixes: tuple[str, ...]) -> list[tuple[str, 
 
 def node_nics(node: ObjectMeta, prefixes: tuple[str, ...], problems: list[Problem]) -> tuple[Nic, ...]:
     """In natural order of index. Where a label and an annotation share a key, the label wins."""
+    nics, skipped = _read_entries(tuple(nic_entries(node, prefixes)), prefixes)
+    for key, value in skipped:
+        problems.append(Problem("InvalidNIC", f"node {node.name}: skipping {key}, as {quoted(value)} is not an IP"))
+    return nics
+
+
+@lru_cache(maxsize=4096)
+def _read_entries(entries: _Entries, prefixes: tuple[str, ...]) -> tuple[tuple[Nic, ...], _Entries]:
     nics: dict[str, Nic] = {}
-    for key, value in nic_entries(node, prefixes):
-        index = key[max(len(prefix) for prefix in prefixes if key.startswith(prefix)) :]
+    skipped = []
+    for key, value in entries:
         if is_ip(value):
+            index = key[max(len(prefix) for prefix in prefixes if key.startswith(prefix)) :]
             nics.setdefault(key, Nic(index, value, key))
         else:
-            problems.append(Problem("InvalidNIC", f"node {node.name}: skipping {key}, as {quoted(value)} is not an IP"))
-    return tuple(sorted(nics.values(), key=lambda nic: (natural_order(nic.index), nic.name)))
+            skipped.append((key, value))
+    return tuple(sorted(nics.values(), key=lambda nic: (natural_order(nic.index), nic.name))), tuple(skipped)
 
 
 def secondary_nics(pod: Pod, problems: list[Problem]) -> tuple[Nic, ...]:

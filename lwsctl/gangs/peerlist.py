@@ -66,7 +66,7 @@ def build_peer_list(
     gang: Gang, nodes: Lister[Object], settings: Settings, hardware: Hardware, problems: list[Problem]
 ) -> PeerList:
     """Lists the members that have an address. Readiness plays no part: pods need the list in order to become ready."""
-    devices = {rank: hardware.accelerators.held_by(pod.spec) for rank, pod in gang.pods.items()}
+    devices = _devices(gang, hardware.accelerators)
     has_devices = any(devices.values())
     members = []
     for rank, pod in gang.pods.items():
@@ -99,6 +99,16 @@ def too_large(peers: PeerList) -> PeerList:
     return msgspec.structs.replace(
         peers, complete=False, reason=TOO_LARGE, waiting_for=(), members=(), revision=_revision([])
     )
+
+
+def _devices(gang: Gang, accelerators: Accelerators) -> dict[int, int]:
+    """By rank. Most members have the containers of the one before them, and need no sum of their own."""
+    devices, last, held = {}, None, 0
+    for rank, pod in gang.pods.items():
+        if (shape := (pod.spec.containers, pod.spec.init_containers, pod.spec.overhead)) != last:
+            last, held = shape, accelerators.held_by(pod.spec)
+        devices[rank] = held
+    return devices
 
 
 def _has_arrived(pod: Pod, settings: Settings) -> bool:

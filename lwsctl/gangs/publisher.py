@@ -1,7 +1,7 @@
 """Writes a gang's peer list to its ConfigMap, and never to anyone else's."""
 
 from lwsctl.gangs import keys
-from lwsctl.gangs.children import RECHECK_FOREIGN_SECONDS, Children, is_ours, metadata_repairs
+from lwsctl.gangs.children import RECHECK_FOREIGN_SECONDS, Children, by_gang, is_ours, metadata_repairs
 from lwsctl.gangs.formats import CONFIG_MAP_BYTES, config_map_data
 from lwsctl.gangs.membership import Gang
 from lwsctl.gangs.peerlist import PeerList
@@ -25,25 +25,44 @@ class Publisher:
         self._children = Children(api, CONFIG_MAPS, config_maps, clock)
         self._clock = clock
         self._progress: dict[str, tuple[str, float]] = {}
+        self._sent: dict[str, tuple[object, ...]] = {}
+
+    def is_echo(self, config_map: ConfigMap) -> bool:
+        """Whether the ConfigMap is just as it was last sent. It can be called from any thread, and says so once.
+
+        It goes by content, since the watch often shows a write before the reply tells its resourceVersion.
+        """
+        meta, owner = config_map.metadata, config_map.metadata.controller
+        found = (meta.name, owner and owner.uid, config_map.data)
+        return any(self._sent.pop(key, None) == found for key in by_gang(config_map))
 
     def publish(self, gang: Gang, peers: PeerList, names: tuple[str, ...], problems: list[Problem]) -> float | None:
         """Makes exactly the named ConfigMaps hold the list. Returns the seconds until the next call, if one is due."""
-        delays = [self._publish_as(name, gang, peers, problems) for name in names]
+        try:
+            delays = [self._publish_as(name, gang, peers, problems) for name in names]
+        except BaseException:
+            self._sent.pop(gang.key, None)  # if it lands after all, it must be looked at
+            raise
         self._delete_all_but(gang.key, names)
         return min(filter(None, delays), default=None)
 
     def withdraw(self, key: str) -> None:
         self._progress.pop(key, None)
+        self._sent.pop(key, None)
         self._children.forget(key)
         self._delete_all_but(key, ())
 
     def _publish_as(self, name: str, gang: Gang, peers: PeerList, problems: list[Problem]) -> float | None:
-        current, is_new = self._children.find_or_create(
-            gang, name, lambda: {"data": config_map_data(peers, CONFIG_MAP_BYTES, problems)}
-        )
+        def content() -> Json:
+            data = config_map_data(peers, CONFIG_MAP_BYTES, problems)
+            self._sent[gang.key] = (name, gang.owner.uid, data)
+            return {"data": data}
+
+        current, is_new = self._children.find_or_create(gang, name, content)
         if current is None:
             return None
         if not is_new:
+            self._sent.pop(gang.key, None)
             if not is_ours(current, gang):
                 problems.append(_in_the_way(name, gang))
                 return RECHECK_FOREIGN_SECONDS
@@ -52,7 +71,9 @@ class Publisher:
                 return None
             if not (peers.complete or repairs) and (wait := self._progress_due_in(gang, current)) > 0:
                 return wait
-            current = self._children.patch(current, repairs | data)
+            result = {key: text for key, text in (current.data | data).items() if text is not None}
+            self._sent[gang.key] = (name, gang.owner.uid, result)
+            current = self._children.patch(current, repairs | ({"data": data} if data else {}))
         if peers.complete:
             self._progress.pop(gang.key, None)
         else:
@@ -80,9 +101,8 @@ def _in_the_way(name: str, gang: Gang) -> Problem:
 
 
 def _data_changes(current: ConfigMap, peers: PeerList, problems: list[Problem]) -> Json:
-    """The merge patch that brings our keys up to date and leaves the rest."""
+    """Those of our keys that are out of date, with None for one that has to go."""
     foreign = [text.encode() for key, text in current.data.items() if key not in _OUR_KEYS]
     room = CONFIG_MAP_BYTES - sum(map(len, (*foreign, *current.binary_data.values())))
     wanted = config_map_data(peers, room, problems)
-    data = {key: wanted.get(key) for key in _OUR_KEYS if wanted.get(key) != current.data.get(key)}
-    return {"data": data} if data else {}
+    return {key: wanted.get(key) for key in _OUR_KEYS if wanted.get(key) != current.data.get(key)}

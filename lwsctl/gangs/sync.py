@@ -26,6 +26,7 @@ from lwsctl.pods.status import PodStatusCache
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.runtime.controller import RequeueAfter
 from lwsctl.runtime.events import Note, Recorder
+from lwsctl.runtime.handlers import Change
 from lwsctl.runtime.store import Lister
 
 GANG_STATES = ("incomplete", "complete", "ready")
@@ -71,6 +72,10 @@ class GangReconciler:
     def states(self) -> list[tuple[str, str, str]]:
         """The namespace, the workload's name and one of GANG_STATES, for each gang as of its last sync."""
         return list(self._states.copy().values())
+
+    def is_own_write(self, change: Change[ConfigMap]) -> bool:
+        """Whether a change needs no sync, since it only shows what the last one wrote."""
+        return change.new is not None and self._publisher.is_echo(change.new)
 
     def sync_statefulset(self, key: str) -> RequeueAfter | None:
         """Brings what lwsctl keeps for the gang `namespace/name` in line with its pods. Converged, it sends nothing."""

@@ -40,7 +40,9 @@ class GangTriggers:
 
     def pod(self, change: Change[Pod]) -> Iterable[str]:
         pod = change.sides[-1]
-        names = {name for side in change.sides for name in self._finder.names_for(side)}
+        names = self._finder.names_for(pod)
+        if change.old and change.new and _place(change.old) != _place(change.new):
+            names |= self._finder.names_for(change.old)
         return self._ours(pod.metadata.namespace, names, regardless=_is_owed_something(pod))
 
     def statefulset(self, change: Change[StatefulSet]) -> Iterable[str]:
@@ -64,8 +66,9 @@ class GangTriggers:
         entries = [nic_entries(node.metadata, self._nic_prefixes) for node in change.sides]
         if len(entries) == 2 and entries[0] == entries[1]:
             return
-        for pod in self._caches.pods.by_index(by_node, change.sides[0].metadata.name):
-            yield from self._ours(pod.metadata.namespace, self._finder.names_for(pod))
+        pods = self._caches.pods.by_index(by_node, change.sides[0].metadata.name)
+        for namespace, name in {(pod.metadata.namespace, name) for pod in pods for name in self._finder.names_for(pod)}:
+            yield from self._ours(namespace, [name])
 
     def child(self, change: Change[Object]) -> Iterable[str]:
         return {key for child in change.sides for key in by_gang(child)}
@@ -81,6 +84,10 @@ class GangTriggers:
                 or self._caches.pod_groups.by_index(by_gang, key)
             ):
                 yield key
+
+
+def _place(pod: Pod) -> object:
+    return pod.metadata.owner_references, pod.metadata.labels
 
 
 def _is_owed_something(pod: Pod) -> bool:

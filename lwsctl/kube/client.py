@@ -133,13 +133,14 @@ class Client:
         resource_version: str = "",
         page_size: int = PAGE_SIZE,
         retry: bool = True,
+        transform: Callable[[T], T] | None = None,
     ) -> tuple[Page[T], bool]:
         """The whole collection at one resourceVersion, and whether the server sent it in several pages."""
 
         def page(version: str, limit: int, token: str) -> Page[T]:
             query: Json = _selectors(scope) | {"resourceVersion": version, "limit": limit, "continue": token}
             request = Request("GET", resource.path(scope.namespace), query, timeout=_LIST_TIMEOUT, retry=retry)
-            return decode_page(self._transport.fetch(request), resource)
+            return decode_page(self._transport.fetch(request), resource, transform)
 
         first = page(resource_version, page_size, "")
         items, token = first.items, first.continue_token

@@ -74,10 +74,12 @@ def salvage_meta(raw: msgspec.Raw) -> ObjectMeta | None:
         return None
 
 
-def decode_page(body: bytes | bytearray, resource: Resource[T]) -> Page[T]:
+def decode_page(body: bytes, resource: Resource[T], transform: Callable[[T], T] | None = None) -> Page[T]:
+    """`transform` runs on each object as it is decoded, so that the memory it frees is used for the next."""
     try:
         listed: _RawList = _decoder(_RawList).decode(body)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise TransportError(f"the reply is not a list of {resource}: {error}") from None
-    items = [obj for raw in listed.items or () if (obj := decode_or_skip(raw, resource)) is not None]
+    decoded = (obj for raw in listed.items or () if (obj := decode_or_skip(raw, resource)) is not None)
+    items = list(map(transform, decoded) if transform else decoded)
     return Page(items, listed.metadata.resource_version, listed.metadata.continue_token)

@@ -66,13 +66,16 @@ class Controller:
         self._synced: list[threading.Event] = []
 
     def watch(self, informer: SharedInformer[T], keys: Callable[[Change[T]], Iterable[str]] = own_key) -> None:
-        """Enqueues the keys that each change concerns. Workers start only once every watched informer has synced."""
+        """Enqueues the keys that each change concerns. Workers start only once every watched informer has synced.
+
+        `keys` runs on the informer's watch thread, so it may read listers but must not block.
+        """
 
         def enqueue(change: Change[T]) -> None:
             for key in keys(change):
                 self.queue.add(key)
 
-        self._synced.append(informer.add_handler(enqueue).synced)
+        self._synced.append(informer.add_handler(enqueue, inline=True).synced)
 
     def start(self, group: ThreadGroup) -> None:
         """Runs until the group stops. Reconciles under way then finish, and queued keys are left."""

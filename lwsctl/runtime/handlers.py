@@ -1,4 +1,4 @@
-"""Delivers an informer's notifications to one handler, on a thread of its own."""
+"""Delivers an informer's notifications to one handler, by default on a thread of its own."""
 
 import queue
 import threading
@@ -27,7 +27,9 @@ class Change(Generic[T_co]):
     @property
     def sides(self) -> tuple[T_co, ...]:
         """Whichever of `old` and `new` exist."""
-        return tuple(side for side in (self.old, self.new) if side is not None)
+        if self.old is None:
+            return () if self.new is None else (self.new,)
+        return (self.old,) if self.new is None else (self.old, self.new)
 
 
 Handler = Callable[[Change[T]], None]
@@ -39,32 +41,37 @@ class Registration(Generic[T]):
     `synced` is set once the handler has been told of every object in the first snapshot that it was offered.
     """
 
-    def __init__(self, handler: Handler[T], resync_seconds: float, now: float) -> None:
+    def __init__(self, handler: Handler[T], resync_seconds: float, now: float, *, inline: bool) -> None:
         self.synced = threading.Event()
+        self.inline = inline
         self.resync_seconds = resync_seconds
         self.next_resync = now + resync_seconds
         self._handler = handler
         self._buffer: queue.SimpleQueue[Change[T] | threading.Event | None] = queue.SimpleQueue()
         self._closed = False
-
-    def offer(self, change: Change[T]) -> None:
-        self._buffer.put(change)
+        self.offer: Callable[[Change[T] | threading.Event], None] = self._deliver if inline else self._buffer.put
 
     def offer_sync_mark(self) -> None:
-        self._buffer.put(self.synced)
+        self.offer(self.synced)
 
     def close(self) -> None:
         self._closed = True
         self._buffer.put(None)
 
     def run(self) -> None:
-        """Returns after `close`. A handler that raises loses that one notification."""
-        while (item := self._buffer.get()) is not None and not self._closed:
-            if isinstance(item, threading.Event):
-                item.set()
-                continue
-            try:
-                with BUSY:
-                    self._handler(item)
-            except Exception:
-                log_crash("an event handler failed")
+        """Returns after `close`."""
+        while (item := self._buffer.get()) is not None:
+            with BUSY:
+                self._deliver(item)
+
+    def _deliver(self, item: Change[T] | threading.Event) -> None:
+        """A handler that raises loses that one notification."""
+        if self._closed:
+            return
+        if isinstance(item, threading.Event):
+            item.set()
+            return
+        try:
+            self._handler(item)
+        except Exception:
+            log_crash("an event handler failed")

@@ -53,10 +53,9 @@ class SharedInformer(Generic[T]):
         self.resource = resource
         self.synced = threading.Event()
         self._store: Store[T] = Store()
-        self._transform = transform
         self._clock = clock
         self._reflector = Reflector(
-            client, resource, self, scope=scope, optional=optional, timings=timings, clock=clock
+            client, resource, self, scope=scope, optional=optional, transform=transform, timings=timings, clock=clock
         )
         # Held across a change and its notifications, so that a late handler sees neither a gap nor a repeat.
         self._lock = threading.Lock()
@@ -74,21 +73,23 @@ class SharedInformer(Generic[T]):
         """False while the server lacks this optional resource."""
         return self._reflector.installed
 
-    def add_handler(self, handler: Handler[T], *, resync_seconds: float = 0.0) -> Registration[T]:
+    def add_handler(self, handler: Handler[T], *, resync_seconds: float = 0.0, inline: bool = False) -> Registration[T]:
         """Tells the handler of every cached object as an add, then of every change.
 
         With `resync_seconds` it is also told of every cached object again at that period, with no API call.
+        An `inline` handler runs on the watch thread, which saves waking another for each change. It must be quick,
+        must not block, and must not add or remove handlers.
         A handler that is added after the informer has stopped hears nothing.
         """
         with self._lock:
-            registration = Registration(handler, resync_seconds, self._clock.monotonic())
+            registration = Registration(handler, resync_seconds, self._clock.monotonic(), inline=inline)
             self._registrations.append(registration)
+            if self._group:
+                self._launch(self._group, registration)
             if self.synced.is_set():
                 for obj in self._store.list():
                     registration.offer(Change(None, obj))
                 registration.offer_sync_mark()
-            if self._group:
-                self._launch(self._group, registration)
             return registration
 
     def remove_handler(self, registration: Registration[T]) -> None:
@@ -117,7 +118,7 @@ class SharedInformer(Generic[T]):
 
     def replace(self, objects: Sequence[T], resource_version: str) -> None:
         """Takes a snapshot from the reflector. Deletes are announced first, and unchanged objects not at all."""
-        fresh = {key_of(obj): self._transform(obj) if self._transform else obj for obj in objects}
+        fresh = {key_of(obj): obj for obj in objects}
         with self._lock:
             for mirror in self._mirrors:
                 for obj in fresh.values():
@@ -136,8 +137,6 @@ class SharedInformer(Generic[T]):
     def apply(self, event: WatchEvent[T]) -> None:
         """Takes one event from the reflector."""
         obj = event.object
-        if obj is not None and self._transform:
-            obj = self._transform(obj)
         with self._lock:
             if event.type == "BOOKMARK":
                 self._store.resource_version = event.meta.resource_version
@@ -171,7 +170,8 @@ class SharedInformer(Generic[T]):
 
     def _launch(self, group: ThreadGroup, registration: Registration[T]) -> None:
         group.on_stop(registration.close)
-        group.go(f"handler-{self.resource.plural}", registration.run, may_return=True)
+        if not registration.inline:
+            group.go(f"handler-{self.resource.plural}", registration.run, may_return=True)
         if registration.resync_seconds and not self._resyncing:
             self._resyncing = True
             group.go(f"resync-{self.resource.plural}", lambda: self._resync(group.stopping))

@@ -2,8 +2,9 @@
 
 import random
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, Protocol, TypeVar
 
 import structlog
@@ -71,6 +72,7 @@ class Reflector(Generic[T]):
         *,
         scope: Scope = EVERYTHING,
         optional: bool = False,
+        transform: Callable[[T], T] | None = None,
         timings: WatchTimings = DEFAULT_TIMINGS,
         clock: Clock = REAL_CLOCK,
     ) -> None:
@@ -79,6 +81,7 @@ class Reflector(Generic[T]):
         self._sink = sink
         self._scope = scope
         self._optional = optional
+        self._transform = transform
         self._timings = timings
         self._clock = clock
         self._backoff = Backoff(clock, cap=30.0)
@@ -111,12 +114,11 @@ class Reflector(Generic[T]):
         # "0" is any state that the server has cached; a real version means "no older", so the sink never goes back.
         # A limit at a real version would push the read past the server's cache, down to etcd.
         page_size = PAGE_SIZE if self._server_pages or not self._version else 0
+        read = partial(self._client.snapshot, self._resource, self._scope, retry=False, transform=self._transform)
         try:
-            snapshot, paged = self._client.snapshot(
-                self._resource, self._scope, resource_version=self._version or "0", page_size=page_size, retry=False
-            )
+            snapshot, paged = read(resource_version=self._version or "0", page_size=page_size)
         except (Gone, ResourceVersionTooLarge):
-            snapshot, paged = self._client.snapshot(self._resource, self._scope, retry=False)
+            snapshot, paged = read()
         if not self._version:
             self._server_pages = paged
         if not self.installed:
@@ -151,6 +153,8 @@ class Reflector(Generic[T]):
             self._watch.abort()
         for event in self._watch:
             with BUSY:
+                if self._transform and event.object is not None:
+                    event.object = self._transform(event.object)
                 self._sink.apply(event)
             self._version = event.meta.resource_version or self._version
 

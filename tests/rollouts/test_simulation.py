@@ -96,6 +96,7 @@ class Rollouts(RuleBasedStateMachine):
             assert "InsufficientGPU" in status.message, status.message
             assert spec.replicas > status.progress.placed_at_start or status.stable_revision == status.update_revision
             assert status.available_replicas < spec.replicas or spec.replicas > status.progress.replicas_at_start
+        world.run()  # a pod may have gone from Starting to NotReady by the clock alone
         world.sync()
         assert world.api.actions == []
         # Whatever came before, a good template with room to run ends up alone and whole.
