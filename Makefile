@@ -16,6 +16,7 @@ lint: .venv/installed
 	.venv/bin/lint-imports
 
 bench: .venv-bench/installed
+	.venv-bench/bin/python -m compileall -q lwsctl  # as an installed wheel is
 	.venv-bench/bin/python -m benchmarks $(ONLY)
 
 soak: .venv/installed

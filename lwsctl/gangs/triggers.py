@@ -12,7 +12,7 @@ from lwsctl.kube.lws import LeaderWorkerSet
 from lwsctl.kube.meta import Object, join_key
 from lwsctl.kube.objects import StatefulSet
 from lwsctl.kube.pod import Pod
-from lwsctl.pods.identity import LWS_NAME, is_lws_leader
+from lwsctl.pods.identity import LWS_NAME, is_lws_leader, pod_opts_in
 from lwsctl.runtime.handlers import Change
 
 
@@ -43,7 +43,7 @@ class GangTriggers:
         names = self._finder.names_for(pod)
         if change.old and change.new and _place(change.old) != _place(change.new):
             names |= self._finder.names_for(change.old)
-        return self._ours(pod.metadata.namespace, names, regardless=_is_owed_something(pod))
+        return self._ours(pod.metadata.namespace, names, regardless=pod_opts_in(pod) or _is_owed_something(pod))
 
     def statefulset(self, change: Change[StatefulSet]) -> Iterable[str]:
         if change.old and change.new and _essence(change.old) == _essence(change.new):

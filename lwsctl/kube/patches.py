@@ -13,3 +13,11 @@ def difference(before: Json, after: Json) -> Json:
         elif key not in before or before[key] != value:
             patch[key] = value
     return patch
+
+
+def holds_a_list(patch: Json) -> bool:
+    """Anything that is not a scalar or a dict counts, since it may be encoded as one."""
+    return any(
+        holds_a_list(value) if isinstance(value, dict) else not isinstance(value, str | int | float | None)
+        for value in patch.values()
+    )

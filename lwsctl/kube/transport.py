@@ -2,7 +2,7 @@
 
 import ssl
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import dataclass, field
 from urllib.parse import urlencode
 
@@ -14,6 +14,7 @@ from lwsctl import __version__
 from lwsctl.kube.credentials import Credentials, Session
 from lwsctl.kube.errors import (
     ApiError,
+    LwsctlError,
     ResourceVersionTooLarge,
     ServerError,
     TooManyRequests,
@@ -51,6 +52,8 @@ class Transport:
 
     def __init__(self, server: str, credentials: Credentials, sleep: Callable[[float], object] | None = None) -> None:
         self.server = server
+        url = urllib3.util.parse_url(server)
+        self._host, self._path_prefix = (url.host, url.port, url.scheme), url.path or ""
         self._credentials = credentials
         self._closed = threading.Event()
         self._sleep = sleep or self._closed.wait
@@ -61,8 +64,21 @@ class Transport:
 
     def fetch(self, request: Request) -> bytes:
         """The body of a successful reply. Raises ApiError, TransportError or CredentialsError."""
-        if not request.retry:
+        try:
             return self._fetch_once(request)
+        except LwsctlError as error:
+            if not request.retry:
+                raise
+            return self._retry(request, [error])
+
+    def _retry(self, request: Request, first_failure: list[LwsctlError]) -> bytes:
+        """tenacity is brought in only now, and told of the first attempt, because setting it up is not free."""
+
+        def attempt() -> bytes:
+            if first_failure:
+                raise first_failure.pop()
+            return self._fetch_once(request)
+
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception(lambda error: _worth_repeating(request, error)),
             stop=tenacity.stop_after_attempt(_ATTEMPTS) | tenacity.stop_when_event_set(self._closed),
@@ -70,7 +86,7 @@ class Transport:
             sleep=self._pause_for,
             reraise=True,
         )
-        return retrying(self._fetch_once, request)
+        return retrying(attempt)
 
     def _pause_for(self, seconds: float) -> None:
         self._sleep(seconds)
@@ -102,7 +118,9 @@ class Transport:
     def _send(self, request: Request, session: Session) -> urllib3.BaseHTTPResponse:
         if self._closed.is_set():
             raise Unreachable("the client is closed")
-        headers = urllib3.HTTPHeaderDict(session.headers)
+        headers: MutableMapping[str, str] = dict(session.headers)
+        if len(headers) < len(session.headers):
+            headers = urllib3.HTTPHeaderDict(session.headers)  # slower, but it can repeat Impersonate-Group
         headers["Accept"] = "application/json"
         headers["User-Agent"] = f"lwsctl/{__version__}"
         if request.body is not None:
@@ -111,9 +129,12 @@ class Transport:
         if request.guard:
             request.guard()
         try:
-            response = session.pool.urlopen(
+            # Straight to the host's pool, which spares parsing the URL twice more. A proxy needs the long way.
+            direct = type(session.pool) is urllib3.PoolManager
+            sender = session.pool.connection_from_host(*self._host) if direct else session.pool
+            response = sender.urlopen(
                 request.method,
-                f"{self.server}{request.path}{'?' if query else ''}{query}",
+                f"{self._path_prefix if direct else self.server}{request.path}{'?' if query else ''}{query}",
                 body=request.body,
                 headers=headers,
                 timeout=urllib3.Timeout(connect=min(_CONNECT_TIMEOUT, request.timeout), read=request.timeout),
