@@ -12,6 +12,7 @@ from lwsctl.kube import Resource, Scope
 from lwsctl.kube.resources import CONFIG_MAPS, PODS, STATEFUL_SETS
 from lwsctl.pods.identity import GANG
 from lwsctl.rollouts.model import ROLLING_SERVICES
+from lwsctl.rollouts.templates import revision_of
 from lwsctl.runtime import SharedInformer, ThreadGroup
 from lwsctl.sandbox import Sandbox, shapes
 from lwsctl.sandbox.processes import wait_until
@@ -113,9 +114,13 @@ def rollback():
         for tag in ("missing", "oom"):
             pods.clear()
             states.clear()
-            client.patch(SERVICES, made, {"spec": _spec("svc", f"app:{tag}")})
+            revision = revision_of(
+                client.patch(SERVICES, made, {"spec": _spec("svc", f"app:{tag}")})["spec"]["template"]
+            )
             shown = pods.first(lambda pod: any(each.state.waiting for each in pod.status.container_statuses))
-            done = states.first(lambda service: "rolled back" in service.status.message)
+            done = states.first(
+                lambda it, bad=revision: it.status.update_revision == bad and "rolled back" in it.status.message
+            )
             print(f"{tag}: rolled back {done - shown:.2f} s after the first sign in pod status")
 
 

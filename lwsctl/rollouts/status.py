@@ -43,6 +43,18 @@ def status_after(service: RollingService, revision: str, plan: Plan, observed: O
     )
 
 
+def only_counts_differ(service: RollingService, status: Status) -> bool:
+    """Whether losing this status would cost only a moment on a clock, since the rest can be worked out again."""
+
+    def essence(each: Status) -> object:
+        progress = each.progress
+        last_step = progress and progress.last_step_time if service.spec.strategy.step_interval_seconds else None
+        verdicts = (each.phase, each.failure, each.stable_revision, [condition.status for condition in each.conditions])
+        return each.observed_generation, verdicts, progress and progress.revision, last_step
+
+    return status.phase == "Progressing" and essence(service.status) == essence(status)
+
+
 def announcements(service: RollingService, status: Status) -> Iterator[Note]:
     """The Events for going from the service's stored status to this one."""
     about, before = ROLLING_SERVICES.reference(service), service.status

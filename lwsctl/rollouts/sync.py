@@ -25,13 +25,14 @@ from lwsctl.rollouts.model import (
     Failure,
     ReplicationController,
     RollingService,
+    Status,
     by_service,
     history_of,
 )
 from lwsctl.rollouts.observe import observe
 from lwsctl.rollouts.planner import Plan, Wanted, plan
 from lwsctl.rollouts.revisions import Observed
-from lwsctl.rollouts.status import announcements, status_after
+from lwsctl.rollouts.status import announcements, only_counts_differ, status_after
 from lwsctl.rollouts.templates import new_controller, revision_of, stored_template, vet
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.runtime.controller import RequeueAfter
@@ -66,7 +67,10 @@ def service_keys(change: Change[RollingService]) -> Iterable[str]:
 
 
 class RolloutReconciler:
-    """Plans from the caches. A plan that would change anything but counts is made again from a live read."""
+    """Plans from the caches. A plan that would change anything but counts is made again from a live read.
+
+    A status in which only counts have changed is written at most once in `status_pace` seconds.
+    """
 
     def __init__(
         self,
@@ -79,6 +83,7 @@ class RolloutReconciler:
         statuses: PodStatusCache,
         verdict_of: Callable[[Pod], Verdict],
         allowed_image_prefixes: Sequence[str] = (),
+        status_pace: float = 0.25,
         clock: Clock = REAL_CLOCK,
     ) -> None:
         self._api = api
@@ -89,12 +94,15 @@ class RolloutReconciler:
         self._statuses = statuses
         self._verdict_of = verdict_of
         self._allowed_image_prefixes = allowed_image_prefixes
+        self._status_pace = status_pace
+        self._status_due: dict[str, float] = {}
         self._clock = clock
 
     def sync_rolling_service(self, key: str) -> RequeueAfter | None:
         """Takes at most one step for the service `namespace/name`. Converged, it sends nothing."""
         service = self._services.get(*split_key(key))
         if service is None or service.metadata.terminating:
+            self._status_due.pop(key, None)
             return None  # the garbage collector removes its controllers and their pods
         deadline, refusal = vet(service.spec.template, self._allowed_image_prefixes)
         wanted = Wanted(revision_of(service.spec.template), service.spec.progress_deadline_seconds or deadline, refusal)
@@ -103,18 +111,19 @@ class RolloutReconciler:
         before = service.status
         # Losing availability can be reported on a cache's word, but a pipeline acts on Ready and on a failure.
         verdict_changes = view.plan.failure != before.failure or view.plan.stable != before.stable_revision
-        if view.plan.writes or verdict_changes or (view.plan.ready and before.phase != view.plan.phase):
-            view = self._live_view(service, wanted)
         try:
+            if view.plan.writes or verdict_changes or (view.plan.ready and before.phase != view.plan.phase):
+                view = self._live_view(service, wanted)
             if view.plan.create:
                 view = self._create(service, wanted, view)
-            self._carry_out(service, wanted.revision, view)
+            status_due_in = self._carry_out(service, wanted.revision, view)
         except NotFound as error:
             raise Conflict(str(error)) from None
         if view.plan.create:
             return RequeueAfter(_RETRY_REFUSED_SECONDS)
         wake_at = min((moment for moment in view.plan.wake_at if moment and moment > view.at), default=None)
-        return RequeueAfter((wake_at - self._clock.now()).total_seconds()) if wake_at else None
+        delays = [status_due_in, (wake_at - self._clock.now()).total_seconds() if wake_at else None]
+        return RequeueAfter(min(due)) if (due := [each for each in delays if each is not None]) else None
 
     def _view(
         self,
@@ -129,21 +138,27 @@ class RolloutReconciler:
         return _View(now, controllers, pods, observed, plan(service.spec, service.status, wanted, observed, now))
 
     def _live_view(self, service: RollingService, wanted: Wanted) -> _View:
+        meta = service.metadata
+        if (
+            self._api.get(ROLLING_SERVICES, meta.namespace, meta.name).metadata.resource_version
+            != meta.resource_version
+        ):
+            raise Conflict("the service has changed since it was read")
         # Controllers first: once one has caught up with its spec, a later list holds every pod that it made.
-        namespace = service.metadata.namespace
-        controllers = self._api.list_all(
-            REPLICATION_CONTROLLERS, Scope(namespace, f"{service.selector},{MANAGED_SELECTOR}")
-        )
+        ours = Scope(meta.namespace, f"{service.selector},{MANAGED_SELECTOR}")
+        controllers = self._api.list_all(REPLICATION_CONTROLLERS, ours)
         for orphan in [each for each in controllers if not (each.metadata.controller or each.metadata.terminating)]:
             if stored_template(orphan) and orphan.metadata.name == f"{service.metadata.name}-{orphan.revision}":
                 controllers[controllers.index(orphan)] = self._adopt(service, orphan)
-        return self._view(service, wanted, controllers, self._api.list_all(PODS, Scope(namespace, service.selector)))
+        return self._view(
+            service, wanted, controllers, self._api.list_all(PODS, Scope(meta.namespace, service.selector))
+        )
 
     def _adopt(self, service: RollingService, orphan: ReplicationController) -> ReplicationController:
         """Takes back a revision that a predecessor left running, as after `kubectl delete --cascade=orphan`."""
         owner = self._api.get(ROLLING_SERVICES, service.metadata.namespace, service.metadata.name).metadata
         if owner.uid != service.metadata.uid or owner.terminating:
-            raise Conflict("the service is being deleted")  # and the orphan is meant to outlive it
+            raise Conflict("the service is being deleted")  # since the list was made, and the orphan is to outlive it
         owners = [ROLLING_SERVICES.reference(service).as_controller(), *orphan.metadata.owner_references]
         return self._patch(orphan, {"metadata": {"ownerReferences": msgspec.to_builtins(owners)}})
 
@@ -159,32 +174,34 @@ class RolloutReconciler:
             return view
         return self._view(service, wanted, [*view.controllers, self._controllers.wrote(created)], view.pods)
 
-    def _carry_out(self, service: RollingService, revision: str, view: _View) -> None:
+    def _carry_out(self, service: RollingService, revision: str, view: _View) -> float | None:
+        """Returns the seconds until a status that was held back is due."""
         plan = view.plan
-        status = status_after(service, revision, plan, view.observed, view.at)
-        steps = bool(plan.scale or plan.renumber or plan.mark_healthy or plan.prune or plan.delete_pods)
-        if plan.delete_pods:
-            # Before the status records a new attempt, so that a crash cannot leave it with the last one's pods.
-            self._delete_pods(service, [pod for pod in view.pods if pod.metadata.name in plan.delete_pods])
-        if steps or status != service.status:
-            # Before any step, even if it is unchanged: it fails if the spec has changed since it was read.
-            changes = difference(*(without_nulls(msgspec.to_builtins(each)) for each in (service.status, status)))
-            patched = self._api.patch(
-                ROLLING_SERVICES, service, {"status": changes}, if_unchanged=True, subresource="status"
-            )
-            self._services.wrote(patched)
-            for note in announcements(service, status):
-                self._recorder.record(note)
-        for controller in history_of(service, view.controllers) if steps else ():
-            self._update(service, controller, plan)
-
-    def _delete_pods(self, service: RollingService, pods: list[Pod]) -> None:
-        fresh = self._api.get(ROLLING_SERVICES, service.metadata.namespace, service.metadata.name)
-        if fresh.metadata.resource_version != service.metadata.resource_version:
-            raise Conflict("the service has changed")
-        for pod in pods:
+        # Before the status records a new attempt, so that a crash cannot leave it with the last one's pods.
+        for pod in (pod for pod in view.pods if pod.metadata.name in plan.delete_pods):
             with suppress(NotFound, Conflict):
                 self._api.delete(PODS, pod)
+        # Before any step, so that a verdict is never acted on and then forgotten.
+        due_in = self._write_status(service, status_after(service, revision, plan, view.observed, view.at))
+        for controller in history_of(service, view.controllers) if plan.writes else ():
+            self._update(service, controller, plan)
+        return due_in
+
+    def _write_status(self, service: RollingService, status: Status) -> float | None:
+        key, now = service.metadata.key, self._clock.monotonic()
+        if status == service.status:
+            return None
+        if only_counts_differ(service, status) and (due_in := self._status_due.get(key, now) - now) > 0:
+            return due_in
+        changes = difference(*(without_nulls(msgspec.to_builtins(each)) for each in (service.status, status)))
+        patched = self._api.patch(
+            ROLLING_SERVICES, service, {"status": changes}, if_unchanged=True, subresource="status"
+        )
+        self._services.wrote(patched)
+        self._status_due[key] = now + self._status_pace
+        for note in announcements(service, status):
+            self._recorder.record(note)
+        return None
 
     def _update(self, service: RollingService, controller: ReplicationController, plan: Plan) -> None:
         revision = controller.revision

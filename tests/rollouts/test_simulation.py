@@ -27,10 +27,13 @@ class Rollouts(RuleBasedStateMachine):
         warm_up=st.sampled_from([0, 10]),
         on_failure=st.sampled_from(["Rollback", "Pause"]),
         room=st.sampled_from([4, 5, 99]),
+        pace=st.sampled_from([0, 0.25]),
         first=st.sampled_from(["v2", "oom", "stuck"]),
     )
-    def begin(self, strategy, warm_up, on_failure, room, first):
-        self.world = RolloutWorld.healthy(strategy=strategy, minReadySeconds=warm_up, onFailure=on_failure, room=room)
+    def begin(self, strategy, warm_up, on_failure, room, pace, first):
+        self.world = RolloutWorld.healthy(
+            strategy=strategy, minReadySeconds=warm_up, onFailure=on_failure, room=room, status_pace=pace
+        )
         self.world.edit(first)
 
     @rule(image=st.sampled_from([*GOOD, "missing", "oom", "stuck", "huge"]))
@@ -96,7 +99,7 @@ class Rollouts(RuleBasedStateMachine):
             assert "InsufficientGPU" in status.message, status.message
             assert spec.replicas > status.progress.placed_at_start or status.stable_revision == status.update_revision
             assert status.available_replicas < spec.replicas or spec.replicas > status.progress.replicas_at_start
-        world.run()  # a pod may have gone from Starting to NotReady by the clock alone
+        world.run(1)  # a pod may have gone from Starting to NotReady by the clock alone
         world.sync()
         assert world.api.actions == []
         # Whatever came before, a good template with room to run ends up alone and whole.

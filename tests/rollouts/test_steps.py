@@ -58,6 +58,18 @@ def test_a_converged_service_costs_no_request_and_no_timer_even_after_a_restart(
     assert (world.api.actions, world.result) == ([], None)
 
 
+def test_counts_are_written_at_a_pace_but_a_verdict_at_once():
+    world = RolloutWorld("slow", status_pace=1)
+    world.run(5)
+    for pod in world.pods()[:2]:
+        world.show(pod, Scene("ready"))
+        world.sync()
+    assert (world.status.available_replicas, world.result.seconds) == (1, 1)
+    world.show(world.pods()[2], Scene("missing"))
+    world.sync()
+    assert (world.status.available_replicas, world.status.phase) == (2, "Degraded")
+
+
 def test_pods_count_once_each_and_only_when_ready():
     world = RolloutWorld("slow", replicas=2)
     assert world.run().phase == "Progressing"

@@ -83,10 +83,11 @@ class _Api(RecordingClient):
 class RolloutWorld:
     """A pod's fate is its image's tag, if that is in FATES or in `fates`. There is room for `room` pods."""
 
-    def __init__(self, image="v1", *, room=math.inf, allowed=(), **spec):
+    def __init__(self, image="v1", *, room=math.inf, allowed=(), status_pace=0, **spec):
         self.clock, self.recorder, self.api = FakeClock(), FakeRecorder(), _Api(self)
         self.truth = {resource: FakeLister(resource) for resource in RESOURCES}
         self.caches = {resource: FakeLister(resource) for resource in RESOURCES}
+        self.status_pace = status_pace
         self.room, self.allowed, self.fates = room, allowed, dict(FATES)
         self.statuses, self.serials, self.editor = PodStatusCache(), itertools.count(), RecordingClient()
         metadata = {"name": "svc", "namespace": "ns", "uid": "svc-uid", "generation": 1, "resourceVersion": "1"}
@@ -114,6 +115,7 @@ class RolloutWorld:
             statuses=self.statuses,
             verdict_of=lambda pod: diagnose(pod, (), self.clock.now()),
             allowed_image_prefixes=self.allowed,
+            status_pace=self.status_pace,
             clock=self.clock,
         )
 
