@@ -9,7 +9,7 @@ import msgspec
 
 from lwsctl.kube.client import Api, Scope
 from lwsctl.kube.decoding import without_nulls
-from lwsctl.kube.errors import AlreadyExists, ApiError, Conflict, Forbidden, Invalid, NotFound
+from lwsctl.kube.errors import AlreadyExists, ApiError, Conflict, Forbidden, Invalid, LwsctlError, NotFound
 from lwsctl.kube.meta import MANAGED_SELECTOR, Json, Object, split_key
 from lwsctl.kube.patches import difference
 from lwsctl.kube.pod import Pod
@@ -96,6 +96,9 @@ class RolloutReconciler:
         self._allowed_image_prefixes = allowed_image_prefixes
         self._status_pace = status_pace
         self._status_due: dict[str, float] = {}
+        # Services whose cached controllers were once seen to match the server's. Only this process writes those, and
+        # the cache shows its writes at once, so a plain step need not list them again.
+        self._trusted: set[str] = set()
         self._clock = clock
 
     def sync_rolling_service(self, key: str) -> RequeueAfter | None:
@@ -103,6 +106,7 @@ class RolloutReconciler:
         service = self._services.get(*split_key(key))
         if service is None or service.metadata.terminating:
             self._status_due.pop(key, None)
+            self._trusted.discard(key)
             return None  # the garbage collector removes its controllers and their pods
         deadline, refusal = vet(service.spec.template, self._allowed_image_prefixes)
         wanted = Wanted(revision_of(service.spec.template), service.spec.progress_deadline_seconds or deadline, refusal)
@@ -113,12 +117,16 @@ class RolloutReconciler:
         verdict_changes = view.plan.failure != before.failure or view.plan.stable != before.stable_revision
         try:
             if view.plan.writes or verdict_changes or (view.plan.ready and before.phase != view.plan.phase):
-                view = self._live_view(service, wanted)
+                is_plain_step = bool(view.plan.scale) and not verdict_changes
+                trusted = key in self._trusted and is_plain_step
+                self._trusted.discard(key)
+                view = self._live_view(service, wanted, view, trusted=trusted)
             if view.plan.create:
                 view = self._create(service, wanted, view)
             status_due_in = self._carry_out(service, wanted.revision, view)
-        except NotFound as error:
-            raise Conflict(str(error)) from None
+        except LwsctlError as error:
+            self._trusted.discard(key)  # a write that seemed to fail may have landed
+            raise Conflict(str(error)) if isinstance(error, NotFound) else error from None
         if view.plan.create:
             return RequeueAfter(_RETRY_REFUSED_SECONDS)
         wake_at = min((moment for moment in view.plan.wake_at if moment and moment > view.at), default=None)
@@ -137,7 +145,7 @@ class RolloutReconciler:
         observed = observe(service, controllers, pods, now, status_of=status_of, verdict_of=self._verdict_of)
         return _View(now, controllers, pods, observed, plan(service.spec, service.status, wanted, observed, now))
 
-    def _live_view(self, service: RollingService, wanted: Wanted) -> _View:
+    def _live_view(self, service: RollingService, wanted: Wanted, cached: _View, *, trusted: bool) -> _View:
         meta = service.metadata
         if (
             self._api.get(ROLLING_SERVICES, meta.namespace, meta.name).metadata.resource_version
@@ -145,14 +153,28 @@ class RolloutReconciler:
         ):
             raise Conflict("the service has changed since it was read")
         # Controllers first: once one has caught up with its spec, a later list holds every pod that it made.
-        ours = Scope(meta.namespace, f"{service.selector},{MANAGED_SELECTOR}")
-        controllers = self._api.list_all(REPLICATION_CONTROLLERS, ours)
-        for orphan in [each for each in controllers if not (each.metadata.controller or each.metadata.terminating)]:
-            if stored_template(orphan) and orphan.metadata.name == f"{service.metadata.name}-{orphan.revision}":
-                controllers[controllers.index(orphan)] = self._adopt(service, orphan)
+        controllers = cached.controllers if trusted else self._live_controllers(service)
+        if _versions(controllers) == _versions(cached.controllers):
+            self._trusted.add(meta.key)
         return self._view(
             service, wanted, controllers, self._api.list_all(PODS, Scope(meta.namespace, service.selector))
         )
+
+    def _live_controllers(self, service: RollingService) -> list[ReplicationController]:
+        meta = service.metadata
+
+        def is_orphan(each: ReplicationController) -> bool:
+            is_named_so = each.metadata.name == f"{meta.name}-{each.revision}"
+            return (
+                is_named_so
+                and not (each.metadata.controller or each.metadata.terminating)
+                and bool(stored_template(each))
+            )
+
+        listed = self._api.list_all(
+            REPLICATION_CONTROLLERS, Scope(meta.namespace, f"{service.selector},{MANAGED_SELECTOR}")
+        )
+        return [self._adopt(service, each) if is_orphan(each) else each for each in listed]
 
     def _adopt(self, service: RollingService, orphan: ReplicationController) -> ReplicationController:
         """Takes back a revision that a predecessor left running, as after `kubectl delete --cascade=orphan`."""
@@ -229,3 +251,7 @@ class RolloutReconciler:
 
 def _why_refused(error: ApiError) -> str:
     return f"{error}, and it is not this service's" if isinstance(error, AlreadyExists) else brief(str(error), 400)
+
+
+def _versions(controllers: Sequence[ReplicationController]) -> set[str]:
+    return {each.metadata.resource_version for each in controllers}

@@ -210,6 +210,17 @@ def test_a_stale_pod_cache_causes_no_step(world):
     assert world.sizes == {"v1": 4, "v2": 1}
 
 
+def test_a_successor_whose_cache_lacks_the_last_step_does_not_take_it_again(world):
+    world.edit("v2")
+    world.tick()
+    world.sync()
+    world.restart()
+    world.refresh(ROLLING_SERVICES)
+    world.sync(refresh=False)
+    assert [write.resource for write in world.api.writes if write.resource != "rollingservices"] == []
+    assert world.sizes == {"v1": 3, "v2": 1}
+
+
 def test_a_stale_spec_causes_no_step(world):
     world.edit("v2")
     world.tick()
