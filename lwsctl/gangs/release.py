@@ -85,9 +85,10 @@ class Releaser:
         return pod.metadata.namespace, f"gang/{gang}" if gang else f"pod/{pod.metadata.name}"
 
     def _gated_in(self, namespace: str, target: str) -> list[Pod]:
-        return [
-            pod for pod in self._pods.lister.list() if is_gated(pod) and self._target_of(pod) == (namespace, target)
-        ]
+        return list(self._pods.lister.by_index(self._by_target_if_gated, f"{namespace}/{target}"))
+
+    def _by_target_if_gated(self, pod: Pod) -> list[str]:
+        return ["/".join(self._target_of(pod))] if is_gated(pod) else []
 
     def _attempt(self, result: Released) -> None:
         try:

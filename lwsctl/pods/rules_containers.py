@@ -12,6 +12,7 @@ from lwsctl.pods.verdict import PRECEDENCE, Cause, Evidence, Finding, brief
 
 # Each row is a pattern for "<reason>: <message>". The first that matches wins, and StartError takes the rest.
 _WAITING = (
+    (r".*OOM-killed", Cause.OOM_KILLED),
     (r"InvalidImageName", Cause.INVALID_IMAGE_NAME),
     (r"\w*(Image|Registry|Signature)", Cause.IMAGE_PULL_ERROR),
     (r"CreateContainerConfigError: .*(subPath|volumeMount)", Cause.VOLUME_MOUNT_ERROR),
@@ -69,6 +70,8 @@ def failing_container(case: Case) -> Finding | None:
 def _examine(case: Case, spec: Container, status: ContainerStatus, always_restarts: bool) -> Finding | None:
     state, last = status.state, status.last_state.terminated
     looping = always_restarts and not case.pod.finished
+    if state.terminated and status.ready:
+        return None  # an init container that has done its work
     if state.terminated:
         finding = _ending(case, spec, status, state.terminated, looping=looping and status.restart_count > 0)
         if finding is None and state.terminated.reason in _VANISHED:
@@ -106,6 +109,8 @@ def _cannot_start(case: Case, spec: Container, waiting: Waiting) -> Finding:
         if event and waiting.reason == "ImagePullBackOff" and "ErrImagePull" not in waiting.message:
             evidence = Evidence(waiting.reason, event.text)
         hint = _pull_hint(spec.image, evidence)
+    elif cause is Cause.OOM_KILLED:
+        hint = f"Its memory limit of {spec.resources.limits.get('memory')} is too low for it even to start; check the unit."
     elif cause is Cause.INVALID_IMAGE_NAME:
         hint = f"Correct the image reference {spec.image!r}."
     elif cause in (Cause.CONFIG_ERROR, Cause.VOLUME_MOUNT_ERROR):

@@ -5,7 +5,7 @@ from lwsctl.gangs import formats
 from lwsctl.kube import AlreadyExists, Conflict, Forbidden, NotFound, ServerError
 from lwsctl.kube.errors import StatusCause
 from lwsctl.kube.resources import CONFIG_MAPS
-from lwsctl.runtime import RequeueAfter
+from lwsctl.runtime import Change, RequeueAfter
 from tests.support.gang_world import GangWorld
 from tests.support.manifests import THEN, pod_of, statefulset
 
@@ -162,3 +162,15 @@ def test_an_ordered_statefulset_gets_its_list_and_a_warning():
     world = GangWorld.plain(podManagementPolicy="OrderedReady")
     assert world.peers()["complete"]
     assert "podManagementPolicy: Parallel" in world.recorder.notes[0].message
+
+
+def test_the_echo_of_our_own_write_needs_no_sync_but_an_edit_does(world):
+    def is_own():
+        return world.reconciler.is_own_write(Change(None, world.config_maps.get("default", "train")))
+
+    assert (is_own(), is_own()) == (True, False)
+    for edit, expected in (({}, True), ({"hostfile": "edited"}, False)):
+        world.add(statefulset(replicas=1 + len(edit)))
+        world.sync()
+        world.config_maps.add(stored(world) | {"data": stored(world)["data"] | edit})
+        assert is_own() == expected

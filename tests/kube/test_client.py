@@ -5,9 +5,12 @@ import msgspec
 import pytest
 
 from lwsctl import kube
+from lwsctl.kube.credentials import Credentials
 from lwsctl.kube.errors import ResourceVersionTooLarge, Unreachable, error_from_reply
+from lwsctl.kube.kubeconfig import Target
 from lwsctl.kube.quantity import parse_quantity
 from lwsctl.kube.resources import NODES, PODS
+from lwsctl.kube.transport import Transport
 from tests.support.manifests import as_pod
 from tests.support.scripted import CUT, Reply, ScriptedServer, listing, refusal, status, thing
 
@@ -87,6 +90,26 @@ def test_retries_end_and_a_long_retry_after_is_left_to_the_caller(server):
 def test_a_server_that_never_answers_times_out(server):
     with pytest.raises(kube.TransportError, match="did not answer"):
         WRITES["patch"](server.client().with_timeout(0.05))
+
+
+@pytest.mark.parametrize(
+    ("changes", "kind"), [({"data": {"a": None}}, "strategic-merge"), ({"spec": {"taints": ()}}, "merge")]
+)
+def test_a_patch_with_a_list_is_never_strategic_since_that_would_merge_the_list(server, changes, kind):
+    server.script(OK)
+    server.client().patch(PODS, POD, changes)
+    assert server.requests[0].headers["Content-Type"] == f"application/{kind}-patch+json"
+
+
+def test_a_server_with_a_path_and_one_behind_a_proxy_are_reached(server, monkeypatch):
+    monkeypatch.delenv("NO_PROXY")
+    behind = "http://127.0.0.1:1"
+    for cluster in ({"server": f"{server.url}/k8s/c-1"}, {"server": behind, "proxy-url": server.url}):
+        server.script(OK)
+        kube.Client(Transport(cluster["server"], Credentials(Target(cluster, {}, "ns")))).get(PODS, "ns", "p")
+    assert [seen.path for seen in server.requests] == [
+        f"{prefix}/api/v1/namespaces/ns/pods/p" for prefix in ("/k8s/c-1", "")
+    ]
 
 
 def test_writes_name_the_uid_the_manager_and_the_propagation(server):

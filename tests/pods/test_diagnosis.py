@@ -157,6 +157,7 @@ def test_every_volume_wording_is_known(wording, count):
             "Undetermined",
             "GangIncomplete",
         ),
+        ("Pod ml/a-0 can possibly be assigned to node1", "Unschedulable", "GangIncomplete"),
         ("queue resource quota insufficient", "Unschedulable", "QuotaExceeded"),
         ("no nodes available to schedule pods", "Unschedulable", "Unschedulable"),
         ("", "SchedulerError", "Unschedulable"),
@@ -209,6 +210,8 @@ EVICTING = {"type": "DisruptionTarget", "status": "True", "reason": "DeletionByT
             "main",
         ),
         (pod(waiting(LOOP, lastState=exit_of(137))), [event("FailedPostStartHook")], "StartError", "main"),
+        (pod(waiting("RunContainerError", "container init was OOM-killed")), [], "OOMKilled", "main"),
+        (pod(running(), init=[ended(0, "OOMKilled", name="fetch") | {"ready": True}]), [], "NotReady", "main"),
         (pod(waiting(LOOP)), [], "CrashLoopBackOff", "main"),
         (pod(waiting("PodInitializing"), phase="Pending"), [MOUNT], "VolumeMountError", None),
         (

@@ -122,9 +122,10 @@ def test_resync_follows_each_handlers_own_period_without_a_request(server, infor
     assert len(server.requests) == 2
 
 
-def test_a_handler_that_raises_loses_one_notification(server, informer, group, logs):
+@pytest.mark.parametrize("inline", [False, True])
+def test_a_handler_that_raises_loses_one_notification(server, informer, group, logs, inline):
     heard = Heard()
-    informer.add_handler(lambda change: 1 / 0 if change.new.metadata.name == "a" else heard(change))
+    informer.add_handler(lambda change: 1 / 0 if change.new.metadata.name == "a" else heard(change), inline=inline)
     server.script(listing(5, thing("a", 1), thing("b", 1)), Stream())
     informer.start(group)
     eventually(lambda: heard == ["add b@1"])
