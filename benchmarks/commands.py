@@ -47,7 +47,7 @@ def label():
         where = f"--kubeconfig={sandbox.kubeconfig}"
         kubectl = (sandbox.kubectl, f"--cache-dir={sandbox.kubeconfig.parent}/cache", "label", "nodes")
         times = {kubectl: [], (LWSCTL, "node", "label"): []}
-        for turn in range(RUNS):
+        for turn in range(2 * RUNS + 1):  # the two are close, and single runs vary by a fifth
             for number, command in enumerate(times):
                 times[command].append(seconds_for(*command, where, "--all", "--overwrite", f"rack=r{turn}-{number}"))
     theirs, ours = map(statistics.median, times.values())

@@ -1,6 +1,7 @@
 """Read, change, write, and start over if someone else wrote first."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 import tenacity
@@ -15,6 +16,8 @@ _ATTEMPTS = 30
 
 def retry_on_conflict(attempt: Callable[[], T]) -> T:
     """`attempt` must read afresh each time. The last Conflict surfaces, and any other error at once."""
+    with suppress(Conflict):
+        return attempt()  # nearly always enough, and setting up tenacity is not free
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(Conflict),
         stop=tenacity.stop_after_attempt(_ATTEMPTS),

@@ -16,7 +16,7 @@ from lwsctl.runtime.clock import REAL_CLOCK
 
 __all__ = ["NodeEditor", "NodeResult"]
 
-PARALLEL = 16
+PARALLEL = 8
 
 _NODE_METADATA = NODES.decoded_as(Object)
 

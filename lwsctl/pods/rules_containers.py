@@ -110,7 +110,7 @@ def _cannot_start(case: Case, spec: Container, waiting: Waiting) -> Finding:
             evidence = Evidence(waiting.reason, event.text)
         hint = _pull_hint(spec.image, evidence)
     elif cause is Cause.OOM_KILLED:
-        hint = f"Its memory limit of {spec.resources.limits.get('memory')} is too low for it even to start; check the unit."
+        hint = f"Its memory limit of {spec.resources.limits.get('memory')} is too low even to start; check its unit."
     elif cause is Cause.INVALID_IMAGE_NAME:
         hint = f"Correct the image reference {spec.image!r}."
     elif cause in (Cause.CONFIG_ERROR, Cause.VOLUME_MOUNT_ERROR):
