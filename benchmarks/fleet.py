@@ -31,7 +31,7 @@ def address(serial):
     return str(ip_address("198.18.0.0") + serial)
 
 
-def pod_manifest(gang, rank, owners=()):
+def pod_manifest(gang, rank, owners=(), node=None):
     """About 5 kB as the API server sends it."""
     namespace, leader = place_of(gang)
     name = f"{leader}-{rank}" if rank else leader
@@ -61,7 +61,7 @@ def pod_manifest(gang, rank, owners=()):
             "annotations": annotations,
             "ownerReferences": list(owners),
         },
-        "spec": {"nodeName": f"node-{gang}", "hostname": name, "subdomain": leader, "containers": [container]},
+        "spec": {"nodeName": node or f"node-{gang}", "hostname": name, "subdomain": leader, "containers": [container]},
     }
 
 
@@ -69,16 +69,16 @@ def running(manifest, serial):
     return pod_status(msgspec.convert(manifest, Pod), Scene("ready"), [address(serial)], datetime.now(UTC))
 
 
-def add_pod(client, gang, rank, owners=()):
-    manifest = pod_manifest(gang, rank, owners)
+def add_pod(client, gang, rank, node, owners=()):
+    manifest = pod_manifest(gang, rank, owners, node)
     pod = client.create(PODS, manifest)
     return client.patch(PODS, pod, {"status": running(manifest, gang * GANG_SIZE + rank)}, subresource="status")
 
 
-def add_gang(client, gang):
+def add_gang(client, gang, node):
     """An LWS-shaped group. Returns its pods."""
     namespace, name = place_of(gang)
-    leader = add_pod(client, gang, 0)
+    leader = add_pod(client, gang, 0, node)
     selector = {identity.LWS_NAME: "vllm", identity.LWS_GROUP_INDEX: str(gang)}
     template = {
         "metadata": {"labels": {identity.GANG: "true"}},
@@ -87,7 +87,7 @@ def add_gang(client, gang):
     workers = shapes.statefulset(namespace, name, GANG_SIZE - 1, template, selector=selector, ordinals={"start": 1})
     workers["metadata"] |= {"labels": selector, "ownerReferences": controlled_by(PODS, leader)}
     owners = controlled_by(STATEFUL_SETS, client.create(STATEFUL_SETS, workers))
-    return [leader, *(add_pod(client, gang, rank, owners) for rank in range(1, GANG_SIZE))]
+    return [leader, *(add_pod(client, gang, rank, node, owners) for rank in range(1, GANG_SIZE))]
 
 
 def controlled_by(resource, owner):
@@ -108,7 +108,7 @@ def populate(sandbox, gangs):
             "selector": {identity.LWS_GROUP_INDEX: str(gang)},
         }
         sandbox.client.create(SERVICES, {"metadata": {"name": name, "namespace": namespace}, "spec": spec})
-        return add_gang(sandbox.client, gang)
+        return add_gang(sandbox.client, gang, f"node-{gang}")
 
     return [pod for pods in in_parallel(build, range(gangs)) for pod in pods]
 

@@ -27,8 +27,7 @@ CRASHING = {
 def live_and_die(sandbox, gang):
     """Each gang has a name of its own, so that anything kept by name or by UID would pile up."""
     client = sandbox.client
-    sandbox.add_node(f"node-{gang}", nics=4)
-    pods = fleet.add_gang(client, gang)
+    pods = fleet.add_gang(client, gang, f"node-{gang % STANDING_GANGS}")
     for pod in pods:
         fleet.move(client, pod, fleet.address(60_000 + gang))
         client.patch(PODS, pod, {"status": {"containerStatuses": [CRASHING]}}, subresource="status")

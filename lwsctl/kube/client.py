@@ -12,7 +12,7 @@ from lwsctl.kube.credentials import Credentials
 from lwsctl.kube.decoding import Page, decode_object, decode_page
 from lwsctl.kube.errors import Gone, NotFound, TransportError
 from lwsctl.kube.kubeconfig import resolve_target
-from lwsctl.kube.meta import MANAGER, Json, ObjectMeta, meta_of
+from lwsctl.kube.meta import MANAGER, Json, Object, ObjectMeta, meta_of
 from lwsctl.kube.patches import holds_a_list
 from lwsctl.kube.pod import Pod
 from lwsctl.kube.resources import PODS, Resource
@@ -24,6 +24,7 @@ T = TypeVar("T")
 Propagation = Literal["Background", "Foreground", "Orphan"]
 
 PAGE_SIZE = 500
+_METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
 # The server gives up on a list after 60 s, and its own error says more than a timeout here would.
 _LIST_TIMEOUT = 65.0
 
@@ -224,7 +225,7 @@ class Client:
         return Request(method, path, query, msgspec.json.encode(body), content_type, self._timeout, guard=self._guard)
 
     def _object(self, resource: Resource[T], request: Request) -> T:
-        body = self._transport.fetch(request)
+        body = self._transport.fetch(replace(request, accept=_METADATA_ONLY) if resource.view is Object else request)
         try:
             return decode_object(body, resource.view)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:

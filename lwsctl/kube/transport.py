@@ -44,6 +44,7 @@ class Request:
     content_type: str = "application/json"
     timeout: float = DEFAULT_TIMEOUT
     retry: bool = True
+    accept: str = "application/json"
     guard: Callable[[], None] | None = None
 
 
@@ -121,7 +122,7 @@ class Transport:
         headers: MutableMapping[str, str] = dict(session.headers)
         if len(headers) < len(session.headers):
             headers = urllib3.HTTPHeaderDict(session.headers)  # slower, but it can repeat Impersonate-Group
-        headers["Accept"] = "application/json"
+        headers["Accept"] = request.accept
         headers["User-Agent"] = f"lwsctl/{__version__}"
         if request.body is not None:
             headers["Content-Type"] = request.content_type

@@ -78,8 +78,8 @@ class AuditTrail:
                 NODES.reference(node), "Warning" if result.error else "Normal", action.title().replace(" ", ""), message
             )
             body = event_body(note, MANAGER, now)
-            # A message is cut at 1 KiB, so the whole record goes beside it.
-            body["metadata"]["annotations"] = {_RECORD: line} if len(line) < _MAX_RECORD_BYTES else {}
+            if body["message"] != message and len(line) < _MAX_RECORD_BYTES:
+                body["metadata"]["annotations"] = {_RECORD: line}  # the message was cut short
             try:
                 self._api.create(EVENTS.decoded_as(Object), body)
             except LwsctlError as error:
