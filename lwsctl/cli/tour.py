@@ -1,5 +1,6 @@
 """The steps of the demo. Everything that it prints is read back from the cluster."""
 
+import os
 import shlex
 import subprocess
 import sys
@@ -106,7 +107,11 @@ class Tour:
         """Runs a command as a user would."""
         _show(f"$ lwsctl {shlex.join(arguments)}")
         command = [sys.executable, "-m", "lwsctl", *arguments, "--kubeconfig", str(self._sandbox.kubeconfig)]
-        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=120)
+        # The user's settings are for their real cluster: its audit log must get no line from here.
+        env = {name: value for name, value in os.environ.items() if not name.startswith("LWSCTL_")}
+        done = subprocess.run(
+            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=120, env=env
+        )
         _show(done.stdout)
         if done.returncode != expect:
             raise SandboxError(f"lwsctl {arguments[0]} exited with {done.returncode}, not {expect}")

@@ -3,6 +3,7 @@
 import ssl
 import tempfile
 from collections.abc import Callable
+from ipaddress import ip_address
 from typing import Any
 
 import urllib3
@@ -52,6 +53,11 @@ def open_pool(cluster: Json, user: Json) -> tuple[urllib3.PoolManager, Callable[
     config.ssl_ca_cert = config.cert_file = config.key_file = None
     config.retries = False  # urllib3 would repeat writes, and sleep where nothing can interrupt it
     config.keep_alive = True
+    # As in kubectl, proxy-url overrules the environment, whose proxies never apply to this machine itself.
+    if cluster.get("proxy-url"):
+        config.no_proxy = None
+    elif _is_loopback(urllib3.util.parse_url(config.host).host or ""):
+        config.proxy = None
     config.connection_pool_maxsize = _MAX_IDLE_CONNECTIONS
     try:
         pool: urllib3.PoolManager = RESTClientObject(config).pool_manager
@@ -70,6 +76,13 @@ def open_pool(cluster: Json, user: Json) -> tuple[urllib3.PoolManager, Callable[
         return header
 
     return pool, authorization
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def _tls_context(config: Any) -> ssl.SSLContext:

@@ -102,7 +102,7 @@ def test_a_patch_with_a_list_is_never_strategic_since_that_would_merge_the_list(
 
 
 def test_a_server_with_a_path_and_one_behind_a_proxy_are_reached(server, monkeypatch):
-    monkeypatch.delenv("NO_PROXY")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")  # which proxy-url overrules
     behind = "http://127.0.0.1:1"
     for cluster in ({"server": f"{server.url}/k8s/c-1"}, {"server": behind, "proxy-url": server.url}):
         server.script(OK)
@@ -110,6 +110,16 @@ def test_a_server_with_a_path_and_one_behind_a_proxy_are_reached(server, monkeyp
     assert [seen.path for seen in server.requests] == [
         f"{prefix}/api/v1/namespaces/ns/pods/p" for prefix in ("/k8s/c-1", "")
     ]
+
+
+@pytest.mark.parametrize(
+    ("host", "proxied"), [("127.0.0.1", False), ("localhost", False), ("[::1]", False), ("api.example.com", True)]
+)
+def test_the_environments_proxy_is_not_for_loopback(monkeypatch, host, proxied):
+    monkeypatch.setenv("https_proxy", "http://127.0.0.1:1")
+    monkeypatch.setenv("no_proxy", "other.example.com")
+    pool = Credentials(Target({"server": f"https://{host}:6443"}, {}, "ns")).session().pool
+    assert (pool.proxy is not None) is proxied
 
 
 def test_writes_name_the_uid_the_manager_and_the_propagation(server):

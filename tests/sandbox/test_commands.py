@@ -2,6 +2,7 @@ import os
 import platform
 import signal
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -14,13 +15,14 @@ from tests.support.cluster import LWSCTL, Process
 from tests.support.waiting import eventually
 
 
-def children_of(pid):
-    return subprocess.check_output(["pgrep", "-P", str(pid)], text=True).split()
-
-
-def alive(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout
-    return bool(state) and not state.startswith("Z")
+def parents():
+    """The parent of each process that is alive."""
+    found = {}
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            state, parent = stat.read_bytes().rpartition(b")")[2].split()[:2]
+            found |= {} if state == b"Z" else {int(stat.parent.name): int(parent)}
+    return found
 
 
 @pytest.mark.parametrize(("how", "code"), [(signal.SIGINT, 0), (signal.SIGKILL, -9)])
@@ -31,16 +33,19 @@ def test_the_sandbox_command_serves_until_stopped_and_leaves_nothing(tmp_path, h
         said = dict(line.split(": ") for line in process.stdout.splitlines())
         assert len(connect(said["kubeconfig"]).list_all(NODES)) == 2
         assert os.access(said["kubectl"], os.X_OK)
-        children = children_of(process.popen.pid)
+        children = {pid for pid, parent in parents().items() if parent == process.popen.pid}
     finally:
         assert process.stop(how) == code
     assert len(children) == 5
-    eventually(lambda: not any(map(alive, children)) and not Path(said["kubeconfig"]).parent.exists())
+    eventually(lambda: children.isdisjoint(parents()) and not Path(said["kubeconfig"]).parent.exists())
 
 
-def test_the_demo_shows_each_step():
-    done = subprocess.run([*LWSCTL, "demo"], capture_output=True, text=True)
+def test_the_demo_shows_each_step_whatever_the_users_settings(tmp_path):
+    find_binaries()  # the download may need the real proxy
+    settings = {"https_proxy": "http://127.0.0.1:1", "no_proxy": "", "LWSCTL_AUDIT_LOG": str(tmp_path / "audit")}
+    done = subprocess.run([*LWSCTL, "demo"], capture_output=True, text=True, env=os.environ | settings)
     assert done.returncode == 0, done.stderr
+    assert not (tmp_path / "audit").exists()
     for shown in (
         '"vllm-0-2":',
         "nicIP",
