@@ -24,6 +24,8 @@ _EXPLAINS_NOTHING = ("", "ContainerCreating", "PodInitializing")
 _VANISHED = ("ContainerStatusUnknown", "Unknown")
 _NO_SUCH_IMAGE = re.compile(r"not found|NotFound|(manifest|name)[ _]unknown", re.IGNORECASE)
 _PULL_DENIED = re.compile(r"unauthorized|denied|forbidden|authoriz|\b40[13]\b|credentials", re.IGNORECASE)
+# Users name their images as they like, so a word in a reference or a URL must decide nothing.
+_REFERENCE = re.compile(r"(?<![\w.:@-])[\w.:@-]*/[\w./:@-]*|(?<![\w.-])[\w.-]+:[\w.-]+")
 _MISSING_OBJECT = re.compile(r'(secret|configmap)s? "([^"]+)" not found', re.IGNORECASE)
 _MISSING_KEY = re.compile(r"couldn't find key (\S+) in (Secret|ConfigMap) (\S+)")
 # The kubelet forgives a container that has run this long, and so does a diagnosis.
@@ -33,7 +35,7 @@ _LOOP_RESTARTS = 2
 
 def image_does_not_exist(evidence: Evidence) -> bool:
     """Whether the registry itself said so. "Does not exist or may require authorization" is not certain."""
-    message = evidence.message
+    message = _REFERENCE.sub("", evidence.message)
     return bool(_NO_SUCH_IMAGE.search(message)) and not (_PULL_DENIED.search(message) or "no such host" in message)
 
 
@@ -126,7 +128,7 @@ def _pull_hint(image: str, evidence: Evidence) -> str:
         return f"Load {image} onto the node, or change imagePullPolicy from Never."
     if image_does_not_exist(evidence):
         return f"Push {image}, or correct its name or tag."
-    if _PULL_DENIED.search(evidence.message):
+    if _PULL_DENIED.search(_REFERENCE.sub("", evidence.message)):
         return f"The registry refuses {image}: check its name and the pod's imagePullSecrets."
     return f"Check that {image} exists, and that the node can reach its registry and has room for it."
 

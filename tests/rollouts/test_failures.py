@@ -19,6 +19,13 @@ def world():
         (("InvalidImageName", "invalid reference format"), "InvalidImageName", 0),
         (Scene("oom", 3), "OOMKilled", 0),
         (Scene("crash", 3), "ExitedWithError", 0),
+        (
+            ("ErrImagePull", 'failed to resolve "r.io/authorizer:403": r.io/authorizer:403: not found'),
+            "ImagePullError",
+            0,
+        ),
+        (("ErrImagePull", "manifest for credentials:1 not found: manifest unknown"), "ImagePullError", 0),
+        (("ErrImagePull", 'Head "https://r.io/v2/notfound-page/manifests/1": i/o timeout'), "ImagePullError", 30),
         (("ErrImagePull", "i/o timeout"), "ImagePullError", 30),
         (
             ("ErrImagePull", "pull access denied, repository not found or may require authorization"),
