@@ -22,11 +22,11 @@ from lwsctl.cli.text import printable
 from lwsctl.cli.verdicts import survey_text
 from lwsctl.gangs.snapshots import SnapshotSource
 from lwsctl.gangs.survey import Selection, Survey, survey
-from lwsctl.kube.client import Client
+from lwsctl.kube.client import Client, Scope
 from lwsctl.kube.errors import InputError, NotFound
 from lwsctl.kube.names import is_subdomain
 from lwsctl.kube.selectors import parse_selector
-from lwsctl.pods.dumps import MAX_DUMP_BYTES, read_dump
+from lwsctl.pods.dumps import MAX_DUMP_BYTES, Snapshot, read_dump
 from lwsctl.rollouts.model import ROLLING_SERVICES, RollingService
 from lwsctl.rollouts.survey import with_service
 from lwsctl.runtime.clock import REAL_CLOCK, parse_time
@@ -76,17 +76,22 @@ def command(
     for text in snapshot.notes:
         note(f"Warning: {text}")
     accelerators = given_hardware().accelerators
+
+    def examine(snapshot: Snapshot, service: RollingService | None, now: datetime) -> Survey:
+        found = survey(snapshot, selection, now, accelerators)
+        return with_service(found, service, snapshot.events, now) if service else found
+
     if watch:
         with until_signalled(), Follower(client) as follower, Screen(redraw=output in (None, "wide")) as screen:
             current = source.follow(follower.follow)
+            named = Scope(selection.namespace, fields=f"metadata.name={name}")
+            services = follower.follow(ROLLING_SERVICES, named).list if service else tuple
             for _ in follower.changes(pace=0.5):
-                found = survey(current(), selection, now := REAL_CLOCK.now(), accelerators)
+                found = examine(current(), next(iter(services()), None), now := REAL_CLOCK.now())
                 gist = ([(each.uid, each.pod, each.cause) for each in found.verdicts], found.earlier)
                 screen.show(_render(found, now, selection, output), gist=gist)
         return
-    found = survey(snapshot, selection, now, accelerators)
-    if service:
-        found = with_service(found, service, snapshot.events, now)
+    found = examine(snapshot, service, now)
     if not (found.verdicts or found.earlier):
         where = f" in namespace {selection.namespace}" if selection.namespace else ""
         if target and not (matchers or service) and not selection.exists_in(snapshot):

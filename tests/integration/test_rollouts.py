@@ -40,6 +40,8 @@ def test_a_bad_version_is_rolled_back_with_its_cause(space, controller, group, t
     assert (sizes(space), census.fewest_ready) == ([2, 0], 2)
     assert eventually(lambda: space.events(cause))[0].about.kind == "RollingService"
     assert json.loads(space.lwsctl("diagnose", "rsvc/svc", "-o", "json", expect=3).stdout)["items"][0]["cause"] == cause
+    watcher = space.spawn(*LWSCTL, "diagnose", "rsvc/svc", "-w")
+    eventually(lambda: cause in watcher.stdout and "rolled back" in watcher.stdout)
     assert cause in space.lwsctl("rollout", "list").stdout
     space.lwsctl("rollout", "retry", "svc", expect=3)
     space.lwsctl("rollout", "undo", "svc")
