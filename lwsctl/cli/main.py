@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from lwsctl import __version__
-from lwsctl.cli.options import cluster_options, namespace_options
+from lwsctl.cli.options import cluster_options, namespace_options, with_dry_run_spelled_out
 from lwsctl.cli.text import one_line
 
 _COMMANDS = {
@@ -37,6 +37,9 @@ class _Root(click.Group):
             return None
         command: click.Command = importlib.import_module(f"lwsctl.cli.{cmd_name}").command
         return command
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, with_dry_run_spelled_out(args))
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -90,11 +91,17 @@ def _real_or_dry(_ctx: click.Context, _parameter: click.Parameter, mode: str | N
 dry_run_option: Callable[[Any], Any] = click.option(
     "--dry-run",
     type=click.Choice(["none", "client", "server"]),
-    is_flag=False,
-    flag_value="client",
     callback=_real_or_dry,
-    help="Change nothing. With server, the API server still checks each write.",
+    help="Change nothing. Alone it means client; with server, the API server still checks each write.",
 )
+
+
+def with_dry_run_spelled_out(arguments: list[str]) -> list[str]:
+    """A bare `--dry-run` takes no name that follows it for its mode. Only `=none` turns it off."""
+    return [
+        "--dry-run=client" if word == "--dry-run" and following not in ("client", "server") else word
+        for word, following in zip_longest(arguments, arguments[1:])
+    ]
 
 
 def dry_run_suffix(mode: str | None) -> str:

@@ -117,6 +117,8 @@ def test_a_bulk_edit_with_one_refused_node_changes_and_reports_the_rest(space):
         (["label", "-l", "", "a=b"], 1),
         (["label", "NODE", "a=b", "--dry-run=server"], 0),
         (["taint", "NODE", "a:NoSchedule", "--dry-run"], 0),
+        (["cordon", "--dry-run", "NODE"], 0),
+        (["cordon", "--dry-run", "server", "NODE"], 0),
         (["cordon"], 2),
         (["cordon", "NODE", "--all"], 2),
         (["lb", "ad", "NODE"], 2),
