@@ -3,7 +3,6 @@
 import queue
 import random
 import threading
-import uuid
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -59,8 +58,10 @@ class Recorder(Protocol):
 def event_body(note: Note, component: str, now: datetime, count: int = 1) -> Json:
     """A new Event. Those about cluster-scoped objects live in the namespace `default`."""
     prefix = note.about.name[:200].rstrip(".-")
+    # Timestamps are whole seconds, so it is the name that keeps a list of Events in order.
+    suffix = f"{round(now.timestamp() * 1e6):014x}{random.getrandbits(24):06x}"
     return {
-        "metadata": {"name": f"{prefix}.{uuid.uuid4().hex[:16]}", "namespace": note.about.namespace or "default"},
+        "metadata": {"name": f"{prefix}.{suffix}", "namespace": note.about.namespace or "default"},
         "involvedObject": msgspec.to_builtins(note.about),
         "type": note.type,
         "reason": note.reason,

@@ -91,3 +91,12 @@ def test_stopping_abandons_a_retry(group):
     group.stop()
     assert group.join(30)
     assert len(rig.api.actions) == 1
+
+
+def test_names_sort_in_the_order_of_recording_within_a_second(rig):
+    writes = []
+    for step in range(12):
+        rig.clock.advance(0.001)
+        writes += rig.record(f"step {step}", essential=True)
+    names = [write.body["metadata"]["name"] for write in writes]
+    assert (names, len(names)) == (sorted(set(names)), 12)
