@@ -23,7 +23,8 @@ from lwsctl.cli.verdicts import survey_text
 from lwsctl.gangs.snapshots import SnapshotSource
 from lwsctl.gangs.survey import Selection, Survey, survey
 from lwsctl.kube.client import Client, Scope
-from lwsctl.kube.errors import InputError, NotFound
+from lwsctl.kube.errors import Forbidden, InputError, NotFound
+from lwsctl.kube.lws import LEADER_WORKER_SETS
 from lwsctl.kube.names import is_subdomain
 from lwsctl.kube.selectors import parse_selector
 from lwsctl.pods.dumps import MAX_DUMP_BYTES, Snapshot, read_dump
@@ -84,7 +85,7 @@ def command(
     if watch:
         with until_signalled(), Follower(client) as follower, Screen(redraw=output in (None, "wide")) as screen:
             current = source.follow(follower.follow)
-            named = Scope(selection.namespace, fields=f"metadata.name={name}")
+            named = Scope(selection.namespace, fields=_named(selection))
             services = follower.follow(ROLLING_SERVICES, named).list if service else tuple
             for _ in follower.changes(pace=0.5):
                 found = examine(current(), next(iter(services()), None), now := REAL_CLOCK.now())
@@ -95,6 +96,8 @@ def command(
     if not (found.verdicts or found.earlier):
         where = f" in namespace {selection.namespace}" if selection.namespace else ""
         if target and not (matchers or service) and not selection.exists_in(snapshot):
+            if kind == "lws" and filename is None and _lws_exists(client, selection):
+                raise InputError(f"lws/{name} has no StatefulSet and no pods: check the LeaderWorkerSet controller")
             raise InputError(f"{kind}/{name} was not found{where}")
         note(f"No pods found{where}.")
         if output not in ("json", "yaml"):
@@ -119,6 +122,17 @@ def _get_service(client: Client, selection: Selection) -> RollingService:
         return client.get(ROLLING_SERVICES, one_namespace(client), selection.name)
     except NotFound:
         raise InputError(f"rsvc/{selection.name} was not found in namespace {selection.namespace}") from None
+
+
+def _lws_exists(client: Client, selection: Selection) -> bool:
+    try:
+        return bool(client.list_all(LEADER_WORKER_SETS, Scope(selection.namespace, fields=_named(selection))))
+    except (NotFound, Forbidden):
+        return False
+
+
+def _named(selection: Selection) -> str:
+    return f"metadata.name={selection.name}"
 
 
 def _render(found: Survey, now: datetime, selection: Selection, output: str | None) -> str:

@@ -4,6 +4,7 @@ import pytest
 
 from lwsctl.kube import Resource
 from lwsctl.kube.resources import EVENTS, NODES, PODS, STATEFUL_SETS
+from lwsctl.sandbox import shapes
 from tests.support.cluster import LWSCTL
 from tests.support.waiting import eventually
 
@@ -94,3 +95,9 @@ def test_it_goes_on_without_events_and_follows_changes(space):
     eventually(lambda: "ImagePullError" in watcher.stdout)
     assert "listing events is forbidden" in watcher.stderr
     assert watcher.stop() == 0
+
+
+def test_an_lws_that_no_controller_has_acted_on_is_told_from_a_typo(space):
+    space.create(shapes.LEADER_WORKER_SETS, "idle", spec={})
+    assert "check the LeaderWorkerSet controller" in space.lwsctl("diagnose", "lws/idle", expect=1).stderr
+    assert "was not found" in space.lwsctl("diagnose", "lws/typo", expect=1).stderr
