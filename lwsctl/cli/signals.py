@@ -16,5 +16,6 @@ def unwind_on_sigterm() -> None:
 def until_signalled() -> Iterator[None]:
     """For a command that is meant to be ended by a signal, at whatever point that comes."""
     unwind_on_sigterm()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a script's `&` leaves it ignored
     with suppress(KeyboardInterrupt):
         yield

@@ -27,7 +27,8 @@ def parents():
 
 @pytest.mark.parametrize(("how", "code"), [(signal.SIGINT, 0), (signal.SIGKILL, -9)])
 def test_the_sandbox_command_serves_until_stopped_and_leaves_nothing(tmp_path, how, code):
-    process = Process([*LWSCTL, "sandbox", "--nodes", "2"], tmp_path / "log")
+    as_in_the_background = ["sh", "-c", 'trap "" INT; exec "$@"', "sh"]
+    process = Process([*as_in_the_background, *LWSCTL, "sandbox", "--nodes", "2"], tmp_path / "log")
     try:
         eventually(lambda: "kubectl: " in process.stdout, timeout=200)
         said = dict(line.split(": ") for line in process.stdout.splitlines())
