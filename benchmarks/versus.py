@@ -1,6 +1,7 @@
 """lwsctl beside Kubernetes' own EndpointSlice controller and kopf, each turning pods into one address list a gang."""
 
 import itertools
+import math
 import random
 import statistics
 import sys
@@ -18,6 +19,7 @@ from lwsctl.runtime import SharedInformer, ThreadGroup
 from lwsctl.sandbox import Sandbox
 
 CHANGES = 1000
+MORE_COLD_STARTS = 8  # one that meets a garbage collection in the API server takes a third longer
 TIME_LIMIT = 120
 IDLE_SECONDS = 45
 FIGURES = ("cold start s", "p50 ms", "p95 ms", "CPU/change ms", "memory MB", "peak MB")
@@ -98,8 +100,26 @@ class Observer:
         pass
 
 
-def one_run(contender, client, kubeconfig, binaries, pods, *, idle=False):
-    """The FIGURES, of which a contender that misses the time limit has only its memory."""
+def follow_changes(program, observer, client, pods):
+    """The p50 and p95 of the delay, and the CPU for each change, in ms."""
+    time.sleep(3)  # so that what is left of the start is not billed to the changes
+    cpu, delays = program.cpu_seconds(), []
+    for pod in random.Random(1).sample(pods, CHANGES):
+        observer.arrived.clear()
+        observer.awaited, began = fleet.address(next(_serials)), time.monotonic()
+        fleet.move(client, pod, observer.awaited)
+        delays.append(observer.at - began if observer.arrived.wait(TIME_LIMIT) else TIME_LIMIT)
+    time.sleep(1.5)  # nor the end of the changes left unbilled
+    spent, cuts = program.cpu_seconds() - cpu, statistics.quantiles(delays, n=20)
+    return cuts[9] * 1000, cuts[18] * 1000, spent / CHANGES * 1000
+
+
+def median_of_known(figures):
+    return statistics.median([figure for figure in figures if not math.isnan(figure)] or [math.nan])
+
+
+def one_run(contender, client, kubeconfig, binaries, pods, *, idle=False, start_only=False):
+    """The FIGURES. Those that were not asked for, or not reached within the time limit, are NaN."""
     observer = Observer(contender, len(pods) // fleet.GANG_SIZE)
     informer = SharedInformer(client, contender.resource, scope=Scope(labels=contender.labels))
     informer.add_mirror(observer)
@@ -107,43 +127,39 @@ def one_run(contender, client, kubeconfig, binaries, pods, *, idle=False):
         informer.start(group)
         informer.synced.wait()
         with contender.start(kubeconfig, binaries) as program:
-            if observer.arrived.wait(TIME_LIMIT):
-                cold_start = observer.at - program.started
-                time.sleep(3)  # so that what is left of the start is not billed to the changes
-                cpu, delays = program.cpu_seconds(), []
-                for pod in random.Random(1).sample(pods, CHANGES):
-                    observer.arrived.clear()
-                    observer.awaited, began = fleet.address(next(_serials)), time.monotonic()
-                    fleet.move(client, pod, observer.awaited)
-                    delays.append(observer.at - began if observer.arrived.wait(TIME_LIMIT) else TIME_LIMIT)
-                time.sleep(1.5)  # nor the end of the changes left unbilled
-                spent, cuts = program.cpu_seconds() - cpu, statistics.quantiles(delays, n=20)
-                timings = [cold_start, cuts[9] * 1000, cuts[18] * 1000, spent / CHANGES * 1000]
-            else:
+            timings = [math.nan] * 4
+            if not observer.arrived.wait(TIME_LIMIT):
                 print(f"{contender.name} published {len(observer.whole)} lists in the limit of {TIME_LIMIT} s")
-                timings = [float("nan")] * 4
-            figures = [*timings, program.megabytes(), program.megabytes("VmHWM")]
+            else:
+                timings[0] = observer.at - program.started
+                if not start_only:
+                    timings[1:] = follow_changes(program, observer, client, pods)
+            memory = [math.nan] * 2 if start_only else [program.megabytes(), program.megabytes("VmHWM")]
             if idle:
                 cpu = program.cpu_seconds()
                 time.sleep(IDLE_SECONDS)
                 print(f"{contender.name} idle: {(program.cpu_seconds() - cpu) / IDLE_SECONDS:.2%} of a core")
     left = client.list_all(contender.resource, Scope(labels=contender.labels))
     fleet.in_parallel(lambda made: client.delete(contender.resource, made), left)
-    return figures
+    return timings + memory
 
 
 def compare(pod_count):
     with Sandbox(nodes=0, workloads=False) as sandbox:
         pods = fleet.populate(sandbox, pod_count // fleet.GANG_SIZE)
         sample = sandbox.client.get(PODS.decoded_as(dict), *fleet.place_of(0))
-        print(f"{len(pods)} pods of {len(str(sample).replace(' ', '')) / 1000:.1f} kB; medians of {RUNS} runs")
+        print(f"{len(pods)} pods of {len(str(sample).replace(' ', '')) / 1000:.1f} kB; medians of several runs")
         runs = {contender.name: [] for contender in (GO, LWSCTL, KOPF)}
+        where = (sandbox.client, sandbox.kubeconfig, sandbox.binaries)
         for turn in range(RUNS):
             # kopf takes minutes over 10,000 pods, and is too far behind for a second run to change anything.
             for contender in (GO, LWSCTL, KOPF) if turn == 0 or pod_count <= 1000 else (GO, LWSCTL):
-                where = (sandbox.client, sandbox.kubeconfig, sandbox.binaries)
                 runs[contender.name].append(one_run(contender, *where, pods, idle=contender is LWSCTL and turn == 0))
-    medians = {name: list(map(statistics.median, zip(*figures, strict=True))) for name, figures in runs.items()}
+        for contender in (GO, LWSCTL) * MORE_COLD_STARTS:
+            runs[contender.name].append(one_run(contender, *where, pods, start_only=True))
+    for name, figures in runs.items():
+        print(f"{name} cold starts: {' '.join(f'{each[0]:.1f}' for each in figures)}")
+    medians = {name: list(map(median_of_known, zip(*figures, strict=True))) for name, figures in runs.items()}
     for other in ("Go", "kopf"):
         medians[f"lwsctl / {other}"] = [
             ours / theirs for ours, theirs in zip(medians["lwsctl"], medians[other], strict=True)

@@ -142,7 +142,7 @@ class Client:
         def page(version: str, limit: int, token: str) -> Page[T]:
             query: Json = _selectors(scope) | {"resourceVersion": version, "limit": limit, "continue": token}
             request = Request("GET", resource.path(scope.namespace), query, timeout=_LIST_TIMEOUT, retry=retry)
-            return decode_page(self._transport.fetch(request), resource, transform)
+            return self._transport.stream(request, lambda pieces: decode_page(pieces, resource, transform))
 
         first = page(resource_version, page_size, "")
         items, token = first.items, first.continue_token

@@ -1,6 +1,7 @@
 """Turns replies into slim objects, so that one object which does not fit its type costs only itself."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Generic, TypeVar
@@ -15,6 +16,10 @@ from lwsctl.kube.resources import Resource
 T = TypeVar("T")
 
 log = structlog.get_logger()
+
+_ITEMS = b'"items":['
+_NEXT_ITEM = b',{"metadata":{'
+_MAX_HEAD = 4096
 
 
 @dataclass(frozen=True)
@@ -74,12 +79,31 @@ def salvage_meta(raw: msgspec.Raw) -> ObjectMeta | None:
         return None
 
 
-def decode_page(body: bytes, resource: Resource[T], transform: Callable[[T], T] | None = None) -> Page[T]:
+def decode_page(pieces: Iterable[bytes], resource: Resource[T], transform: Callable[[T], T] | None = None) -> Page[T]:
     """`transform` runs on each object as it is decoded, so that the memory it frees is used for the next."""
+    items: list[T] = []
     try:
-        listed: _RawList = _decoder(_RawList).decode(body)
+        for listed in _sublists(pieces):
+            decoded = (obj for raw in listed.items or () if (obj := decode_or_skip(raw, resource)) is not None)
+            items += map(transform, decoded) if transform else decoded
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise TransportError(f"the reply is not a list of {resource}: {error}") from None
-    decoded = (obj for raw in listed.items or () if (obj := decode_or_skip(raw, resource)) is not None)
-    items = list(map(transform, decoded) if transform else decoded)
     return Page(items, listed.metadata.resource_version, listed.metadata.continue_token)
+
+
+def _sublists(pieces: Iterable[bytes]) -> Iterator[_RawList]:
+    """A list's items in batches, as they arrive. The server's cache ignores `limit`, so one page can be huge.
+
+    A cut is a guess at where an item begins, and stands only if what comes before it closes as a whole list.
+    A reply that is laid out in another way is so read in one batch.
+    """
+    decode, pending = _decoder(_RawList).decode, bytearray()
+    for piece in pieces:
+        # Cutting only once more has come leaves a reply of one piece to be decoded once.
+        cut, first = pending.rfind(_NEXT_ITEM, -len(piece)), pending.find(_ITEMS, 0, _MAX_HEAD)
+        if 0 <= first < cut:
+            with suppress(msgspec.DecodeError):
+                yield decode(pending[:cut] + b"]}")
+                del pending[first + len(_ITEMS) : cut + 1]
+        pending += piece
+    yield decode(pending)

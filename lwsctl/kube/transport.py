@@ -2,8 +2,10 @@
 
 import ssl
 import threading
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Generator, Iterator, Mapping, MutableMapping
+from contextlib import closing
 from dataclasses import dataclass, field
+from typing import TypeVar
 from urllib.parse import urlencode
 
 import tenacity
@@ -25,8 +27,11 @@ from lwsctl.kube.errors import (
 )
 from lwsctl.kube.metrics import REQUESTS
 
+T = TypeVar("T")
+
 DEFAULT_TIMEOUT = 30.0
 
+_PIECE_BYTES = 256 * 1024
 _CONNECT_TIMEOUT = 10.0
 _ATTEMPTS = 4
 _MAX_RETRY_AFTER = 10.0  # a longer wait is the caller's to schedule
@@ -65,20 +70,30 @@ class Transport:
 
     def fetch(self, request: Request) -> bytes:
         """The body of a successful reply. Raises ApiError, TransportError or CredentialsError."""
+        return self._persist(request, lambda: self._read(self.open(request)))
+
+    def stream(self, request: Request, consume: Callable[[Iterator[bytes]], T]) -> T:
+        """Like `fetch`, but `consume` takes the body in pieces as they arrive, and starts afresh at each attempt."""
+
+        def once() -> T:
+            with closing(self._pieces(self.open(request))) as pieces:
+                return consume(pieces)
+
+        return self._persist(request, once)
+
+    def _persist(self, request: Request, once: Callable[[], T]) -> T:
         try:
-            return self._fetch_once(request)
+            return once()
         except LwsctlError as error:
             if not request.retry:
                 raise
-            return self._retry(request, [error])
+            first_failure = [error]
 
-    def _retry(self, request: Request, first_failure: list[LwsctlError]) -> bytes:
-        """tenacity is brought in only now, and told of the first attempt, because setting it up is not free."""
-
-        def attempt() -> bytes:
+        # tenacity is brought in only now, and told of the first attempt, because setting it up is not free.
+        def attempt() -> T:
             if first_failure:
                 raise first_failure.pop()
-            return self._fetch_once(request)
+            return once()
 
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception(lambda error: _worth_repeating(request, error)),
@@ -112,9 +127,6 @@ class Transport:
             self._credentials.session().pool.clear()
             return TransportError(f"the API server at {self.server} did not answer in time")
         return TransportError(f"the connection to the API server at {self.server} broke: {error}")
-
-    def _fetch_once(self, request: Request) -> bytes:
-        return self._read(self.open(request))
 
     def _send(self, request: Request, session: Session) -> urllib3.BaseHTTPResponse:
         if self._closed.is_set():
@@ -155,6 +167,18 @@ class Transport:
             return response.read()
         except (exceptions.HTTPError, OSError) as error:
             raise self.failure(error) from None
+        finally:
+            response.release_conn()
+
+    def _pieces(self, response: urllib3.BaseHTTPResponse) -> Generator[bytes, None, None]:
+        try:
+            while piece := response.read(_PIECE_BYTES):
+                yield piece
+        except (exceptions.HTTPError, OSError) as error:
+            raise self.failure(error) from None
+        except GeneratorExit:
+            response.close()  # the rest of the body would be taken for the next reply
+            raise
         finally:
             response.release_conn()
 

@@ -12,7 +12,7 @@ from lwsctl.kube.quantity import parse_quantity
 from lwsctl.kube.resources import NODES, PODS
 from lwsctl.kube.transport import Transport
 from tests.support.manifests import as_pod
-from tests.support.scripted import CUT, Reply, ScriptedServer, listing, refusal, status, thing
+from tests.support.scripted import CUT, Reply, ScriptedServer, Stream, listing, refusal, status, thing
 
 POD = as_pod(thing("p", 7))
 OK = Reply(thing("p", 8))
@@ -196,3 +196,10 @@ print(len(pods), [name for name in sys.modules if name.startswith("kubernetes.cl
 )
 def test_quantities(text, amount):
     assert parse_quantity(text) == amount
+
+
+def test_a_list_that_breaks_off_is_read_again_from_its_start(server):
+    items = [thing(f"p{number}", 1, filler="x" * 5000) for number in range(200)]
+    whole = listing(9, *items)
+    server.script(Stream(msgspec.json.encode(whole.body)[:-9000], CUT), whole)
+    assert server.client().list_all(PODS.decoded_as(dict)) == items
