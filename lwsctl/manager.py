@@ -53,7 +53,7 @@ class Election:
 @dataclass(frozen=True)
 class Options:
     namespace: str | None = None
-    workers: int = 4
+    workers: int = 16
     hardware: Hardware = DEFAULT_HARDWARE
     default_scheduler_ok: bool = False
     allowed_image_prefixes: tuple[str, ...] = ()

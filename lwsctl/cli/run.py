@@ -38,7 +38,7 @@ def _address(_ctx: click.Context, _parameter: click.Parameter, text: str | None)
 @shared_option("--context", metavar="NAME", help="The kubeconfig context to use.", **_variable("--context"))
 @shared_option("-n", "--namespace", metavar="NAME", help="Watch only this namespace.", **_variable("--namespace"))
 @shared_option("-A", "--all-namespaces", is_flag=True, help="Watch every namespace, which is the default.")
-@_setting("--workers", type=click.IntRange(1, 64), default=4, help="Threads for each controller.")
+@_setting("--workers", type=click.IntRange(1, 64), default=16, help="Threads for each controller.")
 @hardware_options
 @_setting(
     "--default-scheduler-has-coscheduling", is_flag=True, help="Do not warn of gated gangs that use default-scheduler."

@@ -147,7 +147,8 @@ class GangFinder:
     def names_for(self, pod: Pod) -> set[str]:
         """The gangs that a pod may be in: as a member, or as the leader of any StatefulSet that it owns."""
         owned = self._statefulsets.by_index(by_owner_uid, pod.metadata.uid)
-        return {statefulset.metadata.name for statefulset in owned} | set(filter(None, [gang_name_of(pod)]))
+        names = {name} if (name := gang_name_of(pod)) else set()
+        return names.union(statefulset.metadata.name for statefulset in owned) if owned else names
 
     def pods_of(self, statefulset: StatefulSet) -> Sequence[Pod]:
         return self._pods.by_index(by_owner_uid, statefulset.metadata.uid)

@@ -57,7 +57,7 @@ class PodSpec(Slim, frozen=True):
     overhead: Quantities | None = None
 
     def has_gate(self, name: str) -> bool:
-        return any(gate.name == name for gate in self.scheduling_gates)
+        return Named(name) in self.scheduling_gates
 
 
 class PodTemplate(Slim, frozen=True):

@@ -1,11 +1,13 @@
 """Makes cached pods smaller. Those of one workload are mostly alike, so each equal part is kept once."""
 
 import sys
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
+from lwsctl.kube.meta import Condition
 from lwsctl.kube.pod import Pod
 
 T = TypeVar("T")
@@ -43,15 +45,20 @@ class PartSharer:
             ),
             replace(
                 status,
-                conditions=tuple([shared("condition", condition) for condition in status.conditions]),
+                conditions=shared("conditions", status.conditions, self._each_shared),
                 container_statuses=shared("statuses", status.container_statuses),
             ),
         )
 
-    def _shared(self, kind: str, part: T) -> T:
+    def _each_shared(self, conditions: tuple[Condition, ...]) -> tuple[Condition, ...]:
+        return tuple([self._shared("condition", condition) for condition in conditions])
+
+    def _shared(self, kind: str, part: T, if_new: Callable[[T], T] | None = None) -> T:
         if not part or len(encoded := self._encode(part)) > _MAX_SHARED_BYTES:
             return part
-        if len(self._parts) >= _REMEMBERED:
-            self._parts.clear()
-        known: T = self._parts.setdefault((kind, encoded), part)
+        known: T | None = self._parts.get((kind, encoded))
+        if known is None:
+            if len(self._parts) >= _REMEMBERED:
+                self._parts.clear()
+            known = self._parts[kind, encoded] = if_new(part) if if_new else part
         return known

@@ -3,8 +3,9 @@
 import queue
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Generic, TypeVar
+
+import msgspec
 
 from lwsctl.runtime.threads import BUSY, log_crash
 
@@ -12,8 +13,7 @@ T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
 
-@dataclass(frozen=True, slots=True)
-class Change(Generic[T_co]):
+class Change(msgspec.Struct, Generic[T_co], frozen=True):
     """An add (no `old`), a delete (no `new`) or an update. A resync is an update whose two sides are the same.
 
     Both sides of an update have one UID: a name that was reused arrives as a delete and then an add.
