@@ -205,11 +205,13 @@ class _Planner:
     def _is_waiting_on_others(self, target: Revision, progress: Progress) -> bool:
         """Whether the time that passes now is not the new revision's doing."""
         missing = target.desired - target.available
+        # Room that another of the service's own revisions holds will not come free by waiting.
+        alone = self.observed.placed == target.placed
         return (
             missing <= 0
             or target.ready > target.available
             or self.observed.others_leaving(target)
-            or (target is self.stable and missing <= target.without_room)
+            or (target is self.stable and alone and missing <= target.without_room)
             or clocks.only_extras_wait(progress, target, self.observed, self.spec.replicas)
         )
 

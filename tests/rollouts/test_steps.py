@@ -262,3 +262,15 @@ def test_a_rollback_that_finds_the_room_taken_reports_the_shortfall():
     world.run()
     world.room = 3
     assert "3 of 4 available; InsufficientGPU" in world.settle().message
+
+
+def test_a_return_to_the_stable_revision_that_has_no_room_is_reported_by_the_clock():
+    world = RolloutWorld.healthy(room=5)
+    world.edit("v2")
+    world.tick()
+    world.edit("v1", replicas=5)
+    status = world.settle()
+    assert (status.phase, status.available_replicas, world.sizes) == ("Degraded", 5, {"v1": 5, "v2": 1})
+    assert "whenFull: Replace" in status.message
+    world.edit(strategy={"whenFull": "Replace"})
+    assert (world.settle().phase, world.sizes) == ("Healthy", {"v1": 5, "v2": 0})
