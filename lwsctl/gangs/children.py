@@ -92,7 +92,7 @@ class Children(Generic[T]):
             "ownerReferences": [msgspec.to_builtins(gang.owner.as_controller())],
         }
         try:
-            created = self._api.create(self._resource, {"metadata": metadata} | content())
+            created = self._api.create(self._resource, {"metadata": metadata} | content(), as_sent=True)
         except AlreadyExists as error:
             if self._caches_foreign:
                 raise Conflict(str(error)) from None  # the cache will show whose it is

@@ -50,8 +50,12 @@ class Api(Protocol):
     def list_all(self, resource: Resource[T], scope: Scope = EVERYTHING) -> list[T]:
         """The objects as they are now, past any cache."""
 
-    def create(self, resource: Resource[T], body: Json) -> T:
-        """Creates the object in the namespace that its metadata names. `apiVersion` and `kind` are filled in."""
+    def create(self, resource: Resource[T], body: Json, *, as_sent: bool = False) -> T:
+        """Creates the object in the namespace that its metadata names. `apiVersion` and `kind` are filled in.
+
+        With `as_sent`, only its metadata is read back, and the rest of the result lacks the server's defaults.
+        That spares both sides a copy of a large object.
+        """
 
     def patch(
         self,
@@ -168,10 +172,14 @@ class Client:
         response = self._transport.open(Request("GET", resource.path(scope.namespace), query, timeout=silence))
         return Watch(response, resource, self._transport)
 
-    def create(self, resource: Resource[T], body: Json) -> T:
+    def create(self, resource: Resource[T], body: Json, *, as_sent: bool = False) -> T:
         path = resource.path(body.get("metadata", {}).get("namespace"))
         whole = {"apiVersion": resource.api_version, "kind": resource.kind} | body
-        return self._object(resource, self._write("POST", path, whole))
+        request = self._write("POST", path, whole)
+        if not as_sent:
+            return self._object(resource, request)
+        stored = self._object(resource.decoded_as(Object), request)
+        return msgspec.convert(whole | {"metadata": msgspec.to_builtins(stored.metadata)}, resource.view)
 
     def patch(
         self,

@@ -118,7 +118,7 @@ class RecordingClient:
         found: list[T] = self._answer(Action("list", resource.plural, scope.namespace or "", scope), resource, [])
         return found
 
-    def create(self, resource: Resource[T], body: Json) -> T:
+    def create(self, resource: Resource[T], body: Json, *, as_sent: bool = False) -> T:
         version = str(next(_versions))
         made = _merge(msgspec.to_builtins(body), {"metadata": {"uid": f"uid-{version}", "resourceVersion": version}})
         created: T = self._answer(Action("create", resource.plural, key_of(made), body), resource, made)

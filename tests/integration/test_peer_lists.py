@@ -136,3 +136,8 @@ def test_the_example_controller_works_and_is_short(space):
     space.patch(Resource("apps/v1", "deployments", "Deployment"), "web", {"spec": {"replicas": 1}})
     eventually(lambda: space.get(CONFIG_MAPS, "web").data == {"replicas": "1"})
     assert process.stop() == 0
+
+
+def test_an_object_created_as_sent_equals_the_stored_one(space):
+    body = {"metadata": {"name": "c", "namespace": space.name, "labels": {"a": "b"}}, "data": {"key": "text"}}
+    assert space.client.create(CONFIG_MAPS, body, as_sent=True) == space.get(CONFIG_MAPS, "c")
