@@ -206,7 +206,7 @@ class _Planner:
         """Whether the time that passes now is not the new revision's doing."""
         missing = target.desired - target.available
         # Room that another of the service's own revisions holds will not come free by waiting.
-        alone = self.observed.placed == target.placed
+        alone = not self.observed.others_hold_room(target)
         return (
             missing <= 0
             or target.ready > target.available
@@ -241,7 +241,6 @@ class _Planner:
         return f"; {trouble.cause}: {trouble.message}{self._way_to_room(target)}"
 
     def _way_to_room(self, target: Revision) -> str:
-        others_hold_room = any(each.placed for each in self.observed.revisions if each is not target)
-        if target.without_room and others_hold_room and not self.bounds.replace:
+        if target.without_room and self.observed.others_hold_room(target) and not self.bounds.replace:
             return "; set strategy.whenFull: Replace to make room by giving up an old pod"
         return ""

@@ -78,5 +78,8 @@ class Observed:
     def settled(self) -> bool:
         return all(each.settled for each in self.revisions)
 
+    def others_hold_room(self, target: Revision) -> bool:
+        return any(each.placed for each in self.revisions if each is not target)
+
     def others_leaving(self, target: Revision) -> bool:
         return self.strays > 0 or any(each.leaving for each in self.revisions if each is not target)
