@@ -22,7 +22,7 @@ from lwsctl.cli.text import printable
 from lwsctl.cli.verdicts import survey_text
 from lwsctl.gangs.snapshots import SnapshotSource
 from lwsctl.gangs.survey import Selection, Survey, survey
-from lwsctl.kube.client import Client, Scope
+from lwsctl.kube.client import Client, named
 from lwsctl.kube.errors import Forbidden, InputError, NotFound
 from lwsctl.kube.lws import LEADER_WORKER_SETS
 from lwsctl.kube.names import is_subdomain
@@ -85,8 +85,7 @@ def command(
     if watch:
         with until_signalled(), Follower(client) as follower, Screen(redraw=output in (None, "wide")) as screen:
             current = source.follow(follower.follow)
-            named = Scope(selection.namespace, fields=_named(selection))
-            services = follower.follow(ROLLING_SERVICES, named).list if service else tuple
+            services = follower.follow(ROLLING_SERVICES, named(selection.namespace, name)).list if service else tuple
             for _ in follower.changes(pace=0.5):
                 found = examine(current(), next(iter(services()), None), now := REAL_CLOCK.now())
                 gist = ([(each.uid, each.pod, each.cause) for each in found.verdicts], found.earlier)
@@ -126,13 +125,9 @@ def _get_service(client: Client, selection: Selection) -> RollingService:
 
 def _lws_exists(client: Client, selection: Selection) -> bool:
     try:
-        return bool(client.list_all(LEADER_WORKER_SETS, Scope(selection.namespace, fields=_named(selection))))
+        return bool(client.list_all(LEADER_WORKER_SETS, named(selection.namespace, selection.name)))
     except (NotFound, Forbidden):
         return False
-
-
-def _named(selection: Selection) -> str:
-    return f"metadata.name={selection.name}"
 
 
 def _render(found: Survey, now: datetime, selection: Selection, output: str | None) -> str:

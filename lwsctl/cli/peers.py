@@ -18,7 +18,7 @@ from lwsctl.cli.text import printable
 from lwsctl.gangs import keys
 from lwsctl.gangs.peerlist import PeerList
 from lwsctl.gangs.reading import Identity, on_nic, parse_peers, render, still_needed
-from lwsctl.kube.client import Scope
+from lwsctl.kube.client import named
 from lwsctl.kube.documents import MIB
 from lwsctl.kube.errors import InputError, LwsctlError, NotFound
 from lwsctl.kube.names import is_subdomain
@@ -127,7 +127,7 @@ def _from_cluster(name: str, wait: bool, timeout: float | None) -> States:
             yield state(None)
         return
     with Follower(client) as follower:
-        config_maps = follower.follow(CONFIG_MAPS, Scope(namespace, fields=f"metadata.name={name}"))
+        config_maps = follower.follow(CONFIG_MAPS, named(namespace, name))
         for _ in follower.changes(timeout=timeout, every=5.0):
             yield state(config_maps.get(namespace, name))
 

@@ -11,7 +11,7 @@ from lwsctl.cli.live import Follower, Screen
 from lwsctl.cli.output import FOUND_PROBLEMS, SEVERITY_COLOURS, coloured, note, structured, table
 from lwsctl.cli.text import one_line
 from lwsctl.cli.verdicts import milestone_marks
-from lwsctl.kube.client import Client, Scope
+from lwsctl.kube.client import Client, Scope, named
 from lwsctl.kube.errors import InputError, LwsctlError, NotFound
 from lwsctl.kube.lws import LEADER_WORKER_SETS
 from lwsctl.kube.meta import Object
@@ -96,7 +96,7 @@ class _Watcher:
         timeout: float | None,
     ) -> None:
         meta = start.metadata
-        owners = self._follower.follow(resource, Scope(meta.namespace, fields=f"metadata.name={meta.name}"))
+        owners = self._follower.follow(resource, named(meta.namespace, meta.name))
         pods = self._follower.follow(PODS, Scope(meta.namespace, selector))
         outlook = Outlook("waiting", "its state could not be read")
         try:

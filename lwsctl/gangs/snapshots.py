@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from lwsctl.gangs.admission import is_gated
 from lwsctl.gangs.podgroup import POD_GROUPS
 from lwsctl.gangs.survey import Selection
-from lwsctl.kube.client import Client, Scope
+from lwsctl.kube.client import Client, Scope, named
 from lwsctl.kube.errors import Forbidden
 from lwsctl.kube.resources import EVENTS, PODS, STATEFUL_SETS, Resource
 from lwsctl.pods.dumps import Snapshot
@@ -27,8 +27,7 @@ class SnapshotSource:
     def __init__(self, client: Client, selection: Selection) -> None:
         self._client = client
         self._everything = Scope(selection.namespace)
-        one_pod = selection.kind == "pod"
-        self._pods = Scope(selection.namespace, fields=f"metadata.name={selection.name}" if one_pod else None)
+        self._pods = named(selection.namespace, selection.name) if selection.kind == "pod" else self._everything
         self._forbidden: set[Resource[Any]] = set()
         self._last = Snapshot()
 

@@ -41,6 +41,10 @@ class Scope:
 EVERYTHING = Scope()
 
 
+def named(namespace: str | None, name: str) -> Scope:
+    return Scope(namespace, fields=f"metadata.name={name}")
+
+
 class Api(Protocol):
     """What a reconciler needs of the API server. `Client` is the real one and `RecordingClient` the fake."""
 
