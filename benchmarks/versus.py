@@ -119,7 +119,7 @@ def median_of_known(figures):
 
 
 def one_run(contender, client, kubeconfig, binaries, pods, *, idle=False, start_only=False):
-    """The FIGURES. Those that were not asked for, or not reached within the time limit, are NaN."""
+    """The FIGURES. Those not measured are NaN, and a cold start that misses the time limit is infinite."""
     observer = Observer(contender, len(pods) // fleet.GANG_SIZE)
     informer = SharedInformer(client, contender.resource, scope=Scope(labels=contender.labels))
     informer.add_mirror(observer)
@@ -129,6 +129,7 @@ def one_run(contender, client, kubeconfig, binaries, pods, *, idle=False, start_
         with contender.start(kubeconfig, binaries) as program:
             timings = [math.nan] * 4
             if not observer.arrived.wait(TIME_LIMIT):
+                timings[0] = math.inf  # so that the median counts it, as the slowest
                 print(f"{contender.name} published {len(observer.whole)} lists in the limit of {TIME_LIMIT} s")
             else:
                 timings[0] = observer.at - program.started
