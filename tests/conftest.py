@@ -21,8 +21,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 @pytest.fixture(autouse=True)
 def _no_real_cluster(monkeypatch, tmp_path):
-    """Whatever a test runs, it must not find the developer's own cluster."""
+    """Whatever a test runs, it must not find the developer's own cluster or proxy."""
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1,localhost")
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
     yield
     structlog.reset_defaults()
