@@ -7,8 +7,8 @@ from ipaddress import ip_address
 import msgspec
 
 from lwsctl.kube import Resource
-from lwsctl.kube.pod import Pod
 from lwsctl.kube.resources import PODS, STATEFUL_SETS
+from lwsctl.kube.types.pod import Pod
 from lwsctl.pods import identity
 from lwsctl.sandbox import shapes
 from lwsctl.sandbox.scripts import Scene, pod_status

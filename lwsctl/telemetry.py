@@ -10,13 +10,13 @@ from prometheus_client import Histogram
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from lwsctl.gangs.admission import is_gated
+from lwsctl.gangs.admission.decision import is_gated
 from lwsctl.gangs.sync import GANG_STATES
 from lwsctl.kube.metrics import REGISTRY
-from lwsctl.kube.pod import Pod
-from lwsctl.pods.investigator import Investigator
+from lwsctl.kube.types.pod import Pod
+from lwsctl.pods.failure_tracker import Investigator
 from lwsctl.pods.status import PodStatusCache
-from lwsctl.rollouts.model import Phase, RollingService
+from lwsctl.rollouts.service.model import Phase, RollingService
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.runtime.store import Lister
 

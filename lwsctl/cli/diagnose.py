@@ -20,16 +20,16 @@ from lwsctl.cli.output import FOUND_PROBLEMS, note, output_option, read_input, s
 from lwsctl.cli.signals import until_signalled
 from lwsctl.cli.text import printable
 from lwsctl.cli.verdicts import survey_text
-from lwsctl.gangs.snapshots import SnapshotSource
-from lwsctl.gangs.survey import Selection, Survey, survey
+from lwsctl.inputs.names import is_subdomain
+from lwsctl.inputs.selectors import parse_selector
 from lwsctl.kube.client import Client, named
 from lwsctl.kube.errors import Forbidden, InputError, NotFound
-from lwsctl.kube.lws import LEADER_WORKER_SETS
-from lwsctl.kube.names import is_subdomain
-from lwsctl.kube.selectors import parse_selector
-from lwsctl.pods.dumps import MAX_DUMP_BYTES, Snapshot, read_dump
-from lwsctl.rollouts.model import ROLLING_SERVICES, RollingService
-from lwsctl.rollouts.survey import with_service
+from lwsctl.lws.types import LEADER_WORKER_SETS
+from lwsctl.reports.dumps import MAX_DUMP_BYTES, Snapshot, read_dump
+from lwsctl.reports.service_verdicts import with_service
+from lwsctl.reports.snapshot import SnapshotSource
+from lwsctl.reports.survey import Selection, Survey, survey
+from lwsctl.rollouts.service.model import ROLLING_SERVICES, RollingService
 from lwsctl.runtime.clock import REAL_CLOCK, parse_time
 
 _KINDS = {

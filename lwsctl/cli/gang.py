@@ -30,16 +30,16 @@ from lwsctl.cli.output import (
 )
 from lwsctl.cli.signals import until_signalled
 from lwsctl.cli.text import one_line
-from lwsctl.gangs.overview import Overview, Rank, overviews
-from lwsctl.gangs.release import Releaser
-from lwsctl.gangs.snapshots import SnapshotSource
-from lwsctl.gangs.survey import Selection
+from lwsctl.gangs.admission.release import Releaser
 from lwsctl.kube.client import Client
 from lwsctl.kube.errors import Forbidden, InputError
-from lwsctl.kube.meta import Object
 from lwsctl.kube.resources import NODES
-from lwsctl.pods.dumps import Snapshot
+from lwsctl.kube.types.meta import Object
 from lwsctl.pods.status import MILESTONES
+from lwsctl.reports.dumps import Snapshot
+from lwsctl.reports.gangs import Overview, Rank, overviews
+from lwsctl.reports.snapshot import SnapshotSource
+from lwsctl.reports.survey import Selection
 from lwsctl.runtime.clock import REAL_CLOCK, timestamp
 
 _COLUMNS: dict[str, Callable[[Overview], object]] = {

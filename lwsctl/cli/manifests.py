@@ -4,7 +4,7 @@ import click
 import yaml
 
 from lwsctl.cli.options import cluster_options
-from lwsctl.install import manifests
+from lwsctl.install.manifests import manifests
 
 
 @click.command("manifests")

@@ -59,7 +59,7 @@ def given(name: str) -> Any:
 
 
 def given_namespace() -> str | None:
-    from lwsctl.kube.names import is_dns_label
+    from lwsctl.inputs.names import is_dns_label
 
     namespace: str | None = given("namespace")
     if namespace is not None and not is_dns_label(namespace):

@@ -14,7 +14,7 @@ import yaml
 from rich.cells import cell_len
 
 from lwsctl.cli.text import one_line, printable
-from lwsctl.kube.documents import read_file, read_stream
+from lwsctl.inputs.documents import read_file, read_stream
 from lwsctl.kube.errors import InputError
 from lwsctl.pods.verdict import span
 from lwsctl.runtime.clock import REAL_CLOCK

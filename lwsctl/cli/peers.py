@@ -16,14 +16,14 @@ from lwsctl.cli.output import note, read_input
 from lwsctl.cli.signals import unwind_on_sigterm
 from lwsctl.cli.text import printable
 from lwsctl.gangs import keys
-from lwsctl.gangs.peerlist import PeerList
-from lwsctl.gangs.reading import Identity, on_nic, parse_peers, render, still_needed
+from lwsctl.gangs.peers.peerlist import PeerList
+from lwsctl.gangs.peers.reading import Identity, on_nic, parse_peers, render, still_needed
+from lwsctl.inputs.documents import MIB
+from lwsctl.inputs.names import is_subdomain
 from lwsctl.kube.client import named
-from lwsctl.kube.documents import MIB
 from lwsctl.kube.errors import InputError, LwsctlError, NotFound
-from lwsctl.kube.names import is_subdomain
-from lwsctl.kube.objects import ConfigMap
 from lwsctl.kube.resources import CONFIG_MAPS
+from lwsctl.kube.types.objects import ConfigMap
 
 _MAX_FILE_BYTES = 16 * MIB
 _FILE_POLL_SECONDS = 0.25

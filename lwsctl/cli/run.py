@@ -72,9 +72,9 @@ def command(**flags: Any) -> None:
 
 def _run(flags: dict[str, Any]) -> None:
     # Imported here, so that a signal during the imports already ends it cleanly.
+    from lwsctl.app import Election, Manager, Options
     from lwsctl.cli.logs import configure_logging
-    from lwsctl.kube.names import is_dns_label, is_subdomain
-    from lwsctl.manager import Election, Manager, Options
+    from lwsctl.inputs.names import is_dns_label, is_subdomain
     from lwsctl.runtime.election import LeaseTimings
 
     configure_logging(flags["log_level"], flags["log_format"])

@@ -9,17 +9,17 @@ import textwrap
 import click
 import msgspec
 
+from lwsctl.app import Manager, Options
 from lwsctl.cli.logs import configure_logging
 from lwsctl.cli.output import FOUND_PROBLEMS
 from lwsctl.gangs import keys
-from lwsctl.gangs.peerlist import PeerList
+from lwsctl.gangs.peers.peerlist import PeerList
 from lwsctl.kube.client import Scope
-from lwsctl.kube.meta import Json
 from lwsctl.kube.resources import CONFIG_MAPS, PODS
-from lwsctl.manager import Manager, Options
+from lwsctl.kube.types.meta import Json
 from lwsctl.pods.identity import GANG, LWS_NAME
 from lwsctl.pods.status import status_of
-from lwsctl.rollouts.model import ROLLING_SERVICES
+from lwsctl.rollouts.service.model import ROLLING_SERVICES
 from lwsctl.sandbox import Sandbox, SandboxError, shapes
 from lwsctl.sandbox.processes import wait_until
 

@@ -5,11 +5,11 @@ from datetime import datetime
 
 from lwsctl.cli.output import SEVERITY_COLOURS, counted, some_of, table
 from lwsctl.cli.text import printable
-from lwsctl.gangs.nics import natural_order
-from lwsctl.gangs.survey import Survey
-from lwsctl.kube.pod import Pod
+from lwsctl.hardware.nics import natural_order
+from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.status import MILESTONES, status_of
 from lwsctl.pods.verdict import Verdict, span
+from lwsctl.reports.survey import Survey
 
 
 def survey_text(found: Survey, now: datetime, *, wide: bool = False, with_namespace: bool = False) -> str:

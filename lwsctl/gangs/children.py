@@ -10,8 +10,8 @@ from lwsctl.gangs import keys
 from lwsctl.gangs.membership import Gang
 from lwsctl.kube.client import Api
 from lwsctl.kube.errors import AlreadyExists, Conflict, NotFound
-from lwsctl.kube.meta import MANAGED_BY, MANAGER, Json, Object, join_key
 from lwsctl.kube.resources import Resource
+from lwsctl.kube.types.meta import MANAGED_BY, MANAGER, Json, Object, join_key
 from lwsctl.runtime.clock import Clock
 from lwsctl.runtime.mutation_cache import MutationCache
 from lwsctl.runtime.store import Lister

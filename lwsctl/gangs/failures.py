@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import msgspec
 
-from lwsctl.kube.meta import LONG_AGO, MANAGER, ObjectReference, owner_of
-from lwsctl.kube.objects import Event, StatefulSet
-from lwsctl.kube.pod import Pod
+from lwsctl.kube.types.meta import LONG_AGO, MANAGER, ObjectReference, owner_of
+from lwsctl.kube.types.objects import Event, StatefulSet
+from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.identity import LWS_NAME
-from lwsctl.pods.rules_startup import SETUP_EVENTS
+from lwsctl.pods.rules.startup import SETUP_EVENTS
 from lwsctl.pods.verdict import Cause, Verdict
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.runtime.events import Note, Recorder

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from lwsctl.gangs import keys
-from lwsctl.kube.meta import ObjectReference, join_key, owner_of
-from lwsctl.kube.objects import StatefulSet
-from lwsctl.kube.pod import Pod
 from lwsctl.kube.resources import PODS, STATEFUL_SETS
+from lwsctl.kube.types.meta import ObjectReference, join_key, owner_of
+from lwsctl.kube.types.objects import StatefulSet
+from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.identity import (
     GANG,
     LWS_GROUP_INDEX,

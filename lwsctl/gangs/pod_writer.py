@@ -3,9 +3,9 @@
 from lwsctl.gangs import keys
 from lwsctl.kube.client import Api
 from lwsctl.kube.errors import Conflict, NotFound
-from lwsctl.kube.meta import Json
-from lwsctl.kube.pod import Pod
 from lwsctl.kube.resources import PODS
+from lwsctl.kube.types.meta import Json
+from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.identity import GANG
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.runtime.mutation_cache import MutationCache

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from lwsctl.gangs import keys
 from lwsctl.gangs.membership import Gang
-from lwsctl.gangs.problems import Problem, quoted
-from lwsctl.kube.names import is_subdomain
-from lwsctl.kube.pod import Pod
+from lwsctl.inputs.names import is_subdomain
+from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.identity import whole_number
+from lwsctl.runtime.config_warnings import Problem, quoted
 
 _UNITS = {"s": 1, "m": 60, "h": 3600}
 

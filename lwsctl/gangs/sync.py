@@ -3,27 +3,27 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from lwsctl.gangs.admission import belongs_to_no_gang, decide, is_gated, startup_problems
-from lwsctl.gangs.admitter import Admitter
+from lwsctl.gangs.admission.admitter import Admitter
+from lwsctl.gangs.admission.decision import belongs_to_no_gang, decide, is_gated, startup_problems
+from lwsctl.gangs.admission.podgroup import PodGroup
 from lwsctl.gangs.children import RECHECK_FOREIGN_SECONDS
-from lwsctl.gangs.delivery import deliveries
 from lwsctl.gangs.membership import Gang, GangFinder
-from lwsctl.gangs.peerlist import DEFAULT_HARDWARE, Hardware, PeerList, build_peer_list
+from lwsctl.gangs.peers.delivery import deliveries
+from lwsctl.gangs.peers.peerlist import DEFAULT_HARDWARE, Hardware, PeerList, build_peer_list
+from lwsctl.gangs.peers.publisher import Publisher
 from lwsctl.gangs.pod_writer import PodWriter
-from lwsctl.gangs.podgroup import PodGroup
-from lwsctl.gangs.problems import Problem, ProblemReporter
-from lwsctl.gangs.publisher import Publisher
 from lwsctl.gangs.settings import read_settings
 from lwsctl.kube.client import Api
 from lwsctl.kube.errors import ApiError, Conflict, Forbidden, Invalid
-from lwsctl.kube.lws import LeaderWorkerSet
-from lwsctl.kube.meta import Object, split_key
-from lwsctl.kube.objects import ConfigMap, StatefulSet
-from lwsctl.kube.pod import Pod
 from lwsctl.kube.resources import PODS
+from lwsctl.kube.types.meta import Object, split_key
+from lwsctl.kube.types.objects import ConfigMap, StatefulSet
+from lwsctl.kube.types.pod import Pod
+from lwsctl.lws.types import LeaderWorkerSet
 from lwsctl.pods.identity import GANG
 from lwsctl.pods.status import PodStatusCache
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
+from lwsctl.runtime.config_warnings import Problem, ProblemReporter
 from lwsctl.runtime.controller import RequeueAfter
 from lwsctl.runtime.events import Note, Recorder
 from lwsctl.runtime.handlers import Change

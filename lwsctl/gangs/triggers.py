@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Iterator
 
 from lwsctl.gangs import keys
-from lwsctl.gangs.admission import belongs_to_no_gang, is_gated
+from lwsctl.gangs.admission.decision import belongs_to_no_gang, is_gated
 from lwsctl.gangs.children import by_gang
 from lwsctl.gangs.membership import GangFinder, makes_leaders
-from lwsctl.gangs.nics import nic_entries
 from lwsctl.gangs.sync import GangCaches
-from lwsctl.kube.lws import LeaderWorkerSet
-from lwsctl.kube.meta import Object, join_key
-from lwsctl.kube.objects import StatefulSet
-from lwsctl.kube.pod import Pod
+from lwsctl.hardware.nics import nic_entries
+from lwsctl.kube.types.meta import Object, join_key
+from lwsctl.kube.types.objects import StatefulSet
+from lwsctl.kube.types.pod import Pod
+from lwsctl.lws.types import LeaderWorkerSet
 from lwsctl.pods.identity import LWS_NAME, is_lws_leader, pod_opts_in
 from lwsctl.runtime.handlers import Change
 

@@ -17,8 +17,8 @@ from lwsctl.kube.errors import (
     TransportError,
     Unauthorized,
 )
-from lwsctl.kube.meta import Object, ObjectMeta, Slim, key_of, meta_of, split_key
 from lwsctl.kube.resources import Resource
+from lwsctl.kube.types.meta import Object, ObjectMeta, Slim, key_of, meta_of, split_key
 
 __all__ = [
     "AlreadyExists",

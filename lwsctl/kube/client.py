@@ -12,11 +12,11 @@ from lwsctl.kube.credentials import Credentials
 from lwsctl.kube.decoding import Page, decode_object, decode_page
 from lwsctl.kube.errors import Gone, NotFound, TransportError
 from lwsctl.kube.kubeconfig import resolve_target
-from lwsctl.kube.meta import MANAGER, Json, Object, ObjectMeta, meta_of
 from lwsctl.kube.patches import holds_a_list
-from lwsctl.kube.pod import Pod
 from lwsctl.kube.resources import PODS, Resource
 from lwsctl.kube.transport import DEFAULT_TIMEOUT, Request, Transport
+from lwsctl.kube.types.meta import MANAGER, Json, Object, ObjectMeta, meta_of
+from lwsctl.kube.types.pod import Pod
 from lwsctl.kube.watch import Watch
 
 T = TypeVar("T")

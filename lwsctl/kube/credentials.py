@@ -11,12 +11,12 @@ from urllib.parse import quote
 
 import urllib3
 
-from lwsctl.kube.documents import MIB, read_file
+from lwsctl.inputs.documents import MIB, read_file
 from lwsctl.kube.errors import CredentialsError, InputError
 from lwsctl.kube.exec_plugin import run_plugin
 from lwsctl.kube.kubeconfig import Target
-from lwsctl.kube.meta import Json
 from lwsctl.kube.pool import open_pool
+from lwsctl.kube.types.meta import Json
 
 _REREAD_SECONDS = 60.0
 _RENEW_EARLY_SECONDS = 10.0

@@ -10,8 +10,8 @@ import msgspec
 import structlog
 
 from lwsctl.kube.errors import TransportError
-from lwsctl.kube.meta import Object, ObjectMeta, Slim
 from lwsctl.kube.resources import Resource
+from lwsctl.kube.types.meta import Object, ObjectMeta, Slim
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from datetime import datetime
 import msgspec
 
 from lwsctl.kube.errors import CredentialsError
-from lwsctl.kube.meta import Json
+from lwsctl.kube.types.meta import Json
 
 _TIMEOUT = 60.0
 _INTERACTIVE_TIMEOUT = 600.0  # someone may be logging in through a browser

@@ -8,10 +8,10 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from lwsctl.inputs.documents import MIB, read_file, yaml_documents
 from lwsctl.kube.decoding import without_nulls
-from lwsctl.kube.documents import MIB, read_file, yaml_documents
 from lwsctl.kube.errors import CredentialsError, InputError
-from lwsctl.kube.meta import Json
+from lwsctl.kube.types.meta import Json
 
 SERVICE_ACCOUNT_DIR = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 

@@ -1,6 +1,6 @@
 """JSON merge patches."""
 
-from lwsctl.kube.meta import Json
+from lwsctl.kube.types.meta import Json
 
 
 def difference(before: Json, after: Json) -> Json:

@@ -9,7 +9,7 @@ from typing import Any
 import urllib3
 
 from lwsctl.kube.errors import CredentialsError
-from lwsctl.kube.meta import Json
+from lwsctl.kube.types.meta import Json
 
 # Each watch holds a connection, and so does each worker in mid-request.
 _MAX_IDLE_CONNECTIONS = 64

@@ -5,9 +5,10 @@ from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
 from lwsctl.kube.errors import InputError
-from lwsctl.kube.meta import Object, ObjectReference, meta_of
-from lwsctl.kube.objects import ConfigMap, Event, StatefulSet
-from lwsctl.kube.pod import Pod
+from lwsctl.kube.types.meta import Object, ObjectReference, meta_of
+from lwsctl.kube.types.node import Node
+from lwsctl.kube.types.objects import ConfigMap, Event, StatefulSet
+from lwsctl.kube.types.pod import Pod
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -58,6 +59,7 @@ def _segment(name: str) -> str:
 
 PODS = Resource("v1", "pods", "Pod", Pod)
 NODES = Resource("v1", "nodes", "Node", Object, namespaced=False)
+WHOLE_NODES = NODES.decoded_as(Node)
 CONFIG_MAPS = Resource("v1", "configmaps", "ConfigMap", ConfigMap)
 EVENTS = Resource("v1", "events", "Event", Event)
 STATEFUL_SETS = Resource("apps/v1", "statefulsets", "StatefulSet", StatefulSet)

@@ -11,9 +11,9 @@ import urllib3
 
 from lwsctl.kube.decoding import decode_or_skip, salvage_meta
 from lwsctl.kube.errors import error_from_reply
-from lwsctl.kube.meta import ObjectMeta, meta_of
 from lwsctl.kube.resources import Resource
 from lwsctl.kube.transport import Transport
+from lwsctl.kube.types.meta import ObjectMeta, meta_of
 
 T = TypeVar("T")
 

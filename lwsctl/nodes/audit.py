@@ -11,11 +11,11 @@ import msgspec
 
 from lwsctl.kube.client import Api, Scope
 from lwsctl.kube.errors import Forbidden, InputError, LwsctlError, NotFound
-from lwsctl.kube.meta import MANAGER, Json, Object
-from lwsctl.kube.objects import Event
-from lwsctl.kube.resources import EVENTS, Resource
+from lwsctl.kube.resources import EVENTS, WHOLE_NODES, Resource
+from lwsctl.kube.types.meta import MANAGER, Json, Object
+from lwsctl.kube.types.node import Node
+from lwsctl.kube.types.objects import Event
 from lwsctl.nodes.edits import Change
-from lwsctl.nodes.model import NODES, Node
 from lwsctl.runtime.clock import REAL_CLOCK, timestamp
 from lwsctl.runtime.events import Note, event_body
 
@@ -75,7 +75,10 @@ class AuditTrail:
             why = f" ({reason})" if reason else ""
             message = f"{action} by {self._user}{why}: {'; '.join(map(str, result.changes))}"
             note = Note(
-                NODES.reference(node), "Warning" if result.error else "Normal", action.title().replace(" ", ""), message
+                WHOLE_NODES.reference(node),
+                "Warning" if result.error else "Normal",
+                action.title().replace(" ", ""),
+                message,
             )
             body = event_body(note, MANAGER, now)
             if body["message"] != message and len(line) < _MAX_RECORD_BYTES:

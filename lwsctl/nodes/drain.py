@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 
 from lwsctl.kube.client import Client, Scope
 from lwsctl.kube.errors import ApiError, Conflict, InputError, NotFound, ServerError, TooManyRequests, TransportError
-from lwsctl.kube.pod import Pod
-from lwsctl.kube.resources import PODS
+from lwsctl.kube.resources import PODS, WHOLE_NODES
+from lwsctl.kube.types.node import Node
+from lwsctl.kube.types.pod import Pod
 from lwsctl.nodes.audit import NodeResult
 from lwsctl.nodes.drain_plan import DrainPlan, plan_drain
 from lwsctl.nodes.editor import PARALLEL, NodeEditor
 from lwsctl.nodes.edits import Change, NodeEdit
-from lwsctl.nodes.model import NODES, Node
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
 
 DEFAULT_TIMEOUT = 600.0
@@ -179,7 +179,7 @@ class _Evictor:
 
     def _mind_terminating(self, name: str, leaving: list[_Eviction]) -> None:
         try:
-            readiness = self._client.get(NODES, None, name).readiness
+            readiness = self._client.get(WHOLE_NODES, None, name).readiness
         except NotFound:
             return  # the garbage collector removes the pods of a node that is gone
         for eviction in leaving:

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from lwsctl.gangs.membership import Gang, GangFinder
 from lwsctl.kube.client import Api, Scope
 from lwsctl.kube.errors import Forbidden, NotFound
-from lwsctl.kube.lws import LEADER_WORKER_SETS, LeaderWorkerSet
-from lwsctl.kube.meta import Slim, join_key
-from lwsctl.kube.objects import StatefulSet
-from lwsctl.kube.pod import Pod, PodSpec
 from lwsctl.kube.resources import PODS, STATEFUL_SETS
-from lwsctl.nodes.model import Node
+from lwsctl.kube.types.meta import Slim, join_key
+from lwsctl.kube.types.node import Node
+from lwsctl.kube.types.objects import StatefulSet
+from lwsctl.kube.types.pod import Pod, PodSpec
+from lwsctl.lws.types import LEADER_WORKER_SETS, LeaderWorkerSet
 from lwsctl.pods.status import status_of
 
 

@@ -7,18 +7,19 @@ from typing import Literal
 
 from lwsctl.kube.client import Client
 from lwsctl.kube.errors import Conflict, InputError, LwsctlError, TransportError, Unreachable
-from lwsctl.kube.meta import Object
+from lwsctl.kube.resources import WHOLE_NODES
 from lwsctl.kube.retry import retry_on_conflict
+from lwsctl.kube.types.meta import Object
+from lwsctl.kube.types.node import Node
 from lwsctl.nodes.audit import AuditTrail, NodeResult, who_am_i
 from lwsctl.nodes.edits import Difference, NodeEdit, difference
-from lwsctl.nodes.model import NODES, Node
 from lwsctl.runtime.clock import REAL_CLOCK
 
 __all__ = ["NodeEditor", "NodeResult"]
 
 PARALLEL = 8
 
-_NODE_METADATA = NODES.decoded_as(Object)
+_NODE_METADATA = WHOLE_NODES.decoded_as(Object)
 
 
 class NodeEditor:
@@ -88,7 +89,7 @@ class NodeEditor:
                 # Taints are one list, which a patch replaces, so it must be the list that was read.
                 self.client.patch(_NODE_METADATA, current, found.patch, if_unchanged=True)
             except Conflict:
-                current = self.client.get(NODES, None, node.name)
+                current = self.client.get(WHOLE_NODES, None, node.name)
                 if current.metadata.uid != node.metadata.uid:
                     raise InputError("another node has taken its name since it was read") from None
                 raise

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from lwsctl.kube.documents import MIB, yaml_documents
+from lwsctl.inputs.documents import MIB, yaml_documents
 from lwsctl.kube.errors import InputError
 from lwsctl.nodes.edits import NodeEdit, parse_labels, parse_taints
 

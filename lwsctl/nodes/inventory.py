@@ -6,12 +6,12 @@ from typing import Literal
 import msgspec
 
 from lwsctl.gangs.membership import Gang
-from lwsctl.gangs.nics import Nic, node_nics
-from lwsctl.gangs.peerlist import DEFAULT_HARDWARE, Hardware
-from lwsctl.kube.pod import Pod
-from lwsctl.kube.quantity import parse_quantity
-from lwsctl.nodes.model import Cordon, Node, Taint
-from lwsctl.pods.accelerators import Accelerators, effective_request
+from lwsctl.gangs.peers.peerlist import DEFAULT_HARDWARE, Hardware
+from lwsctl.hardware.accelerators import Accelerators, effective_request
+from lwsctl.hardware.nics import Nic, node_nics
+from lwsctl.kube.types.node import Cordon, Node, Taint
+from lwsctl.kube.types.pod import Pod
+from lwsctl.kube.types.quantity import parse_quantity
 
 _MODEL_LABELS = (
     "nvidia.com/gpu.product",

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from ipaddress import ip_address
 
-from lwsctl.gangs.nics import is_ip, natural_order
+from lwsctl.hardware.nics import is_ip, natural_order
+from lwsctl.inputs.names import is_subdomain
+from lwsctl.inputs.selectors import parse_selector
 from lwsctl.kube.client import Api, Scope
 from lwsctl.kube.errors import InputError, NotFound
-from lwsctl.kube.names import is_subdomain
-from lwsctl.kube.selectors import parse_selector
-from lwsctl.nodes.model import NODES, Node
+from lwsctl.kube.resources import WHOLE_NODES
+from lwsctl.kube.types.node import Node
 
 # Up to this many names are read one by one, which beats listing a large cluster.
 _FEW = 5
@@ -26,7 +27,7 @@ def select_nodes(api: Api, targets: Sequence[str] | None = None, *, selector: st
         return list({node.name: node for node in resolve(api, targets)}.values())
     if selector is not None:
         parse_selector(selector)  # the server would take an empty one for all nodes
-    return sorted(api.list_all(NODES, Scope(labels=selector)), key=lambda node: natural_order(node.name))
+    return sorted(api.list_all(WHOLE_NODES, Scope(labels=selector)), key=lambda node: natural_order(node.name))
 
 
 def resolve(api: Api, targets: Sequence[str]) -> list[Node]:
@@ -35,9 +36,9 @@ def resolve(api: Api, targets: Sequence[str]) -> list[Node]:
     if len(targets) <= _FEW and not any(map(is_ip, targets)):
         for name in filter(is_subdomain, set(targets)):
             with suppress(NotFound):
-                nodes.append(api.get(NODES, None, name))
+                nodes.append(api.get(WHOLE_NODES, None, name))
     else:
-        nodes = api.list_all(NODES)
+        nodes = api.list_all(WHOLE_NODES)
     by_name = {node.name: node for node in nodes}
     by_address: dict[object, dict[str, Node]] = {}
     for node in nodes:

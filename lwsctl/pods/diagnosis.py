@@ -5,14 +5,14 @@ from datetime import datetime
 
 import msgspec
 
+from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS, Accelerators
 from lwsctl.kube.decoding import without_nulls
-from lwsctl.kube.meta import Json
-from lwsctl.kube.objects import Event
-from lwsctl.kube.pod import Pod
-from lwsctl.pods import rules_containers, rules_removal, rules_scheduling, rules_startup
-from lwsctl.pods.accelerators import KNOWN_ACCELERATORS, Accelerators
-from lwsctl.pods.case import Case, own_events
+from lwsctl.kube.types.meta import Json
+from lwsctl.kube.types.objects import Event
+from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.identity import claimed_place
+from lwsctl.pods.rules import containers, removal, scheduling, startup
+from lwsctl.pods.rules.input import Case, own_events
 from lwsctl.pods.verdict import Cause, Finding, Verdict
 
 
@@ -30,15 +30,15 @@ def _completed(case: Case) -> Finding | None:
 
 # The order of evidence. What took a pod away comes first, because it also explains how its containers ended.
 _RULES: tuple[Callable[[Case], Finding | None], ...] = (
-    rules_removal.ended_by_node,
-    rules_removal.disrupted,
-    rules_removal.node_lost,
-    rules_removal.terminating,
+    removal.ended_by_node,
+    removal.disrupted,
+    removal.node_lost,
+    removal.terminating,
     _healthy,
-    rules_scheduling.unscheduled,
-    rules_containers.failing_container,
+    scheduling.unscheduled,
+    containers.failing_container,
     _completed,
-    rules_startup.failed_setup,
+    startup.failed_setup,
 )
 
 
@@ -53,7 +53,7 @@ def diagnose(
         pod = msgspec.convert(without_nulls(pod), Pod)
     decoded = (msgspec.convert(without_nulls(event), Event) if isinstance(event, dict) else event for event in events)
     case = Case(pod, own_events(pod, decoded), now, accelerators)
-    found = next(filter(None, (rule(case) for rule in _RULES)), None) or rules_startup.unready(case)
+    found = next(filter(None, (rule(case) for rule in _RULES)), None) or startup.unready(case)
     meta, ready = pod.metadata, pod.condition("Ready")
     return Verdict(
         meta.namespace,

@@ -1,7 +1,7 @@
 """What a pod's own metadata says about the gang or service that it is in."""
 
-from lwsctl.kube.meta import ObjectMeta
-from lwsctl.kube.pod import Pod, PodTemplate
+from lwsctl.kube.types.meta import ObjectMeta
+from lwsctl.kube.types.pod import Pod, PodTemplate
 
 GANG = "lwsctl.io/gang"  # the opt-in label, and the scheduling gate
 SERVICE = "lwsctl.io/service"

@@ -7,8 +7,8 @@ from datetime import datetime
 import msgspec
 import structlog
 
-from lwsctl.kube.meta import LONG_AGO
-from lwsctl.kube.pod import ContainerStatus, Pod
+from lwsctl.kube.types.meta import LONG_AGO
+from lwsctl.kube.types.pod import ContainerStatus, Pod
 
 log = structlog.get_logger()
 

@@ -1,3 +1,3 @@
-"""The RollingService, which rolls ReplicationControllers to a new template and back."""
+"""Rollouts that undo themselves. The modules here judge a revision; the packages act on that judgement."""
 
 __all__: list[str] = []

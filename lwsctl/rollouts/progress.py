@@ -4,9 +4,9 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from lwsctl.rollouts.model import DEADLINE_PASSED, Failure, Progress
 from lwsctl.rollouts.revisions import Observed, Revision
-from lwsctl.rollouts.trouble import SUSPECT_SECONDS, Gravity, Trouble
+from lwsctl.rollouts.service.model import DEADLINE_PASSED, Failure, Progress
+from lwsctl.rollouts.signals import SUSPECT_SECONDS, Gravity, Trouble
 
 
 def begin(revision: str, observed: Observed, replicas: int, now: datetime) -> Progress:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from lwsctl.rollouts.trouble import Trouble
+from lwsctl.rollouts.signals import Trouble
 
 
 @dataclass(frozen=True)

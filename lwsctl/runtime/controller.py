@@ -8,7 +8,7 @@ from typing import TypeVar
 import structlog
 
 from lwsctl.kube.errors import ApiError, Conflict, LwsctlError
-from lwsctl.kube.meta import key_of
+from lwsctl.kube.types.meta import key_of
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.runtime.handlers import Change
 from lwsctl.runtime.informer import SharedInformer, wait_for_all

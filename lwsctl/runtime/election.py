@@ -12,9 +12,9 @@ import structlog
 
 from lwsctl.kube.client import Api
 from lwsctl.kube.errors import AlreadyExists, Conflict, InputError, LwsctlError, NotFound
-from lwsctl.kube.meta import Json, Object, Slim
 from lwsctl.kube.resources import Resource
 from lwsctl.kube.retry import retry_on_conflict
+from lwsctl.kube.types.meta import Json, Object, Slim
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.runtime.metrics import LEADING
 from lwsctl.runtime.threads import ThreadGroup

@@ -14,9 +14,9 @@ import structlog
 
 from lwsctl.kube.client import Api
 from lwsctl.kube.errors import AlreadyExists, ApiError, Conflict, LwsctlError, NotFound, TransportError
-from lwsctl.kube.meta import Json, Object, ObjectReference
-from lwsctl.kube.objects import COMBINED_PREFIX
 from lwsctl.kube.resources import EVENTS
+from lwsctl.kube.types.meta import Json, Object, ObjectReference
+from lwsctl.kube.types.objects import COMBINED_PREFIX
 from lwsctl.runtime.clock import REAL_CLOCK, Clock, timestamp
 from lwsctl.runtime.ratelimit import TokenBucket
 from lwsctl.runtime.threads import ThreadGroup

@@ -12,8 +12,8 @@ import msgspec
 from lwsctl.kube.client import EVERYTHING, Propagation, Scope
 from lwsctl.kube.decoding import decode_object
 from lwsctl.kube.errors import NotFound
-from lwsctl.kube.meta import Json, join_key, key_of, meta_of
 from lwsctl.kube.resources import Resource
+from lwsctl.kube.types.meta import Json, join_key, key_of, meta_of
 from lwsctl.runtime.clock import Clock
 from lwsctl.runtime.events import Note
 from lwsctl.runtime.store import Store

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
 from lwsctl.kube.client import EVERYTHING, Client, Scope
-from lwsctl.kube.meta import key_of, meta_of
 from lwsctl.kube.resources import Resource
+from lwsctl.kube.types.meta import key_of, meta_of
 from lwsctl.kube.watch import WatchEvent
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.runtime.handlers import Change, Handler, Registration

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from lwsctl.kube.meta import ObjectMeta, join_key, key_of, meta_of
+from lwsctl.kube.types.meta import ObjectMeta, join_key, key_of, meta_of
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.runtime.store import IndexFunction, Lister
 

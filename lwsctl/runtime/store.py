@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
-from lwsctl.kube.meta import join_key, key_of, meta_of
+from lwsctl.kube.types.meta import join_key, key_of, meta_of
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)

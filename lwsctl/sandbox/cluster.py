@@ -8,11 +8,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self, TypeVar
 
-from lwsctl.install import rolling_service_crd
+from lwsctl.install.manifests import rolling_service_crd
 from lwsctl.kube.client import Client, connect
 from lwsctl.kube.errors import NotFound
-from lwsctl.kube.meta import Json
 from lwsctl.kube.resources import NODES, PODS, STATEFUL_SETS, Resource
+from lwsctl.kube.types.meta import Json
 from lwsctl.runtime.threads import ThreadGroup
 from lwsctl.sandbox import shapes
 from lwsctl.sandbox.binaries import find_binaries

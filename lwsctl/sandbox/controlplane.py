@@ -9,8 +9,8 @@ import yaml
 
 from lwsctl.kube.client import connect
 from lwsctl.kube.errors import LwsctlError
-from lwsctl.kube.meta import Json
 from lwsctl.kube.resources import Resource
+from lwsctl.kube.types.meta import Json
 from lwsctl.sandbox.pki import write_certificate, write_key
 from lwsctl.sandbox.processes import Processes, free_ports, wait_until
 

@@ -7,9 +7,9 @@ from ipaddress import ip_address
 
 from lwsctl.kube.client import Client
 from lwsctl.kube.errors import NotFound
-from lwsctl.kube.meta import Json, split_key
-from lwsctl.kube.pod import Pod
 from lwsctl.kube.resources import NODES, PODS
+from lwsctl.kube.types.meta import Json, split_key
+from lwsctl.kube.types.pod import Pod
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.runtime.controller import Controller, RequeueAfter
 from lwsctl.runtime.informer import InformerFactory

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from lwsctl.kube.meta import Json
-from lwsctl.kube.pod import Container, Pod
+from lwsctl.kube.types.meta import Json
+from lwsctl.kube.types.pod import Container, Pod
 from lwsctl.runtime.clock import timestamp
 
 SCRIPT = "sandbox.lwsctl.io/script"

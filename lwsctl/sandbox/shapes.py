@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from ipaddress import ip_address
 
-from lwsctl.gangs.podgroup import POD_GROUPS as TYPED_POD_GROUPS
-from lwsctl.kube.lws import LEADER_WORKER_SETS as TYPED_LEADER_WORKER_SETS
-from lwsctl.kube.meta import Json
+from lwsctl.gangs.admission.podgroup import POD_GROUPS as TYPED_POD_GROUPS
 from lwsctl.kube.resources import Resource
+from lwsctl.kube.types.meta import Json
+from lwsctl.lws.types import LEADER_WORKER_SETS as TYPED_LEADER_WORKER_SETS
 from lwsctl.pods.identity import LWS_GROUP_INDEX, LWS_NAME, LWS_SIZE, LWS_WORKER_INDEX
 
 LEADER_WORKER_SETS: Resource[Json] = TYPED_LEADER_WORKER_SETS.decoded_as(dict)

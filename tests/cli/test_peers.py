@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from lwsctl.cli.main import cli
-from lwsctl.gangs.reading import Identity
+from lwsctl.gangs.peers.reading import Identity
 from tests.support.cluster import LWSCTL, Process
 from tests.support.gang_world import GangWorld
 from tests.support.manifests import node

@@ -4,7 +4,7 @@ import sys
 import pytest
 import yaml
 
-from lwsctl.gangs.podgroup import POD_GROUPS
+from lwsctl.gangs.admission.podgroup import POD_GROUPS
 from lwsctl.kube.resources import PODS, STATEFUL_SETS
 from tests.support import ROOT
 from tests.support.cluster import LWSCTL

@@ -10,8 +10,8 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from lwsctl import __version__
-from lwsctl.gangs.podgroup import POD_GROUPS
-from lwsctl.install import manifests
+from lwsctl.gangs.admission.podgroup import POD_GROUPS
+from lwsctl.install.manifests import manifests
 from lwsctl.kube import Scope
 from lwsctl.kube.resources import CONFIG_MAPS, PODS, STATEFUL_SETS
 from lwsctl.runtime.election import LEASES

@@ -6,8 +6,7 @@ import subprocess
 import pytest
 
 from lwsctl.kube import Resource
-from lwsctl.kube.resources import PODS
-from lwsctl.nodes.model import NODES
+from lwsctl.kube.resources import PODS, WHOLE_NODES
 from tests.support import ROOT
 from tests.support.cluster import LWSCTL
 from tests.support.waiting import eventually
@@ -61,7 +60,7 @@ def test_list_counts_free_accelerators_and_leaves_out_the_control_plane(space):
 
 def test_describe_shows_pods_by_node_name_and_recent_changes(space):
     node = space.add_node()
-    space.patch(NODES, node, {"status": {"addresses": None}}, subresource="status")
+    space.patch(WHOLE_NODES, node, {"status": {"addresses": None}}, subresource="status")
     space.add_lws("g", 2, space.template(gpus=2, on_own_nodes=True), leader=space.template())
     ready_pods(space, 2)
     space.lwsctl("node", "cordon", node, "--reason", "Xid 79 \x1b[31m")
@@ -74,14 +73,14 @@ def test_describe_shows_pods_by_node_name_and_recent_changes(space):
         == space.name
     )
     assert "it was cordoned by admin" in space.lwsctl("node", "uncordon", node).stdout
-    assert space.get(NODES, node).metadata.annotations == {}
+    assert space.get(WHOLE_NODES, node).metadata.annotations == {}
 
 
 def test_twelve_processes_that_taint_one_node_at_once_keep_all_twelve(space):
     node = space.add_node()
     rivals = [space.spawn(*LWSCTL, "node", "taint", node, f"t{number}:NoSchedule") for number in range(12)]
     assert [rival.wait() for rival in rivals] == [0] * 12
-    assert {taint.key for taint in space.get(NODES, node).spec.taints} == {f"t{number}" for number in range(12)}
+    assert {taint.key for taint in space.get(WHOLE_NODES, node).spec.taints} == {f"t{number}" for number in range(12)}
     assert len(space.lwsctl("node", "taints", node).stdout.splitlines()) == 13
 
 
@@ -97,7 +96,7 @@ def test_a_bulk_edit_with_one_refused_node_changes_and_reports_the_rest(space):
     arguments = ["node", "label", *own(space), "rack=new", "--overwrite", "--reason", "moved", "--audit-log", log]
     done = space.lwsctl(*limited, *arguments, expect=1)
     assert [line.split()[1] for line in done.stdout.splitlines()] == ["labeled", "failed:", "labeled"]
-    assert [space.get(NODES, name).metadata.labels["rack"] for name in names] == ["new", "old", "new"]
+    assert [space.get(WHOLE_NODES, name).metadata.labels["rack"] for name in names] == ["new", "old", "new"]
     records = sorted(map(json.loads, log.read_text().splitlines()), key=lambda record: record["node"])
     assert [(each["node"], each["outcome"]) for each in records] == list(
         zip(names, ["changed", "failed", "changed"], strict=True)
@@ -127,23 +126,23 @@ def test_a_bulk_edit_with_one_refused_node_changes_and_reports_the_rest(space):
     ],
 )
 def test_these_change_nothing(space, arguments, code):
-    before = space.get(NODES, space.add_node())
+    before = space.get(WHOLE_NODES, space.add_node())
     space.lwsctl("node", *(before.name if word == "NODE" else word for word in arguments), expect=code)
-    assert space.get(NODES, before.name) == before
+    assert space.get(WHOLE_NODES, before.name) == before
 
 
 def test_lb_apply_and_other_peoples_cordons(space):
     node = space.add_node()
     space.lwsctl("node", "lb", "add", node)
-    assert space.get(NODES, node).metadata.labels["nodetype"] == "lb"
+    assert space.get(WHOLE_NODES, node).metadata.labels["nodetype"] == "lb"
     space.lwsctl("node", "lb", "remove", node)
-    assert "nodetype" not in space.get(NODES, node).metadata.labels
+    assert "nodetype" not in space.get(WHOLE_NODES, node).metadata.labels
     space.kubectl("cordon", node)
     assert "cordoned outside lwsctl" in space.lwsctl("node", "uncordon", *own(space), expect=1).stdout
     for name in ("gpu-1", "gpu-2"):
         space.sandbox.add_node(name)
     space.lwsctl("node", "apply", "-f", ROOT / "examples/nodes.csv")
-    assert (space.get(NODES, "gpu-0").metadata.labels["rack"], space.get(NODES, "gpu-2").cordon.reason) == (
+    assert (space.get(WHOLE_NODES, "gpu-0").metadata.labels["rack"], space.get(WHOLE_NODES, "gpu-2").cordon.reason) == (
         "010",
         "Xid 79, ticket 4411",
     )
@@ -179,7 +178,7 @@ def test_a_drain_shows_its_cost_and_asks_before_the_last_ready_gang(space):
     assert "takes down 2 pods on other nodes" in space.lwsctl("node", "drain", node, "--force", "--dry-run").stdout
     assert "--yes" in space.lwsctl("node", "drain", node, "--force", expect=1).stderr
     for answer, code in ((b"n\n", 1), (b"y\n", 0)):
-        assert not space.get(NODES, node).spec.unschedulable
+        assert not space.get(WHOLE_NODES, node).spec.unschedulable
         keyboard, terminal = pty.openpty()
         os.write(keyboard, answer)
         command = [*LWSCTL, "--kubeconfig", space.kubeconfig, "node", "drain", node, "--force"]
@@ -193,9 +192,11 @@ def test_on_a_dead_node_it_gives_the_remedy(space):
     node = space.add_node()
     space.add_statefulset("db", 1, space.template(labels={}, on_own_nodes=True, terminationGracePeriodSeconds=1))
     ready_pods(space, 1)
-    space.patch(NODES, node, {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}, subresource="status")
+    space.patch(
+        WHOLE_NODES, node, {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}, subresource="status"
+    )
     done = space.lwsctl("node", "drain", node, expect=1)
     assert "stays Terminating" in done.stderr
     remedy = done.stdout.partition("power it off, and only then run: lwsctl ")[2].splitlines()[0]
     space.lwsctl(*remedy.split())
-    assert space.get(NODES, node).spec.taints[0].key == "node.kubernetes.io/out-of-service"
+    assert space.get(WHOLE_NODES, node).spec.taints[0].key == "node.kubernetes.io/out-of-service"

@@ -5,7 +5,7 @@ import json
 import msgspec
 
 from lwsctl.kube.resources import CONFIG_MAPS, NODES, PODS, STATEFUL_SETS, Resource
-from lwsctl.rollouts.model import ROLLING_SERVICES
+from lwsctl.rollouts.service.model import ROLLING_SERVICES
 from tests.support import DATA
 from tests.support.surface import json_facts, released
 from tests.support.waiting import eventually

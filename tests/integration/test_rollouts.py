@@ -6,7 +6,7 @@ import yaml
 
 from lwsctl.kube import Invalid, Resource
 from lwsctl.kube.resources import PODS
-from lwsctl.rollouts.model import REPLICATION_CONTROLLERS, ROLLING_SERVICES
+from lwsctl.rollouts.service.model import REPLICATION_CONTROLLERS, ROLLING_SERVICES
 from lwsctl.sandbox import shapes
 from tests.support.census import Census
 from tests.support.cluster import LWSCTL

@@ -8,9 +8,9 @@ from lwsctl import kube
 from lwsctl.kube.credentials import Credentials
 from lwsctl.kube.errors import ResourceVersionTooLarge, Unreachable, error_from_reply
 from lwsctl.kube.kubeconfig import Target
-from lwsctl.kube.quantity import parse_quantity
 from lwsctl.kube.resources import NODES, PODS
 from lwsctl.kube.transport import Transport
+from lwsctl.kube.types.quantity import parse_quantity
 from tests.support.manifests import as_pod
 from tests.support.scripted import CUT, Reply, ScriptedServer, Stream, listing, refusal, status, thing
 

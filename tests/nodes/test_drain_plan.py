@@ -2,8 +2,8 @@ import msgspec
 import pytest
 
 from lwsctl.kube import ObjectMeta
-from lwsctl.kube.lws import LeaderWorkerSet
-from lwsctl.kube.objects import StatefulSet
+from lwsctl.kube.types.objects import StatefulSet
+from lwsctl.lws.types import LeaderWorkerSet
 from lwsctl.nodes import Node
 from lwsctl.nodes.drain_plan import GangImpact, PodWithVolumes, decide
 from tests.support.manifests import recorded

@@ -3,8 +3,8 @@ import json
 import pytest
 import yaml
 
+from lwsctl.inputs.documents import decode_text
 from lwsctl.kube import InputError
-from lwsctl.kube.documents import decode_text
 from lwsctl.nodes import Taint
 from lwsctl.nodes.files import read_edits
 from tests.support import ROOT

@@ -2,8 +2,8 @@ import msgspec
 import pytest
 
 from lwsctl.kube import InputError, LwsctlError
+from lwsctl.kube.resources import WHOLE_NODES
 from lwsctl.nodes import Node, select_nodes, summarise
-from lwsctl.nodes.model import NODES
 from lwsctl.runtime.fakes import RecordingClient
 from tests.support.manifests import THEN, as_pod
 from tests.support.scripted import CUT, refusal
@@ -69,7 +69,7 @@ FLEET = [node("a"), node("b"), node("c", "192.0.2.1"), node("d", "192.0.2.1"), n
 
 def select(*arguments, **options):
     api = RecordingClient()
-    api.reply("list", NODES, FLEET)
+    api.reply("list", WHOLE_NODES, FLEET)
     return [each.name for each in select_nodes(api, *arguments, **options)]
 
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.pods import Cause, diagnose
-from lwsctl.pods.accelerators import Accelerators
 from tests.support import DATA, ROOT
 
 NOW = datetime(2026, 6, 15, 12, tzinfo=UTC)

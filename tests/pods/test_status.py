@@ -2,10 +2,10 @@ from datetime import UTC, datetime
 
 import pytest
 
+from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS
 from lwsctl.kube import Forbidden
 from lwsctl.kube.resources import EVENTS
-from lwsctl.pods.accelerators import KNOWN_ACCELERATORS
-from lwsctl.pods.investigator import LISTS_PER_SWEEP, Investigator
+from lwsctl.pods.failure_tracker import LISTS_PER_SWEEP, Investigator
 from lwsctl.pods.status import PodStatusCache
 from lwsctl.runtime import Change
 from lwsctl.runtime.fakes import FakeClock, RecordingClient

@@ -3,9 +3,9 @@ from datetime import UTC, datetime
 import msgspec
 import pytest
 
-from lwsctl.kube.lws import LeaderWorkerSet
-from lwsctl.kube.objects import StatefulSet
-from lwsctl.rollouts.follow import LwsFollower, ServiceFollower
+from lwsctl.kube.types.objects import StatefulSet
+from lwsctl.lws.types import LeaderWorkerSet
+from lwsctl.rollouts.service.follow import LwsFollower, ServiceFollower
 from lwsctl.sandbox.scripts import Scene
 from tests.support.manifests import as_pod, recorded
 from tests.support.rollout_world import RolloutWorld

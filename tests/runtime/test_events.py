@@ -1,8 +1,8 @@
 import pytest
 
 from lwsctl.kube import Forbidden, NotFound, TransportError
-from lwsctl.kube.meta import ObjectReference
 from lwsctl.kube.resources import EVENTS
+from lwsctl.kube.types.meta import ObjectReference
 from lwsctl.runtime import EventRecorder, Note
 from lwsctl.runtime.fakes import FakeClock, RecordingClient
 from tests.support.waiting import eventually

@@ -6,10 +6,10 @@ import signal
 import subprocess
 import sys
 
-from lwsctl.install import manifests
+from lwsctl.install.manifests import manifests
 from lwsctl.kube import NotFound, Scope
 from lwsctl.kube.resources import CONFIG_MAPS, EVENTS, PODS, STATEFUL_SETS
-from lwsctl.rollouts.model import ROLLING_SERVICES
+from lwsctl.rollouts.service.model import ROLLING_SERVICES
 from lwsctl.sandbox import Sandbox, shapes
 from tests.support.manifests import OPT_IN
 from tests.support.waiting import eventually

@@ -1,12 +1,12 @@
 import json
 
+from lwsctl.gangs.admission.podgroup import POD_GROUPS
 from lwsctl.gangs.membership import GangFinder
-from lwsctl.gangs.nics import DEFAULT_NIC_PREFIXES
-from lwsctl.gangs.podgroup import POD_GROUPS
 from lwsctl.gangs.sync import GangCaches, GangReconciler
 from lwsctl.gangs.triggers import GangTriggers
-from lwsctl.kube.lws import LEADER_WORKER_SETS
+from lwsctl.hardware.nics import DEFAULT_NIC_PREFIXES
 from lwsctl.kube.resources import CONFIG_MAPS, NODES, PODS, STATEFUL_SETS
+from lwsctl.lws.types import LEADER_WORKER_SETS
 from lwsctl.pods.status import PodStatusCache
 from lwsctl.runtime.fakes import FakeClock, FakeLister, FakeRecorder, RecordingClient
 from tests.support.manifests import node, pod_of, statefulset

@@ -4,7 +4,7 @@ import json
 
 import msgspec
 
-from lwsctl.kube.pod import Pod
+from lwsctl.kube.types.pod import Pod
 from tests.support import DATA
 
 OPT_IN = {"lwsctl.io/gang": "true"}

@@ -15,9 +15,9 @@ from lwsctl.kube.patches import difference
 from lwsctl.kube.resources import PODS
 from lwsctl.pods import diagnose
 from lwsctl.pods.status import PodStatusCache
-from lwsctl.rollouts.model import REPLICATION_CONTROLLERS, ROLLING_SERVICES, history_of
-from lwsctl.rollouts.sync import RolloutReconciler
-from lwsctl.rollouts.templates import images_of, stored_template
+from lwsctl.rollouts.service.model import REPLICATION_CONTROLLERS, ROLLING_SERVICES, history_of
+from lwsctl.rollouts.service.sync import RolloutReconciler
+from lwsctl.rollouts.service.templates import images_of, stored_template
 from lwsctl.runtime.fakes import FakeClock, FakeLister, FakeRecorder, RecordingClient
 from lwsctl.sandbox.scripts import Scene, pod_status
 

@@ -1,0 +1,101 @@
+"""`lwsctl node drain`."""
+
+import sys
+from typing import Any
+
+import click
+
+from lwsctl.cli.node.choice import check_choice, choice_options, nodes_to_change
+from lwsctl.cli.node.write import new_editor, writer_options
+from lwsctl.cli.options import DURATION, dry_run_suffix, open_client
+from lwsctl.cli.output import counted, note, some_of, table
+from lwsctl.cli.text import one_line
+from lwsctl.kube.errors import InputError
+from lwsctl.nodes.drain import DEFAULT_TIMEOUT, drain
+from lwsctl.nodes.drain_plan import DrainPlan, plan_drain
+from lwsctl.nodes.edits import NodeEdit
+
+
+@click.command("drain")
+@click.argument("targets", nargs=-1, metavar="[NODE]...")
+@click.option(
+    "--timeout", type=DURATION, default=f"{DEFAULT_TIMEOUT / 60:g}m", show_default=True, help="0 waits for ever."
+)
+@click.option("--force", is_flag=True, help="Also evict pods that no controller would recreate.")
+@click.option("--delete-emptydir-data", is_flag=True, help="Also evict pods with local data, which is lost.")
+@click.option(
+    "--grace-period", type=click.IntRange(-1), default=-1, help="Seconds for each pod to stop; by default its own."
+)
+@click.option(
+    "--ignore-daemonsets", is_flag=True, expose_value=False, help="Accepted for kubectl's sake: they always stay."
+)
+@click.option("-y", "--yes", is_flag=True, help="Do not ask before taking down a workload's last ready gang.")
+@writer_options
+@choice_options
+def command(
+    targets: tuple[str, ...],
+    timeout: float | None,
+    force: bool,
+    delete_emptydir_data: bool,
+    grace_period: int,
+    yes: bool,
+    **flags: Any,
+) -> None:
+    """Show what a drain takes down, then cordon and evict, honouring disruption budgets."""
+    check_choice(targets, flags["selector"], flags["everything"])
+    client = open_client()
+    nodes = nodes_to_change(client, targets, flags["selector"], flags["allow_protected"])
+    editor, suffix = new_editor(client, flags), dry_run_suffix(flags["dry_run"])
+    editor.check([(node, NodeEdit(unschedulable=True, reason=flags["reason"])) for node in nodes])
+    plan = plan_drain(client, nodes, force=force, delete_emptydir_data=delete_emptydir_data)
+    _show(plan)
+    if plan.blockers:
+        raise InputError(
+            f"nothing was changed, since {counted(len(plan.blockers), 'thing')} above must be allowed first"
+        )
+    if flags["dry_run"] == "client":
+        click.echo(f"Nothing was changed{suffix}")
+        return
+    if plan.concerns and not (yes or flags["dry_run"]):
+        if not sys.stdin.isatty():
+            raise InputError(f"nothing was changed: {plan.concerns[0]}; --yes goes ahead anyway")
+        click.confirm("Drain anyway?", abort=True, err=True)
+    results = drain(
+        editor,
+        plan,
+        reason=flags["reason"],
+        timeout=timeout,
+        grace_seconds=None if grace_period < 0 else grace_period,
+        tell=lambda line: click.echo(one_line(line + suffix)),
+    )
+    for result in results:
+        click.echo(one_line(f"node/{result.node} {'drained' if result.drained else 'is not drained'}{suffix}"))
+        for why in filter(None, (result.error, *(f"{key} {state}" for key, state in result.remaining.items()))):
+            note(f"Error: node/{result.node}: {why}")
+    sys.exit(0 if all(result.drained for result in results) else 1)
+
+
+def _show(plan: DrainPlan) -> None:
+    staying = f"; {len(plan.staying)} of DaemonSets or the kubelet will stay" if plan.staying else ""
+    click.echo(
+        one_line(
+            f"Draining {some_of([node.name for node in plan.nodes])} evicts {counted(len(plan.evict), 'pod')}{staying}."
+        )
+    )
+    if plan.gangs:
+        rows = [
+            (
+                each.gang,
+                each.workload,
+                each.here,
+                each.elsewhere,
+                "restarts" if each.restarts else "is incomplete for a time",
+            )
+            for each in plan.gangs
+        ]
+        click.echo("\n".join(table(("GANG", "WORKLOAD", "PODS HERE", "ELSEWHERE", "EFFECT"), rows)))
+        elsewhere = sum(each.elsewhere for each in plan.gangs if each.restarts)
+        click.echo(f"That takes down {counted(elsewhere, 'pod')} on other nodes.")
+    for prefix, lines in (("Warning", plan.concerns), ("Blocked", plan.blockers)):
+        for line in lines:
+            click.echo(one_line(f"{prefix}: {line}"))

@@ -1,0 +1,5 @@
+"""`lwsctl rollout`."""
+
+from lwsctl.cli.rollout.commands import command
+
+__all__ = ["command"]

@@ -1,0 +1,180 @@
+"""Shows a rollout as it happens, and turns its end into an exit code."""
+
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import click
+
+from lwsctl.cli.live import Follower, Screen
+from lwsctl.cli.output import FOUND_PROBLEMS, SEVERITY_COLOURS, coloured, note, structured, table
+from lwsctl.cli.text import one_line
+from lwsctl.cli.verdicts import milestone_marks
+from lwsctl.kube.client import Client, Scope, named
+from lwsctl.kube.errors import InputError, LwsctlError, NotFound
+from lwsctl.kube.resources import PODS, STATEFUL_SETS, Resource
+from lwsctl.kube.types.meta import Object
+from lwsctl.kube.types.pod import Pod
+from lwsctl.lws.types import LEADER_WORKER_SETS
+from lwsctl.pods.diagnosis import diagnose
+from lwsctl.pods.identity import LWS_NAME, LWS_REVISION
+from lwsctl.pods.status import MILESTONES, status_of
+from lwsctl.pods.verdict import root_cause_first
+from lwsctl.rollouts.service.follow import Goal, LwsFollower, Outlook, ServiceFollower
+from lwsctl.rollouts.service.model import REVISION, ROLLING_SERVICES, RollingService
+from lwsctl.rollouts.service.templates import revision_of
+from lwsctl.runtime.clock import REAL_CLOCK
+from lwsctl.runtime.mutation_cache import has_reached
+from lwsctl.runtime.store import Lister
+
+T = TypeVar("T", bound=Object)
+
+_MENTION_SILENCE_SECONDS = 5.0
+_GIVE_UP_SILENCE_SECONDS = 30.0  # longer than a standby takes to replace a killed leader
+_MAX_ROWS = 20
+
+
+def follow_service(
+    client: Client,
+    service: RollingService,
+    goal: Goal,
+    *,
+    timeout: float | None,
+    image: str | None = None,
+    pinned: bool = False,
+    output: str | None = None,
+) -> None:
+    """With `pinned`, it is this very template that has to roll out."""
+    judge, revision = ServiceFollower(goal, image), revision_of(service.spec.template)
+
+    def look(current: RollingService, pods: Sequence[Pod]) -> Outlook:
+        if pinned and revision_of(current.spec.template) != revision:
+            raise InputError(f"someone changed the template again, so revision {revision} will not roll out")
+        return judge.look(current, pods, REAL_CLOCK.now())
+
+    with Follower(client) as follower:
+        _Watcher(client, follower, "lwsctl", output).run(ROLLING_SERVICES, service, service.selector, look, timeout)
+
+
+def follow_lws(
+    client: Client, namespace: str, name: str, *, image: str | None, timeout: float | None, output: str | None
+) -> None:
+    try:
+        lws = client.get(LEADER_WORKER_SETS, namespace, name)
+    except NotFound as error:
+        raise InputError("the LeaderWorkerSet CRD is not installed") if error.whole_resource else error from None
+    judge, selector = LwsFollower(image), f"{LWS_NAME}={name}"
+    with Follower(client) as follower:
+        statefulsets = follower.follow(STATEFUL_SETS, Scope(namespace, selector))
+        _Watcher(client, follower, "LeaderWorkerSet", output).run(
+            LEADER_WORKER_SETS,
+            lws,
+            selector,
+            lambda current, pods: judge.look(current, statefulsets.list(), pods, REAL_CLOCK.now()),
+            timeout,
+        )
+
+
+class _Watcher:
+    def __init__(self, client: Client, follower: Follower, controller: str, output: str | None) -> None:
+        self._client = client
+        self._follower = follower
+        self._controller = controller
+        self._output = output
+        self._silent_since: float | None = None
+        self._mentioned_silence = False
+        self._told: dict[str, str] | None = None
+        self._hints: dict[str, str] = {}
+
+    def run(
+        self,
+        resource: Resource[T],
+        start: T,
+        selector: str,
+        look: Callable[[T, Sequence[Pod]], Outlook],
+        timeout: float | None,
+    ) -> None:
+        meta = start.metadata
+        owners = self._follower.follow(resource, named(meta.namespace, meta.name))
+        pods = self._follower.follow(PODS, Scope(meta.namespace, selector))
+        outlook = Outlook("waiting", "its state could not be read")
+        try:
+            with Screen(redraw=self._output is None) as screen:
+                for _ in self._follower.changes(timeout=timeout):
+                    listed = pods.list()
+                    outlook = look(_newest(start, owners), listed)
+                    if self._output is None:
+                        self._show(screen, outlook, listed)
+                    if outlook.state in ("succeeded", "failed"):
+                        break
+                    self._mind_silence(outlook)
+        except KeyboardInterrupt:
+            note("Stopped watching. The rollout goes on.")
+            raise
+        if self._output:
+            plain: Any = self._client.get(resource.decoded_as(dict), meta.namespace, meta.name)
+            click.echo(structured(plain, self._output))
+        if outlook.state == "failed":
+            click.echo(coloured(f"Failed: {one_line(outlook.message)}", "red"), err=self._output is not None)
+            if hint := self._hints.get(outlook.culprit or ""):
+                click.echo(f"  -> {one_line(hint)}")
+            sys.exit(FOUND_PROBLEMS)
+        if outlook.state != "succeeded":
+            silence = f"; {self._silence()}" if outlook.state == "unanswered" else ""
+            raise LwsctlError(f"timed out: {outlook.message}{silence}")
+
+    def _silence(self) -> str:
+        return f"no {self._controller} controller is answering: check that one runs and watches this namespace"
+
+    def _mind_silence(self, outlook: Outlook) -> None:
+        now = time.monotonic()
+        self._silent_since = (self._silent_since or now) if outlook.state == "unanswered" else None
+        silent_for = now - (self._silent_since or now)
+        if silent_for > _GIVE_UP_SILENCE_SECONDS:
+            raise LwsctlError(self._silence())
+        if silent_for > _MENTION_SILENCE_SECONDS and not self._mentioned_silence:
+            self._mentioned_silence = True
+            note(f"Warning: {self._silence()}")
+
+    def _show(self, screen: Screen, outlook: Outlook, pods: Sequence[Pod]) -> None:
+        now = REAL_CLOCK.now()
+        judged = sorted(((diagnose(pod, (), now), pod) for pod in pods), key=lambda pair: root_cause_first(pair[0]))
+        self._hints |= {verdict.pod: verdict.hint for verdict, _ in judged if verdict.failing}
+        headline = [] if outlook.state == "failed" else [one_line(outlook.message)]
+        if screen.redraws:
+            shown = judged[:_MAX_ROWS]
+            rows = [(pod.metadata.name, _revision(pod), *milestone_marks(pod), verdict.cause) for verdict, pod in shown]
+            header = ("POD", "REVISION", *(name.upper() for name in MILESTONES), "STATE")
+            lines = table(header, rows, [SEVERITY_COLOURS[verdict.severity] for verdict, _ in shown])
+            more = [f"and {len(judged) - len(shown)} more"] if len(judged) > len(shown) else []
+            screen.show("\n".join([*lines, *more, *headline]))
+            return
+        states = {verdict.pod: verdict.cause if verdict.failing else _stage(pod) for verdict, pod in judged}
+        for name, state in states.items():
+            if state and self._told is not None and self._told.get(name) != state:
+                click.echo("  " + one_line(f"pod {name}: {state}"))
+        self._told = states
+        if headline and outlook.state != "unanswered":
+            screen.show(headline[0])
+
+
+def _newest(start: T, owners: Lister[T]) -> T:
+    """The first list may come from a server that has not yet seen the write that this command made."""
+    meta = start.metadata
+    if not has_reached(owners.resource_version, meta.resource_version):
+        return start
+    current = owners.get(meta.namespace, meta.name)
+    if current is None or current.metadata.uid != meta.uid:
+        raise InputError(f"{meta.name} was deleted")
+    return current
+
+
+def _revision(pod: Pod) -> str | None:
+    return pod.metadata.labels.get(REVISION) or pod.metadata.labels.get(LWS_REVISION)
+
+
+def _stage(pod: Pod) -> str:
+    status = status_of(pod)
+    reached = [name for name in MILESTONES if getattr(status, name)]
+    return "terminating" if pod.metadata.terminating else reached[-1] if reached else ""

@@ -1,0 +1,3 @@
+"""Letting a gang's gated pods through."""
+
+__all__: list[str] = []

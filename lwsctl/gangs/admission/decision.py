@@ -1,0 +1,172 @@
+"""Decides which gated pods are let through, and in which PodGroup. It is pure.
+
+A lifted gate cannot be put back, so whatever is not known yet means wait.
+"""
+
+from dataclasses import dataclass, field
+from itertools import islice
+
+from lwsctl.gangs import keys
+from lwsctl.gangs.admission.podgroup import PodGroupSpec
+from lwsctl.gangs.membership import Gang
+from lwsctl.gangs.settings import schedule_timeout
+from lwsctl.kube.types.pod import Pod
+from lwsctl.lws.types import LeaderWorkerSet
+from lwsctl.pods.identity import GANG, gang_name_of
+from lwsctl.runtime.config_warnings import Problem
+
+_EXCLUSIVE_TOPOLOGY = "leaderworkerset.sigs.k8s.io/exclusive-topology"
+_MAX_LABEL = 63
+
+
+@dataclass
+class Admission:
+    """`together` are labelled for the PodGroup and then let through; `alone` are let through without it.
+
+    While not `decided`, whatever PodGroup exists stays as it is. `waiting_for` says why gated pods stay so.
+    """
+
+    group: str | None = None
+    spec: PodGroupSpec = field(default_factory=PodGroupSpec)
+    together: list[Pod] = field(default_factory=list)
+    alone: list[Pod] = field(default_factory=list)
+    waiting_for: str | None = None
+    decided: bool = True
+    workers_follow: bool = False
+
+    @property
+    def needs_crd(self) -> bool:
+        """A leader that went ahead of workers who can never follow would only hold its GPUs."""
+        return self.group is not None or self.workers_follow
+
+
+def is_gated(pod: Pod) -> bool:
+    return pod.spec.has_gate(GANG) and pod.active
+
+
+def belongs_to_no_gang(pod: Pod) -> bool:
+    """Going by the pod alone, so that no cache miss can be mistaken for it."""
+    return gang_name_of(pod) is None
+
+
+def group_name(gang: Gang) -> str:
+    """Each incarnation has its own, or its predecessor's pods would count towards its quorum."""
+    suffix = f"-{gang.owner.uid[:8]}".rstrip("-")
+    return gang.name[: _MAX_LABEL - len(suffix)].rstrip(".-") + suffix
+
+
+def decide(
+    gang: Gang, lws: LeaderWorkerSet | None, problems: list[Problem], *, default_scheduler_ok: bool
+) -> Admission:
+    """`lws` is the LeaderWorkerSet of the gang's name for it, if one is known."""
+    name, workers = group_name(gang), gang.statefulset
+    active = {rank: pod for rank, pod in gang.pods.items() if pod.active}
+    gated = [pod for pod in active.values() if is_gated(pod)]
+    enrolled = {rank: pod for rank, pod in active.items() if is_gated(pod) or group_label(pod) == name}
+    template_gated = workers is not None and workers.spec.template.spec.has_gate(GANG)
+    if not (enrolled or template_gated):
+        return _without_gate(gang, problems)
+    if gang.terminating or not gang.owner_alive:
+        return Admission(decided=False)
+    if workers and workers.spec.pod_management_policy != "Parallel":
+        return Admission(alone=gated)
+    if workers and keys.POD_GROUP in workers.spec.selector.match_labels:
+        message = (
+            f"the selector uses the label {keys.POD_GROUP}, which lwsctl would have to change; the pods go ungrouped"
+        )
+        problems.append(Problem("PodGroupLabelInSelector", message))
+        return Admission(alone=gated)
+    if gang.led and gang.lws_name and not _is_its_lws(gang, lws):
+        return Admission(waiting_for=f"LeaderWorkerSet {gang.lws_name}, to read its startup policy", decided=False)
+
+    admission = Admission()
+    leader_first = gang.leader is not None and lws is not None and _workers_follow_leader(gang.leader, lws)
+    if leader_first and gang.leader and is_gated(gang.leader):
+        admission.alone, admission.workers_follow = [enrolled.pop(0)], gang.size > 1
+    if gang.led and workers and not leader_first:
+        problems += _one_sided_gate(gang, leader_gated=0 in enrolled, workers_gated=template_gated)
+    # A running member that came in without the gate is left out: the plugin may never count a label added later.
+    more_gated = template_gated or (workers is None and gang.led)
+    missing = gang.size - len(active) if more_gated else 0
+    if enrolled or template_gated:
+        admission.group = name
+        admission.spec = PodGroupSpec(max(1, len(enrolled) + missing), schedule_timeout(gang, problems))
+    problems += _scheduler_problems(list(enrolled.values()), default_scheduler_ok)
+    if not missing:
+        admission.together = list(enrolled.values())
+    elif any(map(is_gated, enrolled.values())):
+        absent = (gang.pod_name(rank) for rank in range(gang.size) if rank not in active)
+        admission.waiting_for = f"{missing} more of its pods to exist ({', '.join(islice(absent, 5))})"
+    return admission
+
+
+def startup_problems(gang: Gang, lws: LeaderWorkerSet | None) -> list[Problem]:
+    """Ways in which the order of starting makes a pod that waits for its peers wait for ever."""
+    if gang.statefulset and gang.statefulset.spec.pod_management_policy != "Parallel":
+        message = (
+            "an OrderedReady StatefulSet makes each pod only once the one before is ready, so it cannot be placed "
+            "as a gang, and a pod that waits for its peers waits for ever; use podManagementPolicy: Parallel"
+        )
+        return [Problem("OrderedReady", message)]
+    if gang.leader and lws and lws.spec.startup_policy == "LeaderReady" and gang.size > 1:
+        group = lws.spec.leader_worker_template
+        spec = (group.leader_template or group.worker_template).spec
+        commands = (" ".join(each.command + each.args) for each in spec.init_containers + spec.containers)
+        waits = any("peers" in command and "--wait" in command for command in commands)
+        if waits or gang.leader.metadata.annotations.get(keys.DELIVER) == "true":
+            message = (
+                "under startupPolicy: LeaderReady the workers are made only once the leader is ready, so a leader "
+                "that waits for the peer list waits for ever; use startupPolicy: LeaderCreated"
+            )
+            return [Problem("LeaderWaitsForWorkers", message)]
+    return []
+
+
+def group_label(pod: Pod) -> str | None:
+    return pod.metadata.labels.get(keys.POD_GROUP)
+
+
+def _without_gate(gang: Gang, problems: list[Problem]) -> Admission:
+    workers = gang.statefulset
+    named = workers is not None and workers.metadata.labels.get(keys.POD_GROUP) == gang.name
+    if workers and named and workers.spec.pod_management_policy == "Parallel":
+        return Admission(gang.name, PodGroupSpec(max(1, workers.spec.replicas), schedule_timeout(gang, problems)))
+    return Admission()
+
+
+def _is_its_lws(gang: Gang, lws: LeaderWorkerSet | None) -> bool:
+    """One of the same name may be a predecessor that the cache still holds."""
+    maker = gang.leader.metadata.controller if gang.leader else None
+    if lws is None or (maker and maker.kind == "StatefulSet" and gang.leaders is None):
+        return False
+    owner = gang.leaders.metadata.controller if gang.leaders else None
+    return owner is None or owner.uid == lws.metadata.uid
+
+
+def _workers_follow_leader(leader: Pod, lws: LeaderWorkerSet) -> bool:
+    exclusive = _EXCLUSIVE_TOPOLOGY in lws.metadata.annotations or _EXCLUSIVE_TOPOLOGY in leader.metadata.annotations
+    return exclusive or lws.spec.startup_policy == "LeaderReady"
+
+
+def _one_sided_gate(gang: Gang, *, leader_gated: bool, workers_gated: bool) -> list[Problem]:
+    let_through = gang.leaders is not None and gang.leaders.spec.template.spec.has_gate(GANG)
+    if leader_gated == workers_gated or (workers_gated and let_through):
+        return []
+    lacking = "worker" if leader_gated else "leader"
+    message = f"the {lacking} template lacks the scheduling gate {GANG}, so its pods are not placed with the others"
+    return [Problem("GateOnOneTemplate", message)]
+
+
+def _scheduler_problems(pods: list[Pod], default_scheduler_ok: bool) -> list[Problem]:
+    schedulers = sorted({pod.spec.scheduler_name for pod in pods})
+    problems = []
+    if len(schedulers) > 1:
+        message = f"its pods name different schedulers ({', '.join(schedulers)}), so none can place the whole gang"
+        problems.append(Problem("MixedSchedulers", f"{message}; give them one schedulerName"))
+    if "default-scheduler" in schedulers and not default_scheduler_ok:
+        message = (
+            "default-scheduler ignores PodGroups unless it carries the coscheduling plugin: set schedulerName to one "
+            "that does, or run lwsctl with --default-scheduler-has-coscheduling"
+        )
+        problems.append(Problem("DefaultScheduler", message))
+    return problems

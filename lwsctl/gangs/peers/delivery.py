@@ -1,0 +1,35 @@
+"""Copies a complete peer list onto the pods that ask for it, where a downward API volume turns it into files."""
+
+from lwsctl.gangs import keys
+from lwsctl.gangs.membership import Gang
+from lwsctl.gangs.peers.formats import hostfile, peers_json
+from lwsctl.gangs.peers.peerlist import PeerList
+from lwsctl.gangs.settings import wants_delivery
+from lwsctl.kube.types.meta import Json
+from lwsctl.kube.types.pod import Pod
+from lwsctl.runtime.config_warnings import Problem
+
+# A quarter of the cap on a pod's annotations. Every member carries a copy, so the cost grows with the size squared.
+MAX_DELIVERED_BYTES = 64 * 1024
+
+
+def deliveries(gang: Gang, peers: PeerList | None, problems: list[Problem]) -> list[tuple[Pod, Json]]:
+    """The patches that bring the members' annotations up to date. Without a complete list they carry none."""
+    asking = {rank for rank, pod in gang.pods.items() if wants_delivery(pod, problems)}
+    payload: dict[str, str] = {}
+    if asking and peers and peers.complete:
+        payload = {keys.DELIVERED_PEERS: peers_json(peers), keys.DELIVERED_HOSTFILE: hostfile(peers)}
+        if sum(len(text.encode()) for text in payload.values()) > MAX_DELIVERED_BYTES:
+            payload = {}
+            message = (
+                f"the peer list is over the {MAX_DELIVERED_BYTES // 1024} KiB that {keys.DELIVER} can carry; "
+                "run `lwsctl peers --wait` in an init container instead"
+            )
+            problems.append(Problem("PeerListTooLargeToDeliver", message))
+    patches = []
+    for rank, pod in gang.pods.items():
+        wanted, carried = payload if rank in asking else {}, pod.metadata.annotations
+        stale = [key for key in (keys.DELIVERED_PEERS, keys.DELIVERED_HOSTFILE) if wanted.get(key) != carried.get(key)]
+        if stale:
+            patches.append((pod, {"metadata": {"annotations": {key: wanted.get(key) for key in stale}}}))
+    return patches

@@ -1,0 +1,108 @@
+"""Writes a gang's peer list to its ConfigMap, and never to anyone else's."""
+
+from lwsctl.gangs import keys
+from lwsctl.gangs.children import RECHECK_FOREIGN_SECONDS, Children, by_gang, is_ours, metadata_repairs
+from lwsctl.gangs.membership import Gang
+from lwsctl.gangs.peers.formats import CONFIG_MAP_BYTES, config_map_data
+from lwsctl.gangs.peers.peerlist import PeerList
+from lwsctl.kube.client import Api
+from lwsctl.kube.resources import CONFIG_MAPS
+from lwsctl.kube.types.meta import Json
+from lwsctl.kube.types.objects import ConfigMap
+from lwsctl.runtime.clock import Clock
+from lwsctl.runtime.config_warnings import Problem
+from lwsctl.runtime.store import Lister
+
+_OUR_KEYS = (keys.PEERS_JSON, keys.WORKER_INFO, keys.HOSTFILE)
+# While a gang comes up its list is of no use yet, so progress is written at this pace, not for each pod.
+_PROGRESS_SECONDS = 1.0
+
+
+class Publisher:
+    """Calls for one gang must not overlap, which the work queue ensures."""
+
+    def __init__(self, api: Api, config_maps: Lister[ConfigMap], clock: Clock) -> None:
+        self._children = Children(api, CONFIG_MAPS, config_maps, clock)
+        self._clock = clock
+        self._progress: dict[str, tuple[str, float]] = {}
+        self._sent: dict[str, tuple[object, ...]] = {}
+
+    def is_echo(self, config_map: ConfigMap) -> bool:
+        """Whether the ConfigMap is just as it was last sent. It can be called from any thread, and says so once.
+
+        It goes by content, since the watch often shows a write before the reply tells its resourceVersion.
+        """
+        meta, owner = config_map.metadata, config_map.metadata.controller
+        found = (meta.name, owner and owner.uid, config_map.data)
+        return any(self._sent.pop(key, None) == found for key in by_gang(config_map))
+
+    def publish(self, gang: Gang, peers: PeerList, names: tuple[str, ...], problems: list[Problem]) -> float | None:
+        """Makes exactly the named ConfigMaps hold the list. Returns the seconds until the next call, if one is due."""
+        try:
+            delays = [self._publish_as(name, gang, peers, problems) for name in names]
+        except BaseException:
+            self._sent.pop(gang.key, None)  # if it lands after all, it must be looked at
+            raise
+        self._delete_all_but(gang.key, names)
+        return min(filter(None, delays), default=None)
+
+    def withdraw(self, key: str) -> None:
+        self._progress.pop(key, None)
+        self._sent.pop(key, None)
+        self._children.forget(key)
+        self._delete_all_but(key, ())
+
+    def _publish_as(self, name: str, gang: Gang, peers: PeerList, problems: list[Problem]) -> float | None:
+        def content() -> Json:
+            data = config_map_data(peers, CONFIG_MAP_BYTES, problems)
+            self._sent[gang.key] = (name, gang.owner.uid, data)
+            return {"data": data}
+
+        current, is_new = self._children.find_or_create(gang, name, content)
+        if current is None:
+            return None
+        if not is_new:
+            self._sent.pop(gang.key, None)
+            if not is_ours(current, gang):
+                problems.append(_in_the_way(name, gang))
+                return RECHECK_FOREIGN_SECONDS
+            repairs, data = metadata_repairs(current, gang), _data_changes(current, peers, problems)
+            if not (repairs or data):
+                return None
+            if not (peers.complete or repairs) and (wait := self._progress_due_in(gang, current)) > 0:
+                return wait
+            result = {key: text for key, text in (current.data | data).items() if text is not None}
+            self._sent[gang.key] = (name, gang.owner.uid, result)
+            current = self._children.patch(current, repairs | ({"data": data} if data else {}))
+        if peers.complete:
+            self._progress.pop(gang.key, None)
+        else:
+            self._progress[gang.key] = (current.metadata.resource_version, self._clock.monotonic() + _PROGRESS_SECONDS)
+        return None
+
+    def _progress_due_in(self, gang: Gang, current: ConfigMap) -> float:
+        """Zero unless `current` is an incomplete list that was only just written."""
+        version, due = self._progress.get(gang.key, ("", 0.0))
+        return due - self._clock.monotonic() if version == current.metadata.resource_version else 0.0
+
+    def _delete_all_but(self, key: str, names: tuple[str, ...]) -> None:
+        for config_map in self._children.of(key):
+            if config_map.metadata.name not in names:
+                self._children.delete(config_map)
+
+
+def _in_the_way(name: str, gang: Gang) -> Problem:
+    other_way = "rename the LeaderWorkerSet" if gang.led else f"set the pod template annotation {keys.CONFIG_MAP}"
+    return Problem(
+        "ConfigMapConflict",
+        f"ConfigMap {name} is not this gang's, so it is left alone and no peer list is published; "
+        f"delete it, or {other_way}",
+    )
+
+
+def _data_changes(current: ConfigMap, peers: PeerList, problems: list[Problem]) -> Json:
+    """Those of our keys that are out of date, with None for one that has to go."""
+    foreign = [text.encode() for key, text in current.data.items() if key not in _OUR_KEYS]
+    room = CONFIG_MAP_BYTES - sum(map(len, (*foreign, *current.binary_data.values())))
+    wanted = config_map_data(peers, room, problems)
+    return {key: wanted.get(key) for key in _OUR_KEYS if wanted.get(key) != current.data.get(key)}

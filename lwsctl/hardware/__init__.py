@@ -1,0 +1,3 @@
+"""Accelerators and NICs."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Installing lwsctl."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Slim, frozen views of the built-in kinds."""
+
+__all__: list[str] = []

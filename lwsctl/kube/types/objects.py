@@ -1,0 +1,89 @@
+"""The parts that lwsctl reads of the built-in kinds other than Pod."""
+
+from datetime import datetime
+
+from lwsctl.kube.types.meta import LONG_AGO, Object, ObjectMeta, ObjectReference, Slim, Time
+from lwsctl.kube.types.pod import PodTemplate
+
+COMBINED_PREFIX = "(combined from similar events): "
+
+
+class Ordinals(Slim, frozen=True):
+    start: int = 0
+
+
+class Selector(Slim, frozen=True):
+    match_labels: dict[str, str] = {}
+
+
+class StatefulSetSpec(Slim, frozen=True):
+    selector: Selector = Selector()
+    replicas: int = 1
+    ordinals: Ordinals = Ordinals()
+    pod_management_policy: str = "OrderedReady"
+    template: PodTemplate = PodTemplate()
+
+
+class StatefulSet(Object, frozen=True):
+    spec: StatefulSetSpec = StatefulSetSpec()
+
+
+class ConfigMap(Object, frozen=True):
+    data: dict[str, str] = {}
+    binary_data: dict[str, bytes] = {}
+
+
+class EventSource(Slim, frozen=True):
+    component: str = ""
+    host: str = ""
+
+
+class EventSeries(Slim, frozen=True):
+    count: int = 0
+    last_observed_time: Time | None = None
+
+
+class Event(Object, frozen=True):
+    """An Event of core/v1 or of events.k8s.io/v1, which name the same things differently. Read the properties."""
+
+    metadata: ObjectMeta = ObjectMeta()
+    type: str = ""
+    reason: str = ""
+    involved_object: ObjectReference | None = None
+    regarding: ObjectReference = ObjectReference()
+    message: str = ""
+    note: str = ""
+    count: int = 0
+    deprecated_count: int = 0
+    series: EventSeries = EventSeries()
+    last_timestamp: Time | None = None
+    deprecated_last_timestamp: Time | None = None
+    event_time: Time | None = None
+    source: EventSource | None = None
+    deprecated_source: EventSource = EventSource()
+
+    @property
+    def about(self) -> ObjectReference:
+        return self.involved_object or self.regarding
+
+    @property
+    def text(self) -> str:
+        return (self.message or self.note).removeprefix(COMBINED_PREFIX)
+
+    @property
+    def combined(self) -> bool:
+        """Whether it stands for several different messages, of which it shows the last."""
+        return (self.message or self.note).startswith(COMBINED_PREFIX)
+
+    @property
+    def times(self) -> int:
+        return max(self.count, self.deprecated_count, self.series.count, 1)
+
+    @property
+    def origin(self) -> EventSource:
+        return self.source or self.deprecated_source
+
+    @property
+    def last_seen(self) -> datetime:
+        seen = self.series.last_observed_time or self.last_timestamp or self.deprecated_last_timestamp
+        return seen or self.event_time or self.metadata.creation_timestamp or LONG_AGO

@@ -1,0 +1,132 @@
+"""The parts of a Pod that lwsctl reads."""
+
+import msgspec
+
+from lwsctl.kube.types.meta import Condition, Object, ObjectMeta, Slim, Time, find_condition
+
+Quantities = dict[str, str | int | float]
+
+
+class Requirements(Slim, frozen=True):
+    requests: Quantities = {}
+    limits: Quantities = {}
+
+
+class Probe(Slim, frozen=True):
+    initial_delay_seconds: int = 0
+    period_seconds: int = 10
+    success_threshold: int = 1
+    failure_threshold: int = 3
+
+
+class Container(Slim, frozen=True):
+    name: str = ""
+    image: str = ""
+    resources: Requirements = Requirements()
+    restart_policy: str = ""
+    startup_probe: Probe | None = None
+    readiness_probe: Probe | None = None
+
+    @property
+    def is_sidecar(self) -> bool:
+        """Whether this init container keeps running beside the others."""
+        return self.restart_policy == "Always"
+
+
+class Named(Slim, frozen=True):
+    name: str = ""
+
+
+class ResourceClaim(Slim, frozen=True):
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
+class PodSpec(Slim, frozen=True):
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    node_name: str = ""
+    hostname: str = ""
+    subdomain: str = ""
+    host_network: bool = False
+    restart_policy: str = "Always"
+    scheduler_name: str = "default-scheduler"
+    scheduling_gates: tuple[Named, ...] = ()
+    resource_claims: tuple[ResourceClaim, ...] = ()
+    overhead: Quantities | None = None
+
+    def has_gate(self, name: str) -> bool:
+        return Named(name) in self.scheduling_gates
+
+
+class PodTemplate(Slim, frozen=True):
+    metadata: ObjectMeta = ObjectMeta()
+    spec: PodSpec = PodSpec()
+
+
+class Waiting(Slim, frozen=True):
+    reason: str = ""
+    message: str = ""
+
+
+class Running(Slim, frozen=True):
+    started_at: Time | None = None
+
+
+class Terminated(Slim, frozen=True):
+    exit_code: int = 0
+    reason: str = ""
+    message: str = ""
+    started_at: Time | None = None
+    finished_at: Time | None = None
+
+
+class ContainerState(Slim, frozen=True):
+    waiting: Waiting | None = None
+    running: Running | None = None
+    terminated: Terminated | None = None
+
+
+class ContainerStatus(Slim, frozen=True):
+    name: str = ""
+    ready: bool = False
+    started: bool | None = None
+    restart_count: int = 0
+    state: ContainerState = ContainerState()
+    last_state: ContainerState = ContainerState()
+
+
+class PodIP(Slim, frozen=True):
+    ip: str = ""
+
+
+class ReportedStatus(Slim, frozen=True):
+    """A pod's `status` field, as the scheduler and the kubelet wrote it."""
+
+    phase: str = "Pending"
+    reason: str = ""
+    message: str = ""
+    nominated_node_name: str = ""
+    pod_ip: str = msgspec.field(default="", name="podIP")
+    pod_ips: tuple[PodIP, ...] = msgspec.field(default=(), name="podIPs")
+    conditions: tuple[Condition, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class Pod(Object, frozen=True):
+    spec: PodSpec = PodSpec()
+    status: ReportedStatus = ReportedStatus()
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def active(self) -> bool:
+        """Neither finished nor being deleted."""
+        return not (self.finished or self.metadata.terminating)
+
+    def condition(self, kind: str) -> Condition | None:
+        return find_condition(self.status.conditions, kind)

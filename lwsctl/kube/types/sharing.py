@@ -1,0 +1,64 @@
+"""Makes cached pods smaller. Those of one workload are mostly alike, so each equal part is kept once."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from lwsctl.kube.types.meta import Condition
+from lwsctl.kube.types.pod import Pod
+
+T = TypeVar("T")
+
+# A list comes in order of name, so siblings are neighbours and a short memory finds them.
+_REMEMBERED = 512
+_MAX_SHARED_BYTES = 4096
+_UNREAD_ANNOTATION = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+class PartSharer:
+    """An informer's transform, for one thread. What it returns equals what it was given, less one bulky annotation."""
+
+    def __init__(self) -> None:
+        self._parts: dict[tuple[str, bytes], Any] = {}
+        self._encode = msgspec.msgpack.Encoder().encode
+
+    def __call__(self, pod: Pod) -> Pod:
+        meta, spec, status, shared = pod.metadata, pod.spec, pod.status, self._shared
+        meta.annotations.pop(_UNREAD_ANNOTATION, None)
+        return Pod(
+            replace(
+                meta,
+                namespace=sys.intern(meta.namespace),
+                labels={sys.intern(key): value for key, value in meta.labels.items()},
+                annotations=shared("annotations", meta.annotations),
+                owner_references=shared("owners", meta.owner_references),
+            ),
+            replace(
+                spec,
+                containers=shared("containers", spec.containers),
+                init_containers=shared("containers", spec.init_containers),
+                restart_policy=sys.intern(spec.restart_policy),
+                scheduler_name=sys.intern(spec.scheduler_name),
+            ),
+            replace(
+                status,
+                conditions=shared("conditions", status.conditions, self._each_shared),
+                container_statuses=shared("statuses", status.container_statuses),
+            ),
+        )
+
+    def _each_shared(self, conditions: tuple[Condition, ...]) -> tuple[Condition, ...]:
+        return tuple([self._shared("condition", condition) for condition in conditions])
+
+    def _shared(self, kind: str, part: T, if_new: Callable[[T], T] | None = None) -> T:
+        if not part or len(encoded := self._encode(part)) > _MAX_SHARED_BYTES:
+            return part
+        known: T | None = self._parts.get((kind, encoded))
+        if known is None:
+            if len(self._parts) >= _REMEMBERED:
+                self._parts.clear()
+            known = self._parts[kind, encoded] = if_new(part) if if_new else part
+        return known

@@ -1,0 +1,116 @@
+"""Keeps a current verdict for the pods that the controller manages, without watching every Event in the cluster."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import structlog
+
+from lwsctl.hardware.accelerators import Accelerators
+from lwsctl.kube.client import Api, Scope
+from lwsctl.kube.errors import LwsctlError
+from lwsctl.kube.resources import EVENTS
+from lwsctl.kube.types.objects import Event
+from lwsctl.kube.types.pod import Pod
+from lwsctl.pods.diagnosis import diagnose
+from lwsctl.pods.status import PodStatusCache
+from lwsctl.pods.verdict import Cause, Verdict
+from lwsctl.runtime.clock import REAL_CLOCK, Clock
+from lwsctl.runtime.handlers import Change
+from lwsctl.runtime.mutation_cache import has_reached
+
+log = structlog.get_logger()
+
+SWEEP_SECONDS = 15.0
+LISTS_PER_SWEEP = 30
+
+
+@dataclass
+class _File:
+    pod: Pod
+    events: list[Event] = field(default_factory=list)
+    listed_at: float = float("-inf")
+    reported: Cause | None = None
+    failing: Cause | None = None
+
+
+class Investigator:
+    """Calls `on_failure` when a managed pod starts failing, and again only if the cause changes or after it recovered.
+
+    Each change of a pod is judged as it was seen, since a failed group can be gone before a worker would look.
+    """
+
+    def __init__(
+        self,
+        api: Api,
+        statuses: PodStatusCache,
+        *,
+        is_managed: Callable[[Pod], bool],
+        on_failure: Callable[[Pod, Verdict], None],
+        accelerators: Accelerators,
+        clock: Clock = REAL_CLOCK,
+    ) -> None:
+        self._api = api
+        self._statuses = statuses
+        self._is_managed = is_managed
+        self._on_failure = on_failure
+        self._accelerators = accelerators
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._files: dict[str, _File] = {}
+
+    def verdict(self, pod: Pod) -> Verdict:
+        """With the Events that were last listed for the pod. It makes no request."""
+        file = self._files.get(pod.metadata.uid)
+        return diagnose(pod, file.events if file else (), self._clock.now(), accelerators=self._accelerators)
+
+    def failing(self) -> list[tuple[str, Cause]]:
+        """The namespace and cause of each managed pod that is failing."""
+        with self._lock:
+            return [(file.pod.metadata.namespace, file.failing) for file in self._files.values() if file.failing]
+
+    def on_change(self, change: Change[Pod]) -> None:
+        pod = change.sides[-1]
+        ready = pod.condition("Ready")
+        if change.new is None or (ready and ready.status == "True" and pod.active and self._statuses.of(pod).ready):
+            with self._lock:
+                self._files.pop(pod.metadata.uid, None)
+        elif self._is_managed(pod):
+            self._judge(pod)
+
+    def run(self, stop: threading.Event) -> None:
+        while not self._clock.sleep(SWEEP_SECONDS, stop):
+            self.sweep()
+
+    def sweep(self) -> None:
+        """Judges the unready pods again, with fresh Events for those that have gone longest without."""
+        with self._lock:
+            known = {uid: file.pod for uid, file in self._files.items()}
+        unready = {pod.metadata.uid: pod for pod in self._statuses.unready_pods() if self._is_managed(pod)}
+        with self._lock:
+            for uid in known.keys() - unready.keys():
+                self._files.pop(uid, None)
+            files = [self._files.setdefault(uid, _File(pod)) for uid, pod in unready.items()]
+        # Until a pod has a node, its status says all that its Events would.
+        placed = [file for file in files if file.pod.spec.node_name and file.pod.active]
+        try:
+            for file in sorted(placed, key=lambda file: file.listed_at)[:LISTS_PER_SWEEP]:
+                meta, file.listed_at = file.pod.metadata, self._clock.monotonic()
+                file.events = self._api.list_all(EVENTS, Scope(meta.namespace, fields=f"involvedObject.uid={meta.uid}"))
+        except LwsctlError as error:
+            log.warning("cannot list Events, so mount and sandbox failures go unseen", error=str(error))
+        for uid, pod in unready.items():
+            if uid in self._files:
+                self._judge(pod)
+
+    def _judge(self, pod: Pod) -> None:
+        with self._lock:
+            file = self._files.setdefault(pod.metadata.uid, _File(pod))
+            if has_reached(pod.metadata.resource_version, file.pod.metadata.resource_version):
+                file.pod = pod
+            verdict = self.verdict(file.pod)
+            file.failing = verdict.cause if verdict.failing else None
+            if not verdict.failing or verdict.cause is file.reported:
+                return
+            file.reported = verdict.cause
+        self._on_failure(file.pod, verdict)

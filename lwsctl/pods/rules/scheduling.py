@@ -1,0 +1,120 @@
+"""Why a pod has no node."""
+
+import re
+
+from lwsctl.hardware.accelerators import effective_request, requested_names
+from lwsctl.kube.types.pod import Pod
+from lwsctl.pods.identity import GANG
+from lwsctl.pods.rules.input import Case
+from lwsctl.pods.rules.scheduler_messages import ANY_ACCELERATOR, Filter, Refusal, read_refusal
+from lwsctl.pods.verdict import SHORT_OF_ROOM, Cause, Evidence, Finding, brief, span
+
+_SCHEDULER_PATIENCE_SECONDS = 60
+_ACCELERATOR_CLAIM = re.compile(r"gpu|mig|tpu|npu|nvidia|neuron|gaudi|accel|[ahb][12]00", re.IGNORECASE)
+_HINTS = {
+    Cause.GANG_INCOMPLETE: "This pod may fit; look at the members that are missing or cannot be placed.",
+    Cause.VOLUME_UNBOUND: "Check with kubectl get pvc that the claim exists and is bound, in a zone that has room.",
+    Cause.NODE_AFFINITY_MISMATCH: "Compare its nodeSelector and affinity with kubectl get nodes --show-labels.",
+    Cause.POD_AFFINITY_CONFLICT: "Relax the pod's affinity or spread rules, or free a topology domain that meets them.",
+    Cause.NODES_CORDONED: "See who cordoned the nodes and why with lwsctl node list, then uncordon one.",
+    Cause.PORT_CONFLICT: "Another pod holds the host port: drop hostPort or hostNetwork, or use another port.",
+    Cause.QUOTA_EXCEEDED: "Raise the quota, or free some of what counts against it.",
+    Cause.UNSCHEDULABLE: "The scheduler's own message is all there is; its log may say more.",
+}
+
+
+def refusal_cause(message: str) -> Cause:
+    """Why the API server refused to create a pod."""
+    return Cause.QUOTA_EXCEEDED if re.search(r"(exceeded|failed) quota", message) else Cause.ADMISSION_REJECTED
+
+
+def unscheduled(case: Case) -> Finding | None:
+    pod = case.pod
+    condition = pod.condition("PodScheduled")
+    if pod.spec.node_name or pod.status.phase != "Pending" or pod.status.container_statuses:
+        return None
+    if condition and condition.status == "True":
+        return None
+    evidence = Evidence(condition.reason, condition.message) if condition else Evidence()
+    since = condition.last_transition_time if condition else None
+    if pod.spec.scheduling_gates:
+        gates = [gate.name for gate in pod.spec.scheduling_gates]
+        return Finding(
+            Cause.SCHEDULING_GATED, f"held by scheduling gate {', '.join(gates)}", _gate_hint(gates), evidence
+        )
+    # The scheduler overwrites a gate's condition only when it first tries the pod.
+    just_released = evidence.reason == "SchedulingGated"
+    if condition is None or just_released:
+        event = case.latest({"FailedScheduling"})
+        if event is None:
+            return _unanswered(case, evidence, passing=just_released)
+        evidence = Evidence(event.reason, event.text)
+    refusal = read_refusal(evidence.message, case.accelerators)
+    cause, resources = _sharpen(case, refusal, evidence)
+    nominated = pod.status.nominated_node_name
+    return Finding(
+        cause,
+        brief("; ".join(map(str, refusal.reasons)) or f"the scheduler says {evidence.reason or 'nothing'}", 600),
+        f"Other pods are being preempted to make room on {nominated}."
+        if nominated
+        else _hint(pod, cause, resources, refusal),
+        evidence,
+        since,
+        resources=resources,
+        passing=bool(nominated),
+    )
+
+
+def _unanswered(case: Case, evidence: Evidence, *, passing: bool) -> Finding:
+    waited, scheduler = case.seconds_since(None), case.pod.spec.scheduler_name
+    if waited < _SCHEDULER_PATIENCE_SECONDS:
+        return Finding(Cause.STARTING, f"waiting for scheduler {scheduler}", evidence=evidence)
+    summary = f"scheduler {scheduler} has not looked at it in {span(waited)}"
+    hint = f"Check that a scheduler named {scheduler} is running, or correct the pod's schedulerName."
+    return Finding(Cause.NO_SCHEDULER, summary, hint, evidence, passing=passing)
+
+
+def _sharpen(case: Case, refusal: Refusal, evidence: Evidence) -> tuple[Cause, tuple[str, ...]]:
+    """Fills in from the pod's spec what the message leaves unnamed."""
+    spec = case.pod.spec
+    if refusal.cause is Cause.UNSCHEDULABLE and evidence.reason in ("Schedulable", "Undetermined"):
+        return Cause.GANG_INCOMPLETE, ()  # Volcano, of a member that would fit
+    if ANY_ACCELERATOR in refusal.resources:
+        return refusal.cause, tuple(sorted(filter(case.accelerators.includes, requested_names(spec))))
+    if refusal.reasons and refusal.reasons[0].filter is Filter.CLAIMS:
+        names = " ".join(
+            f"{c.name} {c.resource_claim_name} {c.resource_claim_template_name}" for c in spec.resource_claims
+        )
+        return Cause.INSUFFICIENT_GPU if _ACCELERATOR_CLAIM.search(names) else refusal.cause, ()
+    return refusal.cause, refusal.resources
+
+
+def _gate_hint(gates: list[str]) -> str:
+    if any(gate.startswith("kueue.") for gate in gates):
+        return "Kueue has not admitted it; kubectl describe workloads says why."
+    if GANG in gates:
+        return "lwsctl lifts its gate once all members exist. If the controller is down, use lwsctl gang release."
+    return "The controller that owns the gate has to remove it."
+
+
+def _hint(pod: Pod, cause: Cause, resources: tuple[str, ...], refusal: Refusal) -> str:
+    if cause is Cause.UNTOLERATED_TAINT:
+        key = refusal.reasons[0].taint_key
+        return f"Add a toleration for {key or 'the taint (lwsctl node taints --all lists them)'}, or remove the taint."
+    if cause not in SHORT_OF_ROOM:
+        return _HINTS[cause]
+    if resources == ("pods",):
+        return "The nodes are at their limit of pods: remove some, raise maxPods, or add a node."
+    if not resources:
+        return "No node can supply what it asks for: check its requests and resource claims, or add a node."
+    asks = ", ".join(_request(pod, resource) for resource in resources)
+    look = " lwsctl node list shows what is free." if cause is Cause.INSUFFICIENT_GPU else ""
+    return f"It needs {asks} on one node: free some, add a node, or ask for less.{look}"
+
+
+def _request(pod: Pod, resource: str) -> str:
+    amount = float(effective_request(pod.spec, resource))
+    if not amount:
+        return resource
+    in_bytes = resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")
+    return f"{amount / 2**30:.4g}Gi of {resource}" if in_bytes else f"{amount:g} {resource}"

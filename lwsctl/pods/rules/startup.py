@@ -1,0 +1,110 @@
+"""Why a pod that has a node, and no failing container, is not ready yet."""
+
+from lwsctl.kube.types.meta import LONG_AGO
+from lwsctl.kube.types.pod import ContainerStatus
+from lwsctl.pods.rules.containers import missing_object_hint
+from lwsctl.pods.rules.input import Case
+from lwsctl.pods.verdict import Cause, Evidence, Finding, brief, span
+
+SETUP_EVENTS = {
+    "FailedAttachVolume": Cause.VOLUME_MOUNT_ERROR,
+    "FailedMount": Cause.VOLUME_MOUNT_ERROR,
+    "FailedMapVolume": Cause.VOLUME_MOUNT_ERROR,
+    "FailedPrepareDynamicResources": Cause.DEVICE_PREPARE_ERROR,
+    "FailedCreatePodSandBox": Cause.SANDBOX_ERROR,
+    "FailedCreatePodContainer": Cause.SANDBOX_ERROR,
+    "NetworkNotReady": Cause.SANDBOX_ERROR,
+}
+_WORDS = {
+    Cause.VOLUME_MOUNT_ERROR: ("cannot mount a volume", "Check the volume, and its storage driver on node {node}."),
+    Cause.DEVICE_PREPARE_ERROR: ("cannot get its devices", "Check the device driver's pod on node {node}."),
+    Cause.SANDBOX_ERROR: ("cannot get a sandbox", "Check the network plugin and the container runtime on node {node}."),
+}
+_PAST_SETUP = {"Pulling", "Pulled", "Created", "Started"}
+_READINESS_PATIENCE_SECONDS = 60
+_SLOW_START_SECONDS = 600
+
+
+def failed_setup(case: Case) -> Finding | None:
+    """Volumes, devices and the sandbox come before any container, and their failures show only in Events."""
+    pod = case.pod
+    if pod.finished or any(
+        each.state.running for each in pod.status.init_container_statuses + pod.status.container_statuses
+    ):
+        return None
+    sandbox, progress = pod.condition("PodReadyToStartContainers"), case.latest(_PAST_SETUP)
+    overcome = max(
+        (sandbox.last_transition_time or LONG_AGO) if sandbox and sandbox.status == "True" else LONG_AGO,
+        progress.last_seen if progress else LONG_AGO,
+    )
+    attached = case.latest({"SuccessfulAttachVolume"})
+    failures = [
+        event
+        for event in case.events
+        if event.reason in SETUP_EVENTS
+        and (overcome == LONG_AGO or event.last_seen > overcome)
+        and not (event.reason == "FailedAttachVolume" and attached and attached.last_seen >= event.last_seen)
+    ]
+    if not failures:
+        return None
+    cause = SETUP_EVENTS[failures[0].reason]
+    # The kubelet follows each real mount error with a timeout that names no cause.
+    specific = (e for e in failures if SETUP_EVENTS[e.reason] is cause and "timed out waiting" not in e.text)
+    event = next(specific, failures[0])
+    what, hint = _WORDS[cause]
+    hint = missing_object_hint(event.text, pod.metadata.namespace) or hint.format(node=pod.spec.node_name)
+    return Finding(cause, f"{what}: {brief(event.text)}", hint, Evidence(event.reason, event.text))
+
+
+def unready(case: Case) -> Finding:
+    """The last rule, which always answers."""
+    pod, ready = case.pod, case.pod.condition("Ready")
+    evidence = Evidence(ready.reason, ready.message) if ready else Evidence(pod.status.reason, pod.status.message)
+    if pod.status.phase == "Failed":
+        return Finding(Cause.EXITED_WITH_ERROR, "failed, and no container says why", "See the kubelet's log.", evidence)
+    sidecars = {container.name for container in pod.spec.init_containers if container.is_sidecar}
+    serving = [each for each in pod.status.init_container_statuses if each.name in sidecars]
+    serving += pod.status.container_statuses
+    for status in serving:
+        if status.state.running and not status.ready and _has_had_its_time(case, status):
+            miss = case.latest({"Unhealthy"}, container=status.name, saying="Readiness probe")
+            return Finding(
+                Cause.NOT_READY,
+                f"container {status.name} runs but is not ready{f': {brief(miss.text)}' if miss else ''}",
+                "Check its readiness probe and its log; it may be waiting for a peer.",
+                Evidence(miss.reason, miss.text) if miss else evidence,
+                container=status.name,
+            )
+    waited = case.seconds_since(ready.last_transition_time if ready else None)
+    starting = any(each.state.waiting or (each.state.running and not each.ready) for each in serving)
+    if pod.status.phase == "Running" and not starting and waited >= _READINESS_PATIENCE_SECONDS:
+        summary = f"is not ready: {brief(evidence.message or evidence.reason or 'no reason is given')}"
+        return Finding(Cause.NOT_READY, summary, "Check its readiness gates and finished containers.", evidence)
+    hint = f"It has been starting for {span(waited)}; check its log and Events." if waited > _SLOW_START_SECONDS else ""
+    return Finding(Cause.STARTING, _activity(case), hint, evidence)
+
+
+def _has_had_its_time(case: Case, status: ContainerStatus) -> bool:
+    spec = next((c for c in case.pod.spec.init_containers + case.pod.spec.containers if c.name == status.name), None)
+    if status.started is False:
+        return False  # its startup probe has not passed, and the kubelet will kill it if that takes too long
+    started = status.state.running.started_at if status.state.running else None
+    ready = case.pod.condition("Ready")
+    if started and ready and ready.last_transition_time and ready.last_transition_time > started:
+        return True  # it has been ready
+    probe = spec.readiness_probe if spec else None
+    budget = probe.initial_delay_seconds + probe.period_seconds * probe.success_threshold if probe else 0
+    return case.seconds_since(started) >= budget + _READINESS_PATIENCE_SECONDS
+
+
+def _activity(case: Case) -> str:
+    status = case.pod.status
+    for each in status.init_container_statuses:
+        if each.state.running and not each.ready:
+            return f"init container {each.name} is running"
+    for each in status.container_statuses:
+        if each.state.running and not each.ready:
+            return f"container {each.name} is starting"
+    if case.events and case.events[0].reason == "Pulling":
+        return brief(case.events[0].text)
+    return "its containers are being created" if status.container_statuses else "waiting for its node to start it"

@@ -1,0 +1,160 @@
+"""Diagnoses many pods at once, with what only their gang and their owners can tell. It is pure."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import islice
+
+import msgspec
+
+from lwsctl.gangs.admission.decision import is_gated
+from lwsctl.gangs.admission.podgroup import MISSING_CRD, MISSING_CRD_HINT
+from lwsctl.gangs.failures import EarlierFailures, earlier_failures
+from lwsctl.gangs.membership import Gang, GangFinder
+from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS, Accelerators
+from lwsctl.inputs.selectors import Matcher
+from lwsctl.kube.types.meta import ObjectMeta, OwnerReference
+from lwsctl.kube.types.objects import Event, StatefulSet
+from lwsctl.kube.types.pod import Pod
+from lwsctl.pods.diagnosis import diagnose
+from lwsctl.pods.identity import LWS_NAME, SERVICE, gang_name_of
+from lwsctl.pods.rules.scheduling import refusal_cause
+from lwsctl.pods.verdict import Cause, Evidence, Verdict, brief, root_cause_first
+from lwsctl.reports.dumps import Snapshot
+
+_MAX_MISSING = 1024
+_UNCREATED = re.compile(r"[Cc]reate Pod (\S+) in StatefulSet")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which pods to report on. `kind` is pod, sts, lws, gang or rsvc, and goes with `name`."""
+
+    namespace: str | None = None
+    kind: str | None = None
+    name: str = ""
+    matchers: tuple[Matcher, ...] = ()
+
+    def includes(self, pod: Pod) -> bool:
+        meta, owner = pod.metadata, pod.metadata.controller
+        if self.namespace not in (None, meta.namespace) or not all(holds(meta.labels) for holds in self.matchers):
+            return False
+        names: Mapping[str | None, str | None] = {
+            None: self.name,
+            "pod": meta.name,
+            "sts": owner.name if owner and owner.kind == "StatefulSet" else None,
+            "lws": meta.labels.get(LWS_NAME),
+            "gang": gang_name_of(pod),
+            "rsvc": meta.labels.get(SERVICE),
+        }
+        return names[self.kind] == self.name
+
+    def exists_in(self, snapshot: Snapshot) -> bool:
+        """Whether the named workload is there, though it may have no pods."""
+        return self.kind != "pod" and any(owner.metadata.name == self.name for owner in snapshot.statefulsets)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """`verdicts` has root causes first."""
+
+    verdicts: list[Verdict]
+    earlier: list[EarlierFailures] = field(default_factory=list)
+
+    @property
+    def failing(self) -> bool:
+        return any(verdict.failing for verdict in self.verdicts)
+
+
+def survey(
+    snapshot: Snapshot, selection: Selection, now: datetime, accelerators: Accelerators = KNOWN_ACCELERATORS
+) -> Survey:
+    events: defaultdict[str, list[Event]] = defaultdict(list)
+    for event in snapshot.events:
+        events[event.about.name].append(event)
+    chosen = [pod for pod in snapshot.pods if selection.includes(pod)]
+    verdicts = [diagnose(pod, events.get(pod.metadata.name, ()), now, accelerators=accelerators) for pod in chosen]
+    if snapshot.lacks_pod_group_crd:
+        verdicts = [
+            _without_crd(verdict) if is_gated(pod) else verdict for pod, verdict in zip(chosen, verdicts, strict=True)
+        ]
+    for pod, refusal in _never_created(snapshot):
+        if selection.includes(pod):
+            chosen.append(pod)
+            verdicts.append(refused_creation(diagnose(pod, (), now), refusal))
+    verdicts = _with_true_ranks(verdicts, GangFinder.over(snapshot.statefulsets, snapshot.pods).all())
+    names = {(pod.metadata.namespace, pod.metadata.name) for pod in chosen}
+
+    def wanted(namespace: str, name: str) -> bool:
+        if (namespace, name) in names:
+            return True
+        # Between two incarnations there may be no pod of that name, so go by the name alone.
+        by_name = {None: r".*", "gang": r"{}(-\d+)?", "sts": r"{}-\d+", "lws": r"{}-\d+(-\d+)?"}.get(selection.kind)
+        in_scope = by_name and not selection.matchers and selection.namespace in (None, namespace)
+        return bool(in_scope and re.fullmatch(str(by_name).format(re.escape(selection.name)), name))
+
+    return Survey(
+        sorted(verdicts, key=root_cause_first), earlier_failures(snapshot.events, snapshot.pods, verdicts, wanted)
+    )
+
+
+def refused_creation(blank: Verdict, refusal: Event) -> Verdict:
+    cause = refusal_cause(refusal.text)
+    quota = cause is Cause.QUOTA_EXCEEDED
+    return msgspec.structs.replace(
+        blank,
+        cause=cause,
+        severity="failing",
+        since=refusal.last_seen,
+        summary=f"was never created: {brief(refusal.text.rpartition('failed error: ')[2], 300)}",
+        evidence=Evidence(refusal.reason, refusal.text),
+        hint=f"Raise the quota (kubectl describe quota -n {blank.namespace}), or free some of it."
+        if quota
+        else "Change the pod template, or the policy that refuses it.",
+    )
+
+
+def _without_crd(verdict: Verdict) -> Verdict:
+    return msgspec.structs.replace(
+        verdict, severity="failing", summary=f"stays gated: {MISSING_CRD}", hint=MISSING_CRD_HINT
+    )
+
+
+def _never_created(snapshot: Snapshot) -> Iterator[tuple[Pod, Event]]:
+    """A stand-in for each pod that a StatefulSet lacks and was refused, with the newest refusal."""
+    refusals = {
+        (event.about.namespace, event.about.name): event
+        for event in sorted(snapshot.events, key=lambda event: event.last_seen)
+        if event.reason == "FailedCreate" and event.about.kind == "StatefulSet" and "already exists" not in event.text
+    }
+    present = {(pod.metadata.namespace, pod.metadata.name) for pod in snapshot.pods}
+    owners = {(owner.metadata.namespace, owner.metadata.name): owner for owner in snapshot.statefulsets}
+    for (namespace, name), refusal in refusals.items():
+        owner = owners.get((namespace, name))
+        if owner and refusal.about.uid in ("", owner.metadata.uid) and not owner.metadata.terminating:
+            first = owner.spec.ordinals.start
+            wanted: Iterator[str] = (f"{name}-{first + offset}" for offset in range(owner.spec.replicas))
+        elif not snapshot.lists_statefulsets and owner is None:
+            wanted = iter(_UNCREATED.findall(refusal.text))
+        else:
+            continue
+        for missing in islice((each for each in wanted if (namespace, each) not in present), _MAX_MISSING):
+            yield _stand_in(namespace, missing, name, owner), refusal
+
+
+def _stand_in(namespace: str, name: str, owner_name: str, owner: StatefulSet | None) -> Pod:
+    reference = OwnerReference(kind="StatefulSet", name=owner_name, controller=True)
+    labels = owner.spec.template.metadata.labels if owner else {}
+    return Pod(ObjectMeta(name, namespace, labels=labels, owner_references=(reference,)))
+
+
+def _with_true_ranks(verdicts: list[Verdict], gangs: list[Gang]) -> list[Verdict]:
+    places = {pod.metadata.uid: (gang.name, rank) for gang in gangs for rank, pod in gang.pods.items()}
+    return [
+        msgspec.structs.replace(verdict, gang=place[0], rank=place[1])
+        if (place := places.get(verdict.uid))
+        else verdict
+        for verdict in verdicts
+    ]
