@@ -9,7 +9,8 @@ import msgspec
 from lwsctl.kube import Resource
 from lwsctl.kube.resources import PODS, STATEFUL_SETS
 from lwsctl.kube.types.pod import Pod
-from lwsctl.pods import identity
+from lwsctl.lws.labels import LWS_GROUP_INDEX, LWS_NAME, LWS_REVISION, LWS_SIZE, LWS_WORKER_INDEX
+from lwsctl.pods.labels import GANG
 from lwsctl.sandbox import shapes
 from lwsctl.sandbox.scripts import Scene, pod_status
 
@@ -36,11 +37,11 @@ def pod_manifest(gang, rank, owners=(), node=None):
     namespace, leader = place_of(gang)
     name = f"{leader}-{rank}" if rank else leader
     labels = {
-        identity.GANG: "true",
-        identity.LWS_NAME: "vllm",
-        identity.LWS_GROUP_INDEX: str(gang),
-        identity.LWS_WORKER_INDEX: str(rank),
-        identity.LWS_REVISION: "64b457b5c5",
+        GANG: "true",
+        LWS_NAME: "vllm",
+        LWS_GROUP_INDEX: str(gang),
+        LWS_WORKER_INDEX: str(rank),
+        LWS_REVISION: "64b457b5c5",
         "leaderworkerset.sigs.k8s.io/group-key": f"{gang:040}",
         "statefulset.kubernetes.io/pod-name": name,
         "controller-revision-hash": f"{leader}-7f787bc6f",
@@ -52,7 +53,7 @@ def pod_manifest(gang, rank, owners=(), node=None):
         "env": [{"name": "LWS_GROUP_SIZE", "value": "8"}, {"name": "LWS_WORKER_INDEX", "value": str(rank)}],
         "resources": {"limits": {"nvidia.com/gpu": "1", "memory": "64Gi"}},
     }
-    annotations = {identity.LWS_SIZE: str(GANG_SIZE), "leaderworkerset.sigs.k8s.io/leader-name": leader}
+    annotations = {LWS_SIZE: str(GANG_SIZE), "leaderworkerset.sigs.k8s.io/leader-name": leader}
     return {
         "metadata": {
             "name": name,
@@ -79,9 +80,9 @@ def add_gang(client, gang, node):
     """An LWS-shaped group. Returns its pods."""
     namespace, name = place_of(gang)
     leader = add_pod(client, gang, 0, node)
-    selector = {identity.LWS_NAME: "vllm", identity.LWS_GROUP_INDEX: str(gang)}
+    selector = {LWS_NAME: "vllm", LWS_GROUP_INDEX: str(gang)}
     template = {
-        "metadata": {"labels": {identity.GANG: "true"}},
+        "metadata": {"labels": {GANG: "true"}},
         "spec": {"containers": pod_manifest(gang, 1)["spec"]["containers"]},
     }
     workers = shapes.statefulset(namespace, name, GANG_SIZE - 1, template, selector=selector, ordinals={"start": 1})
@@ -105,7 +106,7 @@ def populate(sandbox, gangs):
         spec = {
             "clusterIP": "None",
             "publishNotReadyAddresses": True,
-            "selector": {identity.LWS_GROUP_INDEX: str(gang)},
+            "selector": {LWS_GROUP_INDEX: str(gang)},
         }
         sandbox.client.create(SERVICES, {"metadata": {"name": name, "namespace": namespace}, "spec": spec})
         return add_gang(sandbox.client, gang, f"node-{gang}")

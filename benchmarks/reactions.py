@@ -10,9 +10,9 @@ from benchmarks import fleet
 from benchmarks.measure import RUNS, controller
 from lwsctl.kube import Resource, Scope
 from lwsctl.kube.resources import CONFIG_MAPS, PODS, STATEFUL_SETS
-from lwsctl.pods.identity import GANG
+from lwsctl.pods.labels import GANG
 from lwsctl.rollouts.service.model import ROLLING_SERVICES
-from lwsctl.rollouts.service.templates import revision_of
+from lwsctl.rollouts.service.revisions import revision_of
 from lwsctl.runtime import SharedInformer, ThreadGroup
 from lwsctl.sandbox import Sandbox, shapes
 from lwsctl.sandbox.processes import wait_until

@@ -1,18 +1,20 @@
 """A whole controller on lwsctl's runtime: it keeps a ConfigMap with each Deployment's replica count.
 
-Run it as `python examples/replica_notes.py NAMESPACE`.
+Run it as `python examples/replica_notes.py NAMESPACE`. Replicas elect a leader, and each logs the port of its /metrics.
 """
 
 import sys
 
 from lwsctl.kube import Resource, connect, split_key
-from lwsctl.runtime import Controller, InformerFactory, ThreadGroup
+from lwsctl.runtime import Election, Manager
 
 DEPLOYMENTS = Resource("apps/v1", "deployments", "Deployment")
 CONFIG_MAPS = Resource("v1", "configmaps", "ConfigMap")
 
-client = connect()
-informers = InformerFactory(client, namespace=sys.argv[1])
+manager = Manager(
+    connect(), namespace=sys.argv[1], election=Election(None, "replica-notes"), http_address=("127.0.0.1", 0)
+)
+client, informers = manager.client, manager.informers
 deployments = informers.informer(DEPLOYMENTS)
 notes = informers.informer(CONFIG_MAPS, labels="example.com/replica-note")
 
@@ -31,10 +33,7 @@ def reconcile(key: str) -> None:
         client.patch(CONFIG_MAPS, note, {"data": data})
 
 
-controller = Controller("replica-notes", reconcile, workers=2)
+controller = manager.controller("replica-notes", reconcile, workers=2)
 controller.watch(deployments)
 controller.watch(notes)
-with ThreadGroup() as group:
-    informers.start(group)
-    controller.start(group)
-    group.wait()
+manager.run()

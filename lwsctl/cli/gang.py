@@ -6,7 +6,7 @@ from collections.abc import Callable
 import click
 
 from lwsctl.cli.hardware import given_hardware, hardware_options
-from lwsctl.cli.live import Follower, Screen
+from lwsctl.cli.live import Screen
 from lwsctl.cli.options import (
     chosen_namespace,
     cluster_options,
@@ -17,30 +17,21 @@ from lwsctl.cli.options import (
     one_namespace,
     open_client,
 )
-from lwsctl.cli.output import (
-    FOUND_PROBLEMS,
-    SEVERITY_COLOURS,
-    coloured,
-    counted,
-    listing,
-    note,
-    output_option,
-    print_items,
-    structured,
-)
+from lwsctl.cli.output import SEVERITY_COLOURS, coloured, listing, note, output_option, print_items, structured, warn
 from lwsctl.cli.signals import until_signalled
+from lwsctl.cli.targets import TargetType
 from lwsctl.cli.text import one_line
 from lwsctl.gangs.admission.release import Releaser
-from lwsctl.kube.client import Client
-from lwsctl.kube.errors import Forbidden, InputError
-from lwsctl.kube.resources import NODES
-from lwsctl.kube.types.meta import Object
+from lwsctl.inputs.errors import ExitCode, InputError
+from lwsctl.inputs.targets import Kind, TargetName
+from lwsctl.inputs.text import counted
+from lwsctl.inputs.times import timestamp
 from lwsctl.pods.status import MILESTONES
-from lwsctl.reports.dumps import Snapshot
-from lwsctl.reports.gangs import Overview, Rank, overviews
-from lwsctl.reports.snapshot import SnapshotSource
-from lwsctl.reports.survey import Selection
-from lwsctl.runtime.clock import REAL_CLOCK, timestamp
+from lwsctl.pods.verdict import Severity
+from lwsctl.reports.gangs import Overview, Rank, overview_wants, overviews
+from lwsctl.reports.snapshot import LiveSource
+from lwsctl.runtime.clock import REAL_CLOCK
+from lwsctl.runtime.follower import Follower
 
 _COLUMNS: dict[str, Callable[[Overview], object]] = {
     "NAMESPACE": lambda it: it.namespace,
@@ -64,15 +55,6 @@ def command() -> None:
     """See gangs, and let gated ones through. A gang is an LWS group, or a StatefulSet that opts in."""
 
 
-def _read(source: SnapshotSource) -> Snapshot:
-    snapshot = source.read()
-    if not snapshot.lists_statefulsets:
-        raise InputError("listing statefulsets is forbidden, and gangs cannot be found without them")
-    for text in snapshot.notes:
-        note(f"Warning: {text}")
-    return snapshot
-
-
 @command.command("list")
 @click.option("-w", "--watch", is_flag=True, help="Keep the list up to date until Ctrl-C.")
 @output_option
@@ -83,46 +65,38 @@ def list_gangs(watch: bool, output: str | None) -> None:
     """List gangs, and what holds each one up."""
     client = open_client()
     namespace, hardware = chosen_namespace(client), given_hardware()
-    source, hidden = SnapshotSource(client, Selection(namespace)), {"NAMESPACE"} if namespace else set()
-    snapshot = _read(source)
-    nodes = _nodes(client) if output in ("json", "yaml") else None
+    source = LiveSource(client, overview_wants(namespace, with_nics=output in ("json", "yaml")))
+    snapshot, hidden = source.read(), {"NAMESPACE"} if namespace else set()
+    warn(snapshot.notes)
     if not watch:
-        found = overviews(snapshot, nodes, hardware, REAL_CLOCK.now())
+        found = overviews(snapshot, hardware, REAL_CLOCK.now())
         print_items(found, output, "gang", _COLUMNS, wide_only=_WIDE_ONLY, hidden=hidden)
         return
     with until_signalled(), Follower(client) as follower, Screen(redraw=output in (None, "wide")) as screen:
-        current = source.follow(follower.follow)
+        current = source.follow(snapshot, follower)
         for _ in follower.changes(pace=0.5):
-            found = overviews(current(), nodes, hardware, REAL_CLOCK.now())
+            found = overviews(current(), hardware, REAL_CLOCK.now())
             screen.show(listing(found, output, "gang", _COLUMNS, wide_only=_WIDE_ONLY, hidden=hidden))
 
 
-def _nodes(client: Client) -> list[Object] | None:
-    try:
-        return client.list_all(NODES)
-    except Forbidden:
-        note("Warning: listing nodes is forbidden, so their NICs are not shown")
-        return None
-
-
 @command.command()
-@click.argument("name")
+@click.argument("target", metavar="NAME", type=TargetType(Kind.GANG))
 @click.option("-o", "--output", type=click.Choice(["json", "yaml"]), help="Output format.")
 @hardware_options
 @namespace_option
 @cluster_options
-def describe(name: str, output: str | None) -> None:
+def describe(target: TargetName, output: str | None) -> None:
     """Show each rank's node, addresses, milestones and verdict. Exits with 3 if one is failing."""
     client = open_client()
-    namespace, name = one_namespace(client), name.removeprefix("gang/")
-    found = overviews(
-        _read(SnapshotSource(client, Selection(namespace))), _nodes(client), given_hardware(), REAL_CLOCK.now()
-    )
+    namespace, name = one_namespace(client), target.name
+    snapshot = LiveSource(client, overview_wants(namespace, with_nics=True)).read()
+    warn(snapshot.notes)
+    found = overviews(snapshot, given_hardware(), REAL_CLOCK.now())
     gang = next((each for each in found if each.name == name), None)
     if gang is None:
         raise InputError(f"gang/{name} was not found in namespace {namespace}; lwsctl gang list shows those there are")
     click.echo(structured(gang, output) if output else "\n".join(_tree(gang)))
-    sys.exit(FOUND_PROBLEMS if gang.failing else 0)
+    sys.exit(ExitCode.FOUND_PROBLEMS if gang.failing else 0)
 
 
 def _tree(gang: Overview) -> list[str]:
@@ -145,30 +119,30 @@ def _details(member: Rank) -> list[str]:
         f"node {member.node or '-'}, IP {member.pod_ip or '-'}",
         "NICs " + ", ".join(f"{nic.index}={nic.ip}" for nic in member.nics) if member.nics else "",
         ", ".join(f"{name} {timestamp(at)}" if at else f"not {name}" for name, at in times),
-        verdict.summary if verdict.severity != "ok" else "",
+        verdict.summary if verdict.severity != Severity.OK else "",
         f"-> {verdict.hint}" if verdict.hint else "",
     ]
 
 
 @command.command()
-@click.argument("name", required=False)
+@click.argument("gang", metavar="[NAME]", required=False, type=TargetType(Kind.GANG))
 @click.option("--all", "everything", is_flag=True, help="Every pod that carries lwsctl's gate.")
 @click.option("--ungrouped", is_flag=True, help="Only lift the gate, so that the pods are placed one by one.")
 @dry_run_option
 @namespace_options
 @cluster_options
-def release(name: str | None, everything: bool, ungrouped: bool, dry_run: str | None) -> None:
+def release(gang: TargetName | None, everything: bool, ungrouped: bool, dry_run: str | None) -> None:
     """Admit gated pods as the controller would, with your own credentials."""
-    if (name is None) != everything:
+    if (gang is None) != everything:
         raise click.UsageError("give a gang's NAME, or --all")
     client = open_client()
     namespace = chosen_namespace(client) if everything else one_namespace(client)
     writer = client.dry_run() if dry_run else client
     releaser = Releaser(writer, namespace, ungrouped=ungrouped, writing=dry_run != "client")
     results = []
-    for result in releaser.release(name and name.removeprefix("gang/")):
+    for result in releaser.release(gang):
         results.append(result)
-        target = result.target if namespace else f"{result.target} in {result.namespace}"
+        target = str(result.target) if namespace else f"{result.target} in {result.namespace}"
         for warning in result.warnings:
             note(f"Warning: {target}: {warning.message}")
         if result.pods or not result.error:

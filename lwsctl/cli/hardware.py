@@ -10,7 +10,7 @@ import click
 from lwsctl.cli.options import given, shared_option, stack
 
 if TYPE_CHECKING:
-    from lwsctl.gangs.peers.peerlist import Hardware
+    from lwsctl.hardware.site import Hardware
 
 
 class Words(click.ParamType[str]):
@@ -52,8 +52,8 @@ hardware_options: Callable[[Any], Any] = stack(
 
 
 def given_hardware() -> Hardware:
-    from lwsctl.gangs.peers.peerlist import Hardware
     from lwsctl.hardware.accelerators import Accelerators
     from lwsctl.hardware.nics import DEFAULT_NIC_PREFIXES
+    from lwsctl.hardware.site import Hardware
 
     return Hardware(given("nic_prefix") or DEFAULT_NIC_PREFIXES, Accelerators(given("accelerator_resource") or ()))

@@ -1,11 +1,23 @@
 """Log output: to stderr, as JSON unless that is a terminal."""
 
 import sys
+from contextlib import suppress
 from typing import Any
 
 import structlog
 
 from lwsctl.cli.text import printable
+
+
+class _StandardError:
+    """Drops a line that cannot be written: a reader that went away must not end the thread that logs."""
+
+    def msg(self, message: str) -> None:
+        with suppress(OSError, ValueError):
+            sys.stderr.write(message + "\n")
+            sys.stderr.flush()
+
+    debug = info = warning = error = critical = msg
 
 
 def configure_logging(level: str, layout: str = "text") -> None:
@@ -17,7 +29,7 @@ def configure_logging(level: str, layout: str = "text") -> None:
             structlog.processors.JSONRenderer() if as_json else _as_text,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=lambda *_: structlog.WriteLogger(sys.stderr),
+        logger_factory=lambda *_: _StandardError(),
     )
 
 

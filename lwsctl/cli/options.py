@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -112,13 +111,13 @@ class _Duration(click.ParamType[float | None]):
     """Seconds, from `90s`, `5m` or `1h30m`. As in kubectl, 0 means no limit."""
 
     name = "duration"
-    _UNITS = (("ms", 0.001), ("s", 1.0), ("m", 60.0), ("h", 3600.0))
 
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> float | None:
-        part = r"([0-9]{1,6}(?:\.[0-9]+)?)(ms|s|m|h|$)"
-        if not re.fullmatch(f"(?:{part})+", value):
+        from lwsctl.inputs.times import parse_duration
+
+        if (seconds := parse_duration(value)) is None:
             self.fail(f"{value!r} is not a duration such as 90s or 5m", param, ctx)
-        return sum(float(number) * dict(self._UNITS).get(unit, 1.0) for number, unit in re.findall(part, value)) or None
+        return seconds or None
 
 
 DURATION = _Duration()

@@ -2,10 +2,8 @@
 
 import json
 import os
-import sys
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from datetime import datetime
-from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -14,14 +12,11 @@ import yaml
 from rich.cells import cell_len
 
 from lwsctl.cli.text import one_line, printable
-from lwsctl.inputs.documents import read_file, read_stream
-from lwsctl.kube.errors import InputError
-from lwsctl.pods.verdict import span
+from lwsctl.inputs.times import span
 from lwsctl.runtime.clock import REAL_CLOCK
 
 T = TypeVar("T")
 
-FOUND_PROBLEMS = 3
 
 SEVERITY_COLOURS = {"ok": "green", "waiting": "yellow", "failing": "red"}
 
@@ -61,12 +56,9 @@ def note(text: str) -> None:
     click.echo(one_line(text), err=True)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def some_of(names: Sequence[str], limit: int = 3) -> str:
-    return ", ".join(names[:limit]) + (f" +{len(names) - limit}" if len(names) > limit else "")
+def warn(texts: Iterable[str]) -> None:
+    for text in texts:
+        note(f"Warning: {text}")
 
 
 def age(since: datetime | None) -> str:
@@ -102,11 +94,3 @@ def print_items(
         click.echo(listing(items, output, kind, columns, **layout))
     else:
         note(f"No {kind}s found.")
-
-
-def read_input(filename: str, limit: int, parse: Callable[[str], T]) -> T:
-    """Parses a file, or standard input for `-`. An InputError gets the file's name."""
-    try:
-        return parse(read_stream(sys.stdin.buffer, limit) if filename == "-" else read_file(Path(filename), limit))
-    except InputError as error:
-        raise InputError(f"{'standard input' if filename == '-' else filename}: {error}") from None

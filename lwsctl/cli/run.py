@@ -39,6 +39,12 @@ def _address(_ctx: click.Context, _parameter: click.Parameter, text: str | None)
 @shared_option("-n", "--namespace", metavar="NAME", help="Watch only this namespace.", **_variable("--namespace"))
 @shared_option("-A", "--all-namespaces", is_flag=True, help="Watch every namespace, which is the default.")
 @_setting("--workers", type=click.IntRange(1, 64), default=16, help="Threads for each controller.")
+@_setting(
+    "--max-writes-per-second",
+    type=click.IntRange(0, 1_000_000),
+    default=1000,
+    help="A last brake on writes to the API server; twice as many may go at once. 0 is no limit.",
+)
 @hardware_options
 @_setting(
     "--default-scheduler-has-coscheduling", is_flag=True, help="Do not warn of gated gangs that use default-scheduler."
@@ -72,10 +78,11 @@ def command(**flags: Any) -> None:
 
 def _run(flags: dict[str, Any]) -> None:
     # Imported here, so that a signal during the imports already ends it cleanly.
-    from lwsctl.app import Election, Manager, Options
+    from lwsctl.app import Options, add_controllers
     from lwsctl.cli.logs import configure_logging
     from lwsctl.inputs.names import is_dns_label, is_subdomain
     from lwsctl.runtime.election import LeaseTimings
+    from lwsctl.runtime.manager import Election, Manager
 
     configure_logging(flags["log_level"], flags["log_format"])
     election = None
@@ -87,14 +94,18 @@ def _run(flags: dict[str, Any]) -> None:
             flags[f"leader_elect_{each}"] or 0 for each in ("lease_duration", "renew_deadline", "retry_period")
         )
         election = Election(namespace, name, LeaseTimings(int(term), deadline, period))
+    watched = None if given("all_namespaces") else given_namespace()
+    manager = Manager(
+        open_client(),
+        namespace=watched,
+        election=election,
+        http_address=flags["http_address"],
+        writes_per_second=flags["max_writes_per_second"],
+    )
     options = Options(
-        namespace=None if given("all_namespaces") else given_namespace(),
         workers=flags["workers"],
         hardware=given_hardware(),
         default_scheduler_ok=flags["default_scheduler_has_coscheduling"],
         allowed_image_prefixes=flags["allowed_image_prefix"],
-        election=election,
-        http_address=flags["http_address"],
     )
-    with Manager(open_client(), options).running() as group:
-        group.wait()
+    add_controllers(manager, options).run()

@@ -23,11 +23,11 @@ binaries_option = click.option(
 )
 
 
-def new_sandbox(nodes: int, binaries: Path | None) -> Sandbox:
+def new_sandbox(nodes: int, binaries: Path | None, real_lws: tuple[Path, Path] | None = None) -> Sandbox:
     try:
-        from lwsctl.sandbox import Sandbox
+        from lwsctl.sandbox import RealLws, Sandbox
 
-        return Sandbox(nodes=nodes, binaries=binaries)
+        return Sandbox(nodes=nodes, binaries=binaries, real_lws=RealLws(*real_lws) if real_lws else None)
     except ModuleNotFoundError as error:
         raise click.ClickException(
             f"the sandbox needs the package {error.name}: in the checkout, run pip install '.[sandbox]'"
@@ -37,9 +37,18 @@ def new_sandbox(nodes: int, binaries: Path | None) -> Sandbox:
 @click.command("sandbox")
 @click.option("--nodes", type=click.IntRange(0, 5000), default=4, show_default=True, help="Nodes of 8 GPUs each.")
 @binaries_option
-def command(nodes: int, binaries: Path | None) -> None:
+@click.option(
+    "--real-lws",
+    type=click.Path(path_type=Path, exists=True),
+    nargs=2,
+    metavar="PROGRAM MANIFESTS",
+    envvar="LWSCTL_SANDBOX_REAL_LWS",
+    show_envvar=True,
+    help="Run this LeaderWorkerSet controller, with the config folder of its source, in place of the stand-in.",
+)
+def command(nodes: int, binaries: Path | None, real_lws: tuple[Path, Path] | None) -> None:
     """Run a real control plane on loopback, with simulated GPU nodes, until Ctrl-C."""
-    with until_signalled(), new_sandbox(nodes, binaries) as sandbox:
+    with until_signalled(), new_sandbox(nodes, binaries, real_lws) as sandbox:
         click.echo(f"kubeconfig: {sandbox.kubeconfig}")
         click.echo(f"kubectl: {sandbox.kubectl or 'not found'}")
         click.echo(

@@ -9,17 +9,19 @@ import textwrap
 import click
 import msgspec
 
-from lwsctl.app import Manager, Options
+from lwsctl.app import Options, add_controllers
 from lwsctl.cli.logs import configure_logging
-from lwsctl.cli.output import FOUND_PROBLEMS
 from lwsctl.gangs import keys
 from lwsctl.gangs.peers.peerlist import PeerList
+from lwsctl.inputs.errors import ExitCode
 from lwsctl.kube.client import Scope
 from lwsctl.kube.resources import CONFIG_MAPS, PODS
 from lwsctl.kube.types.meta import Json
-from lwsctl.pods.identity import GANG, LWS_NAME
+from lwsctl.lws.labels import LWS_NAME
+from lwsctl.pods.labels import GANG
 from lwsctl.pods.status import status_of
 from lwsctl.rollouts.service.model import ROLLING_SERVICES
+from lwsctl.runtime.manager import Manager
 from lwsctl.sandbox import Sandbox, SandboxError, shapes
 from lwsctl.sandbox.processes import wait_until
 
@@ -46,7 +48,7 @@ class Tour:
 
     def run(self) -> None:
         configure_logging("error")
-        with Manager(self._client, Options()).running():
+        with add_controllers(Manager(self._client), Options()).running():
             self._peer_list()
             self._diagnosis()
             self._rollouts()
@@ -80,7 +82,7 @@ class Tour:
             return len(pods) == 2 and all(status.ready or status.last_refusal for status in map(status_of, pods))
 
         wait_until("the scheduler's answer", settled)
-        self._lwsctl("diagnose", "lws/train", expect=FOUND_PROBLEMS)
+        self._lwsctl("diagnose", "lws/train", expect=ExitCode.FOUND_PROBLEMS)
 
     def _rollouts(self) -> None:
         heading("A RollingService is upgraded, one pod at a time")
@@ -88,7 +90,12 @@ class Tour:
         self._lwsctl("rollout", "upgrade", "embedder", "--image", "registry.example.com/embedder:2")
         heading("The next version runs out of memory, and is rolled back")
         self._lwsctl(
-            "rollout", "upgrade", "embedder", "--image", "registry.example.com/embedder:oom", expect=FOUND_PROBLEMS
+            "rollout",
+            "upgrade",
+            "embedder",
+            "--image",
+            "registry.example.com/embedder:oom",
+            expect=ExitCode.FOUND_PROBLEMS,
         )
         wait_until(
             "the rollback",

@@ -3,12 +3,13 @@
 from collections import Counter
 from datetime import datetime
 
-from lwsctl.cli.output import SEVERITY_COLOURS, counted, some_of, table
+from lwsctl.cli.output import SEVERITY_COLOURS, table
 from lwsctl.cli.text import printable
-from lwsctl.hardware.nics import natural_order
+from lwsctl.inputs.text import counted, natural_order, some_of
+from lwsctl.inputs.times import span
 from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.status import MILESTONES, status_of
-from lwsctl.pods.verdict import Verdict, span
+from lwsctl.pods.verdict import Severity, Verdict
 from lwsctl.reports.survey import Survey
 
 
@@ -16,7 +17,7 @@ def survey_text(found: Survey, now: datetime, *, wide: bool = False, with_namesp
     """A row for each cause, or with `wide` for each pod. Pods with nothing wrong are only counted."""
     rows: dict[object, list[Verdict]] = {}
     for number, verdict in enumerate(found.verdicts):
-        if verdict.severity != "ok":
+        if verdict.severity != Severity.OK:
             rows.setdefault(number if wide else (verdict.cause, verdict.resources, verdict.severity), []).append(
                 verdict
             )
@@ -30,7 +31,7 @@ def survey_text(found: Survey, now: datetime, *, wide: bool = False, with_namesp
         for line, group in zip(body, groups, strict=True):
             lines += [line, f"  -> {printable(group[0].hint)}"] if group[0].hint else [line]
         lines.append("")
-    tally = Counter(each.cause.lower() if each.severity == "ok" else each.severity for each in found.verdicts)
+    tally = Counter(each.cause.lower() if each.severity == Severity.OK else each.severity for each in found.verdicts)
     lines.append(f"{counted(len(found.verdicts), 'pod')}: " + ", ".join(f"{n} {what}" for what, n in tally.items()))
     if found.earlier:
         earlier = [

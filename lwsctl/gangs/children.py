@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 import msgspec
 
 from lwsctl.gangs import keys
+from lwsctl.gangs.confirmation import Confirm
 from lwsctl.gangs.membership import Gang
 from lwsctl.kube.client import Api
 from lwsctl.kube.errors import AlreadyExists, Conflict, NotFound
@@ -62,13 +63,23 @@ class Children(Generic[T]):
     """Reads and writes one resource's children, seeing its own writes at once. Calls for one gang must not overlap."""
 
     def __init__(
-        self, api: Api, resource: Resource[T], lister: Lister[T], clock: Clock, *, caches_foreign: bool = False
+        self,
+        api: Api,
+        resource: Resource[T],
+        lister: Lister[T],
+        confirm: Confirm,
+        clock: Clock,
+        *,
+        caches_foreign: bool = False,
     ) -> None:
         self._api = api
         self._resource = resource
         self._cache = MutationCache(lister, clock)
         self._caches_foreign = caches_foreign
+        self._confirm = confirm
         self._blocked: set[str] = set()
+        # For each gang, the owner that last had a child.
+        self._provided_for: dict[str, str] = {}
 
     def of(self, key: str) -> Sequence[T]:
         return [child for child in self._cache.by_index(by_gang, key) if not child.metadata.terminating]
@@ -82,8 +93,12 @@ class Children(Generic[T]):
         if found is None and gang.key in self._blocked:
             with suppress(NotFound):
                 found = self._api.get(self._resource, gang.namespace, name)
+        had_one = self._provided_for.get(gang.key) == gang.owner.uid
+        self._provided_for[gang.key] = gang.owner.uid
         if found is not None or not gang.owner_alive:
             return found, False
+        if had_one:
+            self._confirm(gang.key, gang)  # it may be the garbage collector that took it
         metadata = {
             "name": name,
             "namespace": gang.namespace,
@@ -108,10 +123,15 @@ class Children(Generic[T]):
             self._cache.deleted(child)
             raise Conflict(str(error)) from None
 
-    def delete(self, child: T) -> None:
-        with suppress(NotFound, Conflict):
-            self._api.delete(self._resource, child)
-        self._cache.deleted(child)
+    def delete(self, key: str, gang: Gang | None, unwanted: Sequence[T]) -> None:
+        """Deletes children, once the server confirms the state of the gang that makes them unwanted."""
+        if unwanted:
+            self._confirm(key, gang)
+        for child in unwanted:
+            with suppress(NotFound, Conflict):
+                self._api.delete(self._resource, child)
+            self._cache.deleted(child)
 
     def forget(self, key: str) -> None:
         self._blocked.discard(key)
+        self._provided_for.pop(key, None)

@@ -4,21 +4,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from lwsctl.gangs import keys
+from lwsctl.inputs.targets import Kind, TargetName
+from lwsctl.inputs.text import whole_number
 from lwsctl.kube.resources import PODS, STATEFUL_SETS
 from lwsctl.kube.types.meta import ObjectReference, join_key, owner_of
 from lwsctl.kube.types.objects import StatefulSet
 from lwsctl.kube.types.pod import Pod
-from lwsctl.pods.identity import (
-    GANG,
-    LWS_GROUP_INDEX,
-    LWS_NAME,
-    LWS_SIZE,
-    LWS_WORKER_INDEX,
-    gang_name_of,
-    is_lws_leader,
-    pod_opts_in,
-    whole_number,
-)
+from lwsctl.lws.labels import LWS_GROUP_INDEX, LWS_NAME, LWS_SIZE, LWS_WORKER_INDEX, is_lws_leader
+from lwsctl.lws.types import LeaderWorkerSet
+from lwsctl.pods.identity import gang_name_of
+from lwsctl.pods.labels import GANG, GUARD, pod_opts_in
 from lwsctl.runtime.store import Lister, Store, by_owner_uid
 
 
@@ -27,7 +22,8 @@ class Gang:
     """One incarnation of a StatefulSet's pods and, if a pod owns that StatefulSet, this leader at rank 0.
 
     `leader` and `statefulset` are None while they are missing or belong to another incarnation.
-    `leaders` is the StatefulSet that made an LWS leader. `pods` includes terminating and finished ones.
+    `leaders` is the StatefulSet that made an LWS leader, and `lws` what is known under its LWS's name.
+    `pods` includes terminating and finished ones.
     """
 
     namespace: str
@@ -39,6 +35,7 @@ class Gang:
     leader: Pod | None = None
     leaders: StatefulSet | None = None
     pods: Mapping[int, Pod] = field(default_factory=dict)
+    lws: LeaderWorkerSet | None = None
 
     @property
     def key(self) -> str:
@@ -54,12 +51,22 @@ class Gang:
         return labelled.metadata.labels.get(LWS_NAME) if labelled else None
 
     @property
-    def workload(self) -> str:
-        return f"lws/{self.lws_name}" if self.lws_name else f"sts/{self.name}"
+    def workload(self) -> TargetName:
+        return TargetName(Kind.LWS, self.lws_name) if self.lws_name else TargetName(Kind.STATEFUL_SET, self.name)
 
     @property
     def terminating(self) -> bool:
         return any(obj is not None and obj.metadata.terminating for obj in (self.leader, self.statefulset))
+
+    @property
+    def ready(self) -> bool:
+        """Whether every member serves, and the gang is not on its way out."""
+        return len(self.pods) == self.size and not self.terminating and all(pod.ready for pod in self.pods.values())
+
+    @property
+    def size_is_disputed(self) -> bool:
+        """Older LWS versions give a leader that restarts during a resize the workers of the other size."""
+        return self.led and self.statefulset is not None and self.statefulset.spec.replicas + 1 != self.size
 
     @property
     def owner_alive(self) -> bool:
@@ -70,7 +77,7 @@ class Gang:
     def pod_name(self, rank: int) -> str:
         if self.led and rank == 0:
             return self.owner.name
-        return f"{self.name}-{rank + self._first_ordinal - self.led}"
+        return f"{self.name}-{self._first_ordinal + rank - self._first_worker_rank}"
 
     def rank_of(self, worker: Pod) -> int | None:
         """The rank of one of the StatefulSet's pods, or None if it is on its way out after a scale-down."""
@@ -79,8 +86,12 @@ class Gang:
             prefix, _, suffix = worker.metadata.name.rpartition("-")
             if prefix != self.name or (ordinal := whole_number(suffix)) is None:
                 return None
-            rank = ordinal - self._first_ordinal + self.led
-        return rank if self.led <= rank < self.size else None
+            rank = ordinal - self._first_ordinal + self._first_worker_rank
+        return rank if self._first_worker_rank <= rank < self.size else None
+
+    @property
+    def _first_worker_rank(self) -> int:
+        return 1 if self.led else 0
 
     @property
     def _first_ordinal(self) -> int:
@@ -100,17 +111,26 @@ def statefulset_opts_in(statefulset: StatefulSet | None) -> bool:
     return labels.get(GANG) == "true" or keys.POD_GROUP in labels or pod_opts_in(statefulset.spec.template)
 
 
-class GangFinder:
-    """Assembles gangs from two caches, either of which may be behind the other."""
+def lws_opts_in(lws: LeaderWorkerSet | None) -> bool:
+    return lws is not None and "true" in (lws.metadata.labels.get(GANG), lws.metadata.annotations.get(GUARD))
 
-    def __init__(self, statefulsets: Lister[StatefulSet], pods: Lister[Pod]) -> None:
+
+class GangFinder:
+    """Assembles gangs from several caches, any of which may be behind the others."""
+
+    def __init__(
+        self, statefulsets: Lister[StatefulSet], pods: Lister[Pod], sets: Lister[LeaderWorkerSet] | None = None
+    ) -> None:
+        self._sets = sets
         self._statefulsets = statefulsets
         self._pods = pods
 
     @classmethod
-    def over(cls, statefulsets: Iterable[StatefulSet], pods: Iterable[Pod]) -> "GangFinder":
+    def over(
+        cls, statefulsets: Iterable[StatefulSet], pods: Iterable[Pod], sets: Iterable[LeaderWorkerSet] = ()
+    ) -> "GangFinder":
         """For objects that were listed once."""
-        return cls(Store.of(statefulsets), Store.of(pods))
+        return cls(Store.of(statefulsets), Store.of(pods), Store.of(sets))
 
     def all(self) -> list[Gang]:
         """Every LWS group, and every other gang that opts in."""
@@ -188,9 +208,13 @@ class GangFinder:
         leaders = self._statefulsets.get(owner.namespace, maker.name) if maker else None
         if leaders and maker and leaders.metadata.uid != maker.uid:
             leaders = None
+        labelled = leader or statefulset
+        lws_name = labelled.metadata.labels.get(LWS_NAME) if labelled else None
+        lws = self._sets.get(owner.namespace, lws_name) if lws_name and self._sets is not None else None
         opted_in = (
             (leader is not None and pod_opts_in(leader))
             or statefulset_opts_in(namesake)
             or statefulset_opts_in(leaders)
+            or lws_opts_in(lws)
         )
-        return Gang(owner.namespace, name, size, owner, opted_in, statefulset, leader, leaders)
+        return Gang(owner.namespace, name, size, owner, opted_in, statefulset, leader, leaders, lws=lws)

@@ -6,7 +6,7 @@ from lwsctl.kube.errors import Conflict, NotFound
 from lwsctl.kube.resources import PODS
 from lwsctl.kube.types.meta import Json
 from lwsctl.kube.types.pod import Pod
-from lwsctl.pods.identity import GANG
+from lwsctl.pods.labels import GANG
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.runtime.mutation_cache import MutationCache
 from lwsctl.runtime.store import Lister
@@ -24,6 +24,11 @@ class PodWriter:
             return self.lister.wrote(self._api.patch(PODS, pod, changes, if_unchanged=True))
         except NotFound as error:
             raise Conflict(str(error)) from None
+
+    def annotate(self, pod: Pod, changes: Json) -> Pod:
+        """Like `patch`, for changes that hold whatever else has happened to this pod since it was read."""
+        latest = self.lister.get(pod.metadata.namespace, pod.metadata.name)
+        return self.patch(latest if latest and latest.metadata.uid == pod.metadata.uid else pod, changes)
 
     def lift_gate(self, pod: Pod, *, unlabel: bool = False) -> Pod:
         """Removes our scheduling gate, and only ours."""

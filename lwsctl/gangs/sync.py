@@ -1,43 +1,51 @@
 """The gang reconciler."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from enum import StrEnum
 
 from lwsctl.gangs.admission.admitter import Admitter
-from lwsctl.gangs.admission.decision import belongs_to_no_gang, decide, is_gated, startup_problems
+from lwsctl.gangs.admission.checks import startup_warnings
+from lwsctl.gangs.admission.decision import decide
+from lwsctl.gangs.admission.gate import belongs_to_no_gang, is_gated
 from lwsctl.gangs.admission.podgroup import PodGroup
 from lwsctl.gangs.children import RECHECK_FOREIGN_SECONDS
+from lwsctl.gangs.confirmation import StaleCache, confirming
 from lwsctl.gangs.membership import Gang, GangFinder
-from lwsctl.gangs.peers.delivery import deliveries
-from lwsctl.gangs.peers.peerlist import DEFAULT_HARDWARE, Hardware, PeerList, build_peer_list
+from lwsctl.gangs.peers.delivery import deliveries, nudges
+from lwsctl.gangs.peers.peerlist import PeerList, build_peer_list
 from lwsctl.gangs.peers.publisher import Publisher
 from lwsctl.gangs.pod_writer import PodWriter
 from lwsctl.gangs.settings import read_settings
+from lwsctl.hardware.site import DEFAULT_HARDWARE, Hardware
 from lwsctl.kube.client import Api
 from lwsctl.kube.errors import ApiError, Conflict, Forbidden, Invalid
 from lwsctl.kube.resources import PODS
-from lwsctl.kube.types.meta import Object, split_key
+from lwsctl.kube.types.meta import Json, Object, split_key
 from lwsctl.kube.types.objects import ConfigMap, StatefulSet
 from lwsctl.kube.types.pod import Pod
 from lwsctl.lws.types import LeaderWorkerSet
-from lwsctl.pods.identity import GANG
-from lwsctl.pods.status import PodStatusCache
+from lwsctl.pods.labels import GANG
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
-from lwsctl.runtime.config_warnings import Problem, ProblemReporter
+from lwsctl.runtime.config_warnings import ConfigWarning, WarningReporter
 from lwsctl.runtime.controller import RequeueAfter
 from lwsctl.runtime.events import Note, Recorder
 from lwsctl.runtime.handlers import Change
 from lwsctl.runtime.store import Lister
 
-GANG_STATES = ("incomplete", "complete", "ready")
-
 _GATE_PATIENCE_SECONDS = 30.0
+
+
+class GangState(StrEnum):
+    INCOMPLETE = "incomplete"
+    COMPLETE = "complete"
+    READY = "ready"
 
 
 @dataclass(frozen=True)
 class GangCaches:
     pods: Lister[Pod]
-    statuses: PodStatusCache
+
     statefulsets: Lister[StatefulSet]
     nodes: Lister[Object]
     config_maps: Lister[ConfigMap]
@@ -63,14 +71,15 @@ class GangReconciler:
         self._default_scheduler_ok = default_scheduler_ok
         self._clock = clock
         self._pods = PodWriter(api, caches.pods, clock)
-        self._finder = GangFinder(caches.statefulsets, self._pods.lister)
-        self._publisher = Publisher(api, caches.config_maps, clock)
-        self._admitter = Admitter(api, self._pods, caches.pod_groups, caches.pod_groups_installed, clock)
-        self._reporter = ProblemReporter(recorder)
+        self._finder = GangFinder(caches.statefulsets, self._pods.lister, caches.leader_worker_sets)
+        confirm = confirming(api, caches.leader_worker_sets)
+        self._publisher = Publisher(api, caches.config_maps, confirm, clock)
+        self._admitter = Admitter(api, self._pods, caches.pod_groups, caches.pod_groups_installed, confirm, clock)
+        self._reporter = WarningReporter(recorder)
         self._states: dict[str, tuple[str, str, str]] = {}
 
     def states(self) -> list[tuple[str, str, str]]:
-        """The namespace, the workload's name and one of GANG_STATES, for each gang as of its last sync."""
+        """The namespace, the workload's name and its GangState, for each gang as of its last sync."""
         return list(self._states.copy().values())
 
     def is_own_write(self, change: Change[ConfigMap]) -> bool:
@@ -83,29 +92,33 @@ class GangReconciler:
         if gang is None:
             self._states.pop(key, None)
             self._reporter.forget(key)
-            self._publisher.withdraw(key)
+            self._publisher.withdraw(key, None)
             self._admitter.clear(key)
             return None
-        lws = self._caches.leader_worker_sets.get(gang.namespace, gang.lws_name) if gang.lws_name else None
-        problems = startup_problems(gang, lws) if gang.opted_in else []
-        peers, names = self._peer_list(gang, problems) if gang.opted_in else (None, ())
+        lws = gang.lws
+        warnings = startup_warnings(gang, lws) if gang.opted_in else []
+        peers, names = self._peer_list(gang, warnings) if gang.opted_in else (None, ())
         self._note_state(gang, peers)
         # A gang that has opted out is still owed its clean-up, and the release of any pod that carries the gate.
         duties: tuple[Callable[[], float | None], ...] = (
-            lambda: self._publish(gang, peers, names, problems),
-            lambda: self._admit(gang, lws, problems),
-            lambda: self._deliver(gang, peers, problems),
+            lambda: self._publish(gang, peers, names, warnings),
+            lambda: self._admit(gang, lws, warnings),
+            lambda: self._patch_each(deliveries(gang, peers, warnings)),
         )
         delays, errors = [], []
         for duty in duties:
             try:
                 delays.append(duty())
+            except StaleCache:
+                raise  # the other duties rest on the same cache
             except ApiError as error:
                 # One refusal must not hold up the rest: a quota on ConfigMaps is no reason to leave pods gated.
                 if not error.has_cause("NamespaceTerminating"):
                     errors.append(error)
-        problems += [Problem("WriteRefused", str(error)) for error in errors if isinstance(error, Forbidden | Invalid)]
-        self._reporter.report(key, gang.owner, problems)
+        warnings += [
+            ConfigWarning("WriteRefused", str(error)) for error in errors if isinstance(error, Forbidden | Invalid)
+        ]
+        self._reporter.report(key, gang.owner, warnings)
         if errors:
             raise errors[0]
         delay = min(filter(None, delays), default=None)
@@ -123,45 +136,49 @@ class GangReconciler:
         if peers is None:
             self._states.pop(gang.key, None)
             return
-        ready = peers.complete and all(self._caches.statuses.of(pod).ready for pod in gang.pods.values())
-        state = "ready" if ready else "complete" if peers.complete else "incomplete"
+        state = GangState.INCOMPLETE if not peers.complete else GangState.READY if gang.ready else GangState.COMPLETE
         self._states[gang.key] = (gang.namespace, gang.lws_name or gang.name, state)
 
-    def _peer_list(self, gang: Gang, problems: list[Problem]) -> tuple[PeerList, tuple[str, ...]]:
-        settings = read_settings(gang, problems)
-        return build_peer_list(gang, self._caches.nodes, settings, self._hardware, problems), settings.config_maps
+    def _peer_list(self, gang: Gang, warnings: list[ConfigWarning]) -> tuple[PeerList, tuple[str, ...]]:
+        settings = read_settings(gang, warnings)
+        return build_peer_list(gang, self._caches.nodes, settings, self._hardware, warnings), settings.config_maps
 
     def _publish(
-        self, gang: Gang, peers: PeerList | None, names: tuple[str, ...], problems: list[Problem]
+        self, gang: Gang, peers: PeerList | None, names: tuple[str, ...], warnings: list[ConfigWarning]
     ) -> float | None:
         if peers is None:
-            self._publisher.withdraw(gang.key)
+            self._publisher.withdraw(gang.key, gang)
             return None
-        return self._publisher.publish(gang, peers, names, problems)
+        delay = self._publisher.publish(gang, peers, names, warnings)
+        self._patch_each(nudges(gang, peers, lambda: self._publisher.holding(gang)))
+        return delay
 
-    def _admit(self, gang: Gang, lws: LeaderWorkerSet | None, problems: list[Problem]) -> float | None:
-        admission = decide(gang, lws, problems, default_scheduler_ok=self._default_scheduler_ok)
+    def _admit(self, gang: Gang, lws: LeaderWorkerSet | None, warnings: list[ConfigWarning]) -> float | None:
+        admission = decide(gang, lws, warnings, default_scheduler_ok=self._default_scheduler_ok)
         outcome = self._admitter.admit(gang, admission)
         if outcome.released:
             grouped = f" as PodGroup {admission.group}" if admission.together else ""
             message = f"let {len(outcome.released)} of {gang.size} pods through{grouped}"
             self._recorder.record(Note(gang.owner, "Normal", "Admitted", message))
         if outcome.obstacle:
-            problems.append(outcome.obstacle)
+            warnings.append(outcome.obstacle)
             return RECHECK_FOREIGN_SECONDS / 2
         created = [pod.metadata.creation_timestamp for pod in gang.pods.values() if is_gated(pod)]
         if admission.waiting_for and (since := min(filter(None, created), default=None)):
             if (patience := _GATE_PATIENCE_SECONDS - (self._clock.now() - since).total_seconds()) > 0:
                 return patience
-            problems.append(Problem("StillGated", f"its pods stay gated while it waits for {admission.waiting_for}"))
+            warnings.append(
+                ConfigWarning("StillGated", f"its pods stay gated while it waits for {admission.waiting_for}")
+            )
         return None
 
-    def _deliver(self, gang: Gang, peers: PeerList | None, problems: list[Problem]) -> None:
-        conflict = None
-        for pod, changes in deliveries(gang, peers, problems):
+    def _patch_each(self, patches: Iterable[tuple[Pod, Json]]) -> None:
+        """Tries them all, since one busy or refused pod must not keep the list from the others."""
+        errors = []
+        for pod, changes in patches:
             try:
-                self._pods.patch(pod, changes)
-            except Conflict as error:
-                conflict = error  # a busy pod must not keep the list from the others
-        if conflict:
-            raise conflict
+                self._pods.annotate(pod, changes)
+            except ApiError as error:
+                errors.append(error)
+        if errors:
+            raise min(errors, key=lambda error: isinstance(error, Conflict))

@@ -3,21 +3,19 @@
 from collections.abc import Iterable, Iterator
 
 from lwsctl.gangs import keys
-from lwsctl.gangs.admission.decision import belongs_to_no_gang, is_gated
+from lwsctl.gangs.admission.gate import belongs_to_no_gang, is_gated
 from lwsctl.gangs.children import by_gang
-from lwsctl.gangs.membership import GangFinder, makes_leaders
+from lwsctl.gangs.membership import GangFinder, lws_opts_in, makes_leaders
 from lwsctl.gangs.sync import GangCaches
 from lwsctl.hardware.nics import nic_entries
 from lwsctl.kube.types.meta import Object, join_key
 from lwsctl.kube.types.objects import StatefulSet
 from lwsctl.kube.types.pod import Pod
+from lwsctl.lws.labels import LWS_NAME, is_lws_leader
 from lwsctl.lws.types import LeaderWorkerSet
-from lwsctl.pods.identity import LWS_NAME, is_lws_leader, pod_opts_in
+from lwsctl.pods.identity import by_node
+from lwsctl.pods.labels import pod_opts_in
 from lwsctl.runtime.handlers import Change
-
-
-def by_node(pod: Pod) -> Iterable[str]:
-    return (pod.spec.node_name,) if pod.spec.node_name else ()
 
 
 def _leaders_by_lws(pod: Pod) -> Iterable[str]:
@@ -35,7 +33,7 @@ class GangTriggers:
 
     def __init__(self, caches: GangCaches, nic_prefixes: tuple[str, ...]) -> None:
         self._caches = caches
-        self._finder = GangFinder(caches.statefulsets, caches.pods)
+        self._finder = GangFinder(caches.statefulsets, caches.pods, caches.leader_worker_sets)
         self._nic_prefixes = nic_prefixes
 
     def pod(self, change: Change[Pod]) -> Iterable[str]:
@@ -56,7 +54,7 @@ class GangTriggers:
 
     def leader_worker_set(self, change: Change[LeaderWorkerSet]) -> Iterable[str]:
         old, new = change.old, change.new
-        if old and new and (old.spec, old.metadata.annotations) == (new.spec, new.metadata.annotations):
+        if old and new and _lws_essence(old) == _lws_essence(new):
             return ()
         meta = change.sides[0].metadata
         leaders = self._caches.pods.by_index(_leaders_by_lws, meta.key)
@@ -99,3 +97,9 @@ def _essence(statefulset: StatefulSet) -> object:
     """All that a gang depends on. Most updates of a StatefulSet change only its status."""
     meta = statefulset.metadata
     return statefulset.spec, meta.labels, meta.owner_references, meta.deletion_timestamp
+
+
+def _lws_essence(lws: LeaderWorkerSet) -> object:
+    """Without the partition and the guard's notes, which change at each step of a rollout."""
+    spec = lws.spec
+    return spec.startup_policy, spec.leader_worker_template, lws.exclusive_topology, lws_opts_in(lws)

@@ -3,10 +3,9 @@
 import fnmatch
 import re
 from collections.abc import Iterable
-from fractions import Fraction
 
-from lwsctl.kube.types.pod import Container, PodSpec
-from lwsctl.kube.types.quantity import parse_quantity
+from lwsctl.kube.types.pod import PodSpec
+from lwsctl.kube.types.requests import effective_request, requested_names
 
 # Resources whose unit is a device, or a slice that a process sees as one. A vendor's prefix alone proves nothing:
 # nvidia.com/mlnx_sriov_rdma is a NIC.
@@ -84,25 +83,3 @@ class Accelerators:
 
 
 KNOWN_ACCELERATORS = Accelerators()
-
-
-def requested_names(spec: PodSpec) -> set[str]:
-    containers = spec.containers + spec.init_containers
-    return {name for container in containers for name in (*container.resources.requests, *container.resources.limits)}
-
-
-def effective_request(spec: PodSpec, resource: str) -> int | Fraction:
-    """The scheduler's sum: containers and sidecars together, or the init phase's peak if higher, plus overhead."""
-
-    def request(container: Container) -> int | Fraction:
-        needs = container.resources
-        return parse_quantity(needs.requests.get(resource, needs.limits.get(resource, 0)))
-
-    sidecars: int | Fraction = 0
-    init_peak: int | Fraction = 0
-    for container in spec.init_containers:
-        init_peak = max(init_peak, sidecars + request(container))
-        if container.is_sidecar:
-            sidecars += request(container)
-    running = sidecars + sum(map(request, spec.containers))
-    return max(running, init_peak) + parse_quantity((spec.overhead or {}).get(resource, 0))

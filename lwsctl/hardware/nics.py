@@ -1,14 +1,14 @@
 """A member's NICs: its own secondary networks if it has any, else those that its node is labelled with."""
 
-import ipaddress
 import re
 from functools import lru_cache
 
 import msgspec
 
+from lwsctl.inputs.text import is_ip, natural_order, quoted
 from lwsctl.kube.types.meta import ObjectMeta
 from lwsctl.kube.types.pod import Pod
-from lwsctl.runtime.config_warnings import Problem, quoted
+from lwsctl.runtime.config_warnings import ConfigWarning
 
 DEFAULT_NIC_PREFIXES = ("nic.lwsctl.io/", "pf.brainpp.cn/")
 
@@ -35,31 +35,19 @@ class _Network(msgspec.Struct):
 _decode_networks = msgspec.json.Decoder(list[_Network]).decode
 
 
-def is_ip(text: str) -> bool:
-    try:
-        ipaddress.ip_address(text)
-    except ValueError:
-        return False
-    return "%" not in text  # a zone may hold any text, and means nothing on another host
-
-
-@lru_cache(maxsize=1024)
-def natural_order(text: str) -> tuple[str | int, ...]:
-    """A sort key that puts 2 before 10."""
-    return tuple(int(part) if position % 2 else part for position, part in enumerate(re.split(r"([0-9]{1,99})", text)))
-
-
 def nic_entries(node: ObjectMeta, prefixes: tuple[str, ...]) -> list[tuple[str, str]]:
     """The labels, then the annotations, that claim to describe a NIC."""
     sources = (node.labels, node.annotations)
     return [(key, value) for source in sources for key, value in source.items() if key.startswith(prefixes)]
 
 
-def node_nics(node: ObjectMeta, prefixes: tuple[str, ...], problems: list[Problem]) -> tuple[Nic, ...]:
+def node_nics(node: ObjectMeta, prefixes: tuple[str, ...], warnings: list[ConfigWarning]) -> tuple[Nic, ...]:
     """In natural order of index. Where a label and an annotation share a key, the label wins."""
     nics, skipped = _read_entries(tuple(nic_entries(node, prefixes)), prefixes)
     for key, value in skipped:
-        problems.append(Problem("InvalidNIC", f"node {node.name}: skipping {key}, as {quoted(value)} is not an IP"))
+        warnings.append(
+            ConfigWarning("InvalidNIC", f"node {node.name}: skipping {key}, as {quoted(value)} is not an IP")
+        )
     return nics
 
 
@@ -76,7 +64,7 @@ def _read_entries(entries: _Entries, prefixes: tuple[str, ...]) -> tuple[tuple[N
     return tuple(sorted(nics.values(), key=lambda nic: (natural_order(nic.index), nic.name))), tuple(skipped)
 
 
-def secondary_nics(pod: Pod, problems: list[Problem]) -> tuple[Nic, ...]:
+def secondary_nics(pod: Pod, warnings: list[ConfigWarning]) -> tuple[Nic, ...]:
     """The Multus networks that have an address. An index is a network's position among the secondary ones."""
     annotations = pod.metadata.annotations
     text = annotations.get(_NETWORK_STATUS) or annotations.get(_OLD_NETWORK_STATUS)
@@ -84,7 +72,9 @@ def secondary_nics(pod: Pod, problems: list[Problem]) -> tuple[Nic, ...]:
         return ()
 
     def skip(what: str) -> None:
-        problems.append(Problem("InvalidNetworkStatus", f"pod {pod.metadata.name}: skipping {_NETWORK_STATUS}{what}"))
+        warnings.append(
+            ConfigWarning("InvalidNetworkStatus", f"pod {pod.metadata.name}: skipping {_NETWORK_STATUS}{what}")
+        )
 
     try:
         networks = _decode_networks(text)

@@ -2,13 +2,17 @@
 
 import codecs
 import re
+import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import yaml
 
-from lwsctl.kube.errors import InputError
+from lwsctl.inputs.errors import InputError
+
+T = TypeVar("T")
 
 MIB = 1024 * 1024
 MAX_DEPTH = 100
@@ -174,3 +178,18 @@ class _Builder:
         if depth > MAX_DEPTH:
             raise InputError(f"nested deeper than the limit of {MAX_DEPTH} levels")
         self._deepest = max(self._deepest, depth)
+
+
+@contextmanager
+def naming_input(filename: str) -> Iterator[None]:
+    """Gives an InputError the name of the file that it is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{'standard input' if filename == '-' else filename}: {error}") from None
+
+
+def read_input(filename: str, limit: int, parse: Callable[[str], T]) -> T:
+    """Parses a file, or standard input for `-`."""
+    with naming_input(filename):
+        return parse(read_stream(sys.stdin.buffer, limit) if filename == "-" else read_file(Path(filename), limit))

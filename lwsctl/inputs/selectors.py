@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Mapping
 
+from lwsctl.inputs.errors import InputError
 from lwsctl.inputs.names import is_label_key, is_label_value
-from lwsctl.kube.errors import InputError
 
 Matcher = Callable[[Mapping[str, str]], bool]
 

@@ -9,7 +9,7 @@ from typing import Literal, Protocol, TypeVar
 import msgspec
 
 from lwsctl.kube.credentials import Credentials
-from lwsctl.kube.decoding import Page, decode_object, decode_page
+from lwsctl.kube.decoding import UNDECODABLE, Page, decode_object, decode_page
 from lwsctl.kube.errors import Gone, NotFound, TransportError
 from lwsctl.kube.kubeconfig import resolve_target
 from lwsctl.kube.patches import holds_a_list
@@ -125,7 +125,11 @@ class Client:
         return self._object(resource, Request("GET", resource.path(namespace, name), timeout=self._timeout))
 
     def list_all(self, resource: Resource[T], scope: Scope = EVERYTHING) -> list[T]:
-        return self.snapshot(resource, scope)[0].items
+        page = self.snapshot(resource, scope)[0]
+        for meta, why in page.unreadable:
+            if scope == named(scope.namespace, meta.name):  # an empty answer would say that it does not exist
+                raise TransportError(f"{resource.kind} {meta.key} is unreadable: {why}")
+        return page.items
 
     def serves(self, resource: Resource[T]) -> bool:
         """Whether the server has the resource. It asks discovery, which every user may read."""
@@ -153,15 +157,16 @@ class Client:
             return self._transport.stream(request, lambda pieces: decode_page(pieces, resource, transform))
 
         first = page(resource_version, page_size, "")
-        items, token = first.items, first.continue_token
+        items, unreadable, token = first.items, list(first.unreadable), first.continue_token
         while token:
             try:
                 following = page("", page_size, token)
             except Gone:
                 return page(resource_version, 0, ""), True
             items += following.items
+            unreadable += following.unreadable
             token = following.continue_token
-        return Page(items, first.resource_version, ""), bool(first.continue_token)
+        return Page(items, first.resource_version, "", unreadable), bool(first.continue_token)
 
     def watch(
         self, resource: Resource[T], scope: Scope, *, resource_version: str, seconds: int, silence: float
@@ -240,7 +245,7 @@ class Client:
         body = self._transport.fetch(replace(request, accept=_METADATA_ONLY) if resource.view is Object else request)
         try:
             return decode_object(body, resource.view)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        except UNDECODABLE as error:
             raise TransportError(f"the reply to {request.method} {request.path} is unreadable: {error}") from None
 
 

@@ -9,16 +9,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote
 
+import structlog
 import urllib3
 
 from lwsctl.inputs.documents import MIB, read_file
-from lwsctl.kube.errors import CredentialsError, InputError
+from lwsctl.inputs.errors import InputError
+from lwsctl.kube.errors import CredentialsError
 from lwsctl.kube.exec_plugin import run_plugin
 from lwsctl.kube.kubeconfig import Target
 from lwsctl.kube.pool import open_pool
 from lwsctl.kube.types.meta import Json
 
+log = structlog.get_logger()
+
 _REREAD_SECONDS = 60.0
+_RETRY_FILE_SECONDS = 5.0
 _RENEW_EARLY_SECONDS = 10.0
 
 
@@ -39,6 +44,7 @@ class Credentials:
         self._now = now
         self._lock = threading.Lock()
         self._pool_user: Json | None = None
+        self._last_file_token: str | None = None
         self._session = self._load()
 
     def session(self) -> Session:
@@ -55,12 +61,23 @@ class Credentials:
                 self._session = self._load()
             return self._session
 
+    def _file_token(self, path: Path) -> tuple[str, float]:
+        """The token and how long to keep it. The last good one outlasts a moment without the file."""
+        try:
+            self._last_file_token = _read_token(path)
+        except CredentialsError as error:
+            if self._last_file_token is None:
+                raise
+            log.warning("keeping the last good token", error=str(error))
+            return self._last_file_token, _RETRY_FILE_SECONDS
+        return self._last_file_token, _REREAD_SECONDS
+
     def _load(self) -> Session:
         user = dict(self._target.user)
         token_file, plugin = user.pop("tokenFile", None), user.pop("exec", None)
         token, lifetime = user.pop("token", None), math.inf
         if token_file:
-            token, lifetime = _read_token(Path(token_file)), _REREAD_SECONDS
+            token, lifetime = self._file_token(Path(token_file))
         elif plugin and not token:
             issued = run_plugin(plugin, self._target.cluster)
             token = issued.token

@@ -1,14 +1,16 @@
 """Turns replies into slim objects, so that one object which does not fit its type costs only itself."""
 
-from collections.abc import Callable, Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
-from typing import Any, Generic, TypeVar
+from functools import cache, partial
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 import structlog
 
+from lwsctl.inputs.documents import MAX_DEPTH
 from lwsctl.kube.errors import TransportError
 from lwsctl.kube.resources import Resource
 from lwsctl.kube.types.meta import Object, ObjectMeta, Slim
@@ -22,11 +24,27 @@ _NEXT_ITEM = b',{"metadata":{'
 _MAX_HEAD = 4096
 
 
+# Far past any real object, and far short of Python's stack. The API server itself accepts 10,000 levels.
+_PRUNE_DEPTH = 2 * MAX_DEPTH
+_PRUNED = b'"lwsctl: nested too deeply to be read"'
+_STRING_OR_BRACKET = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[\[\]{}]')
+
+UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+
+class Unreadable(NamedTuple):
+    """An object that exists, and does not fit its type."""
+
+    meta: ObjectMeta
+    why: str
+
+
 @dataclass(frozen=True)
 class Page(Generic[T]):
     items: list[T]
     resource_version: str
     continue_token: str
+    unreadable: Sequence[Unreadable] = ()
 
 
 class _ListMeta(Slim, frozen=True):
@@ -51,44 +69,80 @@ def without_nulls(value: Any) -> Any:
     return value
 
 
+def decode_pruning(decode: Callable[[Any], T], raw: bytes | bytearray | msgspec.Raw) -> T:
+    """Decodes JSON. Where that overflows the stack, whatever lies too deep is replaced by a mark first."""
+    try:
+        return decode(raw)
+    except RecursionError:
+        data, kept, depth, start = bytes(raw), [], 0, 0
+        for token in _STRING_OR_BRACKET.finditer(data):
+            if token[0] in (b"[", b"{"):
+                depth += 1
+                if depth == _PRUNE_DEPTH:
+                    kept += [data[start : token.start()], _PRUNED]
+            elif token[0] in (b"]", b"}"):
+                if depth == _PRUNE_DEPTH:
+                    start = token.end()
+                depth -= 1
+        return decode(b"".join([*kept, data[start:] if depth < _PRUNE_DEPTH else b""]))
+
+
+def require_shallow(value: Any) -> None:
+    """For the `__post_init__` of a view that keeps free-form JSON, which code then walks by recursion."""
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        containers = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [item for items in containers for item in items if isinstance(item, dict | list)]
+        if not level:
+            return
+    raise ValueError(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
+
+
 def decode_object(raw: bytes | msgspec.Raw, view: type[T]) -> T:
     """Raises msgspec.DecodeError unless `raw` is an object with metadata that fits `view`."""
     if view is dict:
         decode_object(raw, Object)
+        if _PRUNED in bytes(raw):
+            raise msgspec.DecodeError(f"it is nested deeper than the limit of {_PRUNE_DEPTH} levels")
     try:
-        decoded: T = _decoder(view).decode(raw)
+        decoded: T = decode_pruning(_decoder(view).decode, raw)
     except msgspec.ValidationError:
         return msgspec.convert(without_nulls(msgspec.json.decode(raw)), view)
     return decoded
 
 
-def decode_or_skip(raw: msgspec.Raw, resource: Resource[T]) -> T | None:
-    """The object, or None and a log line that names it."""
+def decode_or_skip(raw: msgspec.Raw, resource: Resource[T]) -> T | Unreadable | None:
+    """The object, or else a log line and as much as can be told of it."""
     try:
         return decode_object(raw, resource.view)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except UNDECODABLE as error:
         meta = salvage_meta(raw)
         log.warning("skipping an unreadable object", resource=str(resource), key=meta and meta.key, error=str(error))
-        return None
+        return Unreadable(meta, str(error)) if meta else None
 
 
 def salvage_meta(raw: msgspec.Raw) -> ObjectMeta | None:
     try:
         return decode_object(raw, Object).metadata
-    except (msgspec.DecodeError, UnicodeDecodeError):
+    except UNDECODABLE:
         return None
 
 
 def decode_page(pieces: Iterable[bytes], resource: Resource[T], transform: Callable[[T], T] | None = None) -> Page[T]:
     """`transform` runs on each object as it is decoded, so that the memory it frees is used for the next."""
     items: list[T] = []
+    unreadable = []
     try:
         for listed in _sublists(pieces):
-            decoded = (obj for raw in listed.items or () if (obj := decode_or_skip(raw, resource)) is not None)
-            items += map(transform, decoded) if transform else decoded
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            for raw in listed.items or ():
+                found = decode_or_skip(raw, resource)
+                if isinstance(found, Unreadable):
+                    unreadable.append(found)
+                elif found is not None:
+                    items.append(transform(found) if transform else found)
+    except UNDECODABLE as error:
         raise TransportError(f"the reply is not a list of {resource}: {error}") from None
-    return Page(items, listed.metadata.resource_version, listed.metadata.continue_token)
+    return Page(items, listed.metadata.resource_version, listed.metadata.continue_token, unreadable)
 
 
 def _sublists(pieces: Iterable[bytes]) -> Iterator[_RawList]:
@@ -97,7 +151,7 @@ def _sublists(pieces: Iterable[bytes]) -> Iterator[_RawList]:
     A cut is a guess at where an item begins, and stands only if what comes before it closes as a whole list.
     A reply that is laid out in another way is so read in one batch.
     """
-    decode, pending = _decoder(_RawList).decode, bytearray()
+    decode, pending = partial(decode_pruning, _decoder(_RawList).decode), bytearray()
     for piece in pieces:
         # Cutting only once more has come leaves a reply of one piece to be decoded once.
         cut, first = pending.rfind(_NEXT_ITEM, -len(piece)), pending.find(_ITEMS, 0, _MAX_HEAD)

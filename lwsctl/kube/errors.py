@@ -2,13 +2,9 @@
 
 import msgspec
 
+from lwsctl.inputs.errors import LwsctlError
 
-class LwsctlError(Exception):
-    """An expected failure, whose message names the cause and can be shown to a user as it is."""
-
-
-class InputError(LwsctlError):
-    """A file or a value that the user gave cannot be used."""
+_LONGEST_RETRY_AFTER = 900.0
 
 
 class CredentialsError(LwsctlError):
@@ -17,6 +13,10 @@ class CredentialsError(LwsctlError):
 
 class TransportError(LwsctlError):
     """No complete reply came. A write may or may not have been applied."""
+
+
+class GarbledEvent(TransportError):
+    """A watch sent a line of which not even the object's name can be read."""
 
 
 class Unreachable(TransportError):
@@ -55,7 +55,7 @@ class ApiError(LwsctlError):
         super().__init__(message)
         self.code = code
         self.causes = causes
-        self.retry_after = retry_after
+        self.retry_after = None if retry_after is None else max(0.0, min(retry_after, _LONGEST_RETRY_AFTER))
 
     def has_cause(self, reason: str) -> bool:
         return any(cause.reason == reason for cause in self.causes)
@@ -127,7 +127,7 @@ def error_from_reply(body: bytes, code: int = 0, retry_after: str = "") -> ApiEr
     """
     try:
         status = msgspec.json.decode(body, type=Status)
-    except (msgspec.DecodeError, UnicodeDecodeError):
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         status = Status()
     code = code or status.code
     message = status.message or f"HTTP {code} {body[:_MAX_FOREIGN_BODY].decode(errors='replace')}"

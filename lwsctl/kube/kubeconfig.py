@@ -9,8 +9,9 @@ from urllib.parse import urlsplit
 import msgspec
 
 from lwsctl.inputs.documents import MIB, read_file, yaml_documents
+from lwsctl.inputs.errors import InputError
 from lwsctl.kube.decoding import without_nulls
-from lwsctl.kube.errors import CredentialsError, InputError
+from lwsctl.kube.errors import CredentialsError
 from lwsctl.kube.types.meta import Json
 
 SERVICE_ACCOUNT_DIR = Path("/var/run/secrets/kubernetes.io/serviceaccount")

@@ -13,10 +13,10 @@ import urllib3
 from urllib3 import exceptions
 
 from lwsctl import __version__
+from lwsctl.inputs.errors import LwsctlError
 from lwsctl.kube.credentials import Credentials, Session
 from lwsctl.kube.errors import (
     ApiError,
-    LwsctlError,
     ResourceVersionTooLarge,
     ServerError,
     TooManyRequests,

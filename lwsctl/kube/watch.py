@@ -9,8 +9,8 @@ import msgspec
 import structlog
 import urllib3
 
-from lwsctl.kube.decoding import decode_or_skip, salvage_meta
-from lwsctl.kube.errors import error_from_reply
+from lwsctl.kube.decoding import UNDECODABLE, Unreadable, decode_or_skip, decode_pruning, salvage_meta
+from lwsctl.kube.errors import GarbledEvent, error_from_reply
 from lwsctl.kube.resources import Resource
 from lwsctl.kube.transport import Transport
 from lwsctl.kube.types.meta import ObjectMeta, meta_of
@@ -24,11 +24,12 @@ _READ_BYTES = 64 * 1024
 
 @dataclass(slots=True)
 class WatchEvent(Generic[T]):
-    """`object` is None for a bookmark, and for an object of which only the metadata could be read."""
+    """`object` is None for a bookmark, and for an object of which only the metadata could be read, as `error` says."""
 
     type: str
     meta: ObjectMeta
     object: T | None
+    error: str = ""
 
 
 class _Line(msgspec.Struct):
@@ -47,7 +48,8 @@ _decode_kind = msgspec.json.Decoder(_Kind).decode
 class Watch(Generic[T]):
     """Iterate once. It ends when the server ends the stream, and a line cut short is dropped.
 
-    Raises the ApiError of an ERROR event, and TransportError if the connection breaks or stays silent too long.
+    Raises the ApiError of an ERROR event, GarbledEvent for a line that names no object, and TransportError if the
+    connection breaks or stays silent too long.
     """
 
     def __init__(self, response: urllib3.BaseHTTPResponse, resource: Resource[T], transport: Transport) -> None:
@@ -76,16 +78,21 @@ class Watch(Generic[T]):
 
     def _event(self, text: bytes) -> WatchEvent[T] | None:
         try:
-            line = _decode_line(text)
+            line = decode_pruning(_decode_line, text)
             kind = _decode_kind(line.object).kind
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            log.warning("skipping an unreadable watch event", resource=str(self._resource), error=str(error))
-            return None
+        except UNDECODABLE as error:
+            raise GarbledEvent(f"a watch event is unreadable: {error}") from None
         if line.type == "ERROR":
             raise error_from_reply(bytes(line.object))
         if kind not in ("", self._resource.kind):
             log.warning("skipping a watch event of another kind", resource=str(self._resource), kind=kind)
             return None
-        obj = None if line.type == "BOOKMARK" else decode_or_skip(line.object, self._resource)
-        meta = salvage_meta(line.object) if obj is None else meta_of(obj)
-        return WatchEvent(line.type, meta, obj) if meta else None
+        if line.type == "BOOKMARK":
+            meta = salvage_meta(line.object)
+            return WatchEvent(line.type, meta, None) if meta else None
+        found = decode_or_skip(line.object, self._resource)
+        if found is None:
+            raise GarbledEvent(f"a {line.type} event names no object")
+        if isinstance(found, Unreadable):
+            return WatchEvent(line.type, found.meta, None, found.why)
+        return WatchEvent(line.type, meta_of(found), found)

@@ -3,6 +3,7 @@
 from lwsctl.kube.resources import Resource
 from lwsctl.kube.types.meta import Object, Slim
 from lwsctl.kube.types.pod import Container, PodSpec, PodTemplate
+from lwsctl.lws.labels import LWS_EXCLUSIVE_TOPOLOGY
 
 
 class CommandContainer(Container, frozen=True):
@@ -30,6 +31,8 @@ class GroupTemplate(Slim, frozen=True):
 
 class RollingUpdate(Slim, frozen=True):
     partition: int = 0
+    max_unavailable: int | str = 1
+    max_surge: int | str = 0
 
 
 class RolloutStrategy(Slim, frozen=True):
@@ -53,6 +56,31 @@ class LwsStatus(Slim, frozen=True):
 class LeaderWorkerSet(Object, frozen=True):
     spec: LwsSpec = LwsSpec()
     status: LwsStatus = LwsStatus()
+
+    @property
+    def rolling_update(self) -> RollingUpdate:
+        return self.spec.rollout_strategy.rolling_update_configuration
+
+    @property
+    def exclusive_topology(self) -> str | None:
+        return self.metadata.annotations.get(LWS_EXCLUSIVE_TOPOLOGY)
+
+    @property
+    def workers_wait_for_ready_leader(self) -> bool:
+        return self.spec.startup_policy == "LeaderReady"
+
+    @property
+    def recreates_groups(self) -> bool:
+        """Whether one member's restart or deletion replaces its whole group."""
+        return self.spec.leader_worker_template.restart_policy not in ("None", "Default")
+
+    @property
+    def is_old_release(self) -> bool:
+        """Whether its controller is v0.8 or older, which shows in a status without `observedGeneration`.
+
+        Those count a worker as ready once it exists, and give a restarted old group the newest `size`.
+        """
+        return self.status.observed_generation is None
 
 
 LEADER_WORKER_SETS = Resource("leaderworkerset.x-k8s.io/v1", "leaderworkersets", "LeaderWorkerSet", LeaderWorkerSet)

@@ -9,14 +9,15 @@ from typing import Literal
 
 import msgspec
 
-from lwsctl.kube.client import Api, Scope
-from lwsctl.kube.errors import Forbidden, InputError, LwsctlError, NotFound
+from lwsctl.inputs.errors import InputError, LwsctlError
+from lwsctl.inputs.times import timestamp
+from lwsctl.kube.client import Api
+from lwsctl.kube.errors import Forbidden, NotFound
 from lwsctl.kube.resources import EVENTS, WHOLE_NODES, Resource
 from lwsctl.kube.types.meta import MANAGER, Json, Object
 from lwsctl.kube.types.node import Node
-from lwsctl.kube.types.objects import Event
 from lwsctl.nodes.edits import Change
-from lwsctl.runtime.clock import REAL_CLOCK, timestamp
+from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.runtime.events import Note, event_body
 
 UNKNOWN_USER = "unknown"
@@ -46,12 +47,6 @@ def who_am_i(api: Api) -> str:
         except (NotFound, Forbidden):
             continue
     return UNKNOWN_USER
-
-
-def recent_changes(api: Api, node: Node) -> list[Event]:
-    """Oldest first."""
-    events = api.list_all(EVENTS, Scope("default", fields=f"involvedObject.kind=Node,involvedObject.name={node.name}"))
-    return sorted((event for event in events if event.origin.component == MANAGER), key=lambda event: event.last_seen)
 
 
 class AuditTrail:

@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from lwsctl.inputs.errors import InputError
 from lwsctl.kube.client import Client, Scope
-from lwsctl.kube.errors import ApiError, Conflict, InputError, NotFound, ServerError, TooManyRequests, TransportError
+from lwsctl.kube.errors import ApiError, Conflict, NotFound, ServerError, TooManyRequests, TransportError
 from lwsctl.kube.resources import PODS, WHOLE_NODES
 from lwsctl.kube.types.node import Node
 from lwsctl.kube.types.pod import Pod
@@ -67,11 +68,12 @@ def drain(
     results = [DrainResult(each.node, error=each.error) for each in cordons if each.error]
     for each in cordons:
         if not each.error:
-            tell(f"node/{each.node} {'; '.join(['cordoned'] * bool(each.changes) + list(each.remarks))}")
+            done = ["cordoned", *each.remarks] if each.changes else each.remarks
+            tell(f"node/{each.node} {'; '.join(done)}")
     nodes = [node for node, cordon in zip(plan.nodes, cordons, strict=True) if not cordon.error]
     # Pods may have landed, and gangs may have failed, while the plan was being read.
     fresh = plan_drain(editor.client, nodes, force=plan.force, delete_emptydir_data=plan.delete_emptydir_data)
-    if news := [*fresh.blockers, *(concern for concern in fresh.concerns if concern not in plan.concerns)]:
+    if news := [*fresh.blockers, *(text for about, text in fresh.concern_of.items() if about not in plan.concern_of)]:
         return results + [
             DrainResult(node.name, error=f"nothing was evicted, since now {'; '.join(news)}") for node in nodes
         ]

@@ -1,26 +1,25 @@
 """What a drain would evict, what forbids it, and which gangs it takes down."""
 
-from collections.abc import Collection, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from lwsctl.gangs.membership import Gang, GangFinder
+from lwsctl.inputs.targets import TargetName
 from lwsctl.kube.client import Api, Scope
-from lwsctl.kube.errors import Forbidden, NotFound
+from lwsctl.kube.listing import try_listing
 from lwsctl.kube.resources import PODS, STATEFUL_SETS
 from lwsctl.kube.types.meta import Slim, join_key
 from lwsctl.kube.types.node import Node
 from lwsctl.kube.types.objects import StatefulSet
-from lwsctl.kube.types.pod import Pod, PodSpec
+from lwsctl.kube.types.pod import Pod, PodSpec, Volume
 from lwsctl.lws.types import LEADER_WORKER_SETS, LeaderWorkerSet
-from lwsctl.pods.status import status_of
 
 
 class _EmptyDir(Slim, frozen=True):
     medium: str = ""
 
 
-class _Volume(Slim, frozen=True):
+class _Volume(Volume, frozen=True):
     name: str = ""
     empty_dir: _EmptyDir | None = None
 
@@ -56,6 +55,8 @@ class DrainPlan:
     concerns: Sequence[str]
     force: bool
     delete_emptydir_data: bool
+    concern_of: Mapping[str | None, str] = field(default_factory=dict)
+    """The concerns by `namespace/workload`, and under None the one that is about them all."""
 
 
 def plan_drain(
@@ -63,12 +64,10 @@ def plan_drain(
 ) -> DrainPlan:
     """Only reads. `force` allows evicting pods that nothing would recreate."""
     pods = api.list_all(PODS.decoded_as(PodWithVolumes), Scope())
-    statefulsets: list[StatefulSet] | None = None
-    sets: list[LeaderWorkerSet] = []
-    with suppress(Forbidden):
-        statefulsets = api.list_all(STATEFUL_SETS)
-    with suppress(Forbidden, NotFound):  # then every group is taken to restart, as they do by default
-        sets = api.list_all(LEADER_WORKER_SETS)
+    owners = try_listing(lambda: api.list_all(STATEFUL_SETS))
+    statefulsets = None if owners.gap else owners.items
+    # Without these every group is taken to restart, as they do by default.
+    sets = try_listing(lambda: api.list_all(LEADER_WORKER_SETS)).items
     return decide(nodes, pods, statefulsets, sets, force=force, delete_emptydir_data=delete_emptydir_data)
 
 
@@ -95,14 +94,14 @@ def decide(
         if pod.metadata.controller is None and not force:
             blockers.append(f"{pod.metadata.key} has no controller to recreate it (--force allows it)")
     gangs = GangFinder.over(statefulsets or (), pods).all()
-    lenient = {
-        lws.metadata.key for lws in sets if lws.spec.leader_worker_template.restart_policy in ("None", "Default")
-    }
+    lenient = {lws.metadata.key for lws in sets if not lws.recreates_groups}
     impacts = [impact for gang in gangs if (impact := _impact(gang, names, lenient))]
     concerns = _last_ready_gangs(gangs, {impact.gang for impact in impacts})
     if statefulsets is None:
-        concerns.append("listing statefulsets is forbidden, so it is not known which gangs this takes down")
-    return DrainPlan(nodes, evict, staying, blockers, impacts, concerns, force, delete_emptydir_data)
+        concerns[None] = "listing statefulsets is forbidden, so it is not known which gangs this takes down"
+    return DrainPlan(
+        nodes, evict, staying, blockers, impacts, list(concerns.values()), force, delete_emptydir_data, concerns
+    )
 
 
 def _stays(pod: Pod) -> bool:
@@ -119,17 +118,17 @@ def _impact(gang: Gang, nodes: Collection[str], lenient: Collection[str]) -> Gan
     # Workers go with their leader under any policy, because it owns them.
     recreated = gang.lws_name is not None and join_key(gang.namespace, gang.lws_name) not in lenient
     return GangImpact(
-        gang.key, gang.workload, len(here), len(placed) - len(here), recreated or (gang.led and 0 in here)
+        gang.key, str(gang.workload), len(here), len(placed) - len(here), recreated or (gang.led and 0 in here)
     )
 
 
-def _last_ready_gangs(gangs: Sequence[Gang], hit: Collection[str]) -> list[str]:
-    ready: dict[tuple[str, str], set[str]] = {}
+def _last_ready_gangs(gangs: Sequence[Gang], hit: Collection[str]) -> dict[str | None, str]:
+    ready: dict[tuple[str, TargetName], set[str]] = {}
     for gang in gangs:
-        if gang.size and sum(status_of(pod).ready is not None for pod in gang.pods.values()) == gang.size:
+        if gang.size and gang.ready:
             ready.setdefault((gang.namespace, gang.workload), set()).add(gang.key)
-    return [
-        f"{workload} in namespace {namespace} would lose its last ready gang"
-        for (namespace, workload), keys in ready.items()
-        if all(key in hit for key in keys)
-    ]
+    return {
+        f"{namespace}/{workload}": f"{workload} in namespace {namespace} would lose its last ready gang"
+        for (namespace, workload), names in ready.items()
+        if all(name in hit for name in names)
+    }

@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal
 
+from lwsctl.inputs.errors import InputError, LwsctlError
 from lwsctl.kube.client import Client
-from lwsctl.kube.errors import Conflict, InputError, LwsctlError, TransportError, Unreachable
+from lwsctl.kube.errors import Conflict, TransportError, Unreachable
 from lwsctl.kube.resources import WHOLE_NODES
 from lwsctl.kube.retry import retry_on_conflict
 from lwsctl.kube.types.meta import Object
@@ -99,7 +100,6 @@ class NodeEditor:
             result = NodeResult(node.name, "changed" if found.changes else "unchanged", found.changes, found.remarks)
         except LwsctlError as error:
             unsure = isinstance(error, TransportError) and not isinstance(error, Unreachable)
-            result = NodeResult(
-                node.name, "failed", found.changes, error=f"{error}{'; it may have been changed' * unsure}"
-            )
+            said = f"{error}; it may have been changed" if unsure else str(error)
+            result = NodeResult(node.name, "failed", found.changes, error=said)
         return self.audit.record(node, action, edit.reason, result) if self.audit else result

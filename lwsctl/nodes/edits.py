@@ -6,11 +6,11 @@ from datetime import datetime
 
 import msgspec
 
+from lwsctl.inputs.errors import InputError
 from lwsctl.inputs.names import is_label_key, is_label_value
-from lwsctl.kube.errors import InputError
+from lwsctl.inputs.times import timestamp
 from lwsctl.kube.types.meta import Json
 from lwsctl.kube.types.node import CORDON_REASON, CORDONED_AT, CORDONED_BY, Node, Taint
-from lwsctl.runtime.clock import timestamp
 
 EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 MAX_REASON = 500

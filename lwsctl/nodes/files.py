@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from lwsctl.inputs.documents import MIB, yaml_documents
-from lwsctl.kube.errors import InputError
+from lwsctl.inputs.errors import InputError
 from lwsctl.nodes.edits import NodeEdit, parse_labels, parse_taints
 
 MAX_FILE_BYTES = 16 * MIB

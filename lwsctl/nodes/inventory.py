@@ -1,17 +1,19 @@
 """What each node has, and how much of it is free. It is pure."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import msgspec
 
 from lwsctl.gangs.membership import Gang
-from lwsctl.gangs.peers.peerlist import DEFAULT_HARDWARE, Hardware
-from lwsctl.hardware.accelerators import Accelerators, effective_request
+from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.hardware.nics import Nic, node_nics
+from lwsctl.hardware.site import DEFAULT_HARDWARE, Hardware
 from lwsctl.kube.types.node import Cordon, Node, Taint
 from lwsctl.kube.types.pod import Pod
 from lwsctl.kube.types.quantity import parse_quantity
+from lwsctl.kube.types.requests import effective_request
 
 _MODEL_LABELS = (
     "nvidia.com/gpu.product",
@@ -102,7 +104,7 @@ def _count(devices: dict[str, int], pods: Sequence[Pod] | None) -> AcceleratorCo
     used = {name: sum(int(effective_request(pod.spec, name)) for pod in pods or ()) for name in devices}
     unit, *aliases = [name for name in _NEURON if devices.get(name)] or [""]
     for alias in aliases:
-        used[unit] += -(-used.pop(alias) * totals[unit] // totals.pop(alias))
+        used[unit] += math.ceil(used.pop(alias) * totals[unit] / totals.pop(alias))
     if pods is None:
         return AcceleratorCount(sum(totals.values()), None, None)
     # A device that fails leaves `allocatable` while its pod still holds it, so use can exceed the total.

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from ipaddress import ip_address
 
-from lwsctl.hardware.nics import is_ip, natural_order
+from lwsctl.inputs.errors import InputError
 from lwsctl.inputs.names import is_subdomain
 from lwsctl.inputs.selectors import parse_selector
+from lwsctl.inputs.text import is_ip, natural_order
 from lwsctl.kube.client import Api, Scope
-from lwsctl.kube.errors import InputError, NotFound
+from lwsctl.kube.errors import NotFound
 from lwsctl.kube.resources import WHOLE_NODES
 from lwsctl.kube.types.node import Node
 
@@ -56,3 +58,32 @@ def resolve(api: Api, targets: Sequence[str]) -> list[Node]:
         more = f" and {len(unknown) - 5} more" if len(unknown) > 5 else ""
         raise InputError(f"node not found: {', '.join(map(repr, unknown[:5]))}{more}")
     return found
+
+
+@dataclass(frozen=True)
+class NodeChoice:
+    """`left_out` counts the control-plane nodes that a sweep passed over."""
+
+    nodes: list[Node]
+    left_out: int = 0
+
+
+def nodes_to_change(api: Api, targets: Sequence[str], selector: str | None, *, allow_protected: bool) -> NodeChoice:
+    """A sweep passes over control-plane nodes. One that is named, or all there is, is left for the editor to refuse."""
+    nodes = select_nodes(api, targets or None, selector=selector)
+    if not nodes:
+        raise InputError("no node matches")
+    return NodeChoice(nodes) if targets or allow_protected else _without_control_plane(nodes)
+
+
+def nodes_to_list(api: Api, targets: Sequence[str], selector: str | None, role: str | None) -> NodeChoice:
+    """`role` is control-plane, worker or all. Without one, a sweep gives the workers if there are any."""
+    nodes = select_nodes(api, targets or None, selector=selector)
+    if role in ("control-plane", "worker"):
+        return NodeChoice([node for node in nodes if node.is_control_plane == (role == "control-plane")])
+    return NodeChoice(nodes) if role or targets else _without_control_plane(nodes)
+
+
+def _without_control_plane(nodes: list[Node]) -> NodeChoice:
+    workers = [node for node in nodes if not node.is_control_plane]
+    return NodeChoice(workers, len(nodes) - len(workers)) if workers else NodeChoice(nodes)

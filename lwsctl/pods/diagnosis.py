@@ -12,24 +12,21 @@ from lwsctl.kube.types.objects import Event
 from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.identity import claimed_place
 from lwsctl.pods.rules import containers, removal, scheduling, startup
-from lwsctl.pods.rules.input import Case, own_events
-from lwsctl.pods.verdict import Cause, Finding, Verdict
+from lwsctl.pods.rules.input import RuleInput, own_events
+from lwsctl.pods.verdict import Cause, RuleMatch, Verdict
 
 
-def _healthy(case: Case) -> Finding | None:
+def _healthy(given: RuleInput) -> RuleMatch | None:
     """Old restarts and old Events do not count against a pod that is ready now."""
-    pod, ready = case.pod, case.pod.condition("Ready")
-    if ready and ready.status == "True" and pod.active and all(each.ready for each in pod.status.container_statuses):
-        return Finding(Cause.HEALTHY, "is ready")
-    return None
+    return RuleMatch(Cause.HEALTHY, "is ready") if given.pod.ready else None
 
 
-def _completed(case: Case) -> Finding | None:
-    return Finding(Cause.COMPLETED, "ran to its end") if case.pod.status.phase == "Succeeded" else None
+def _completed(given: RuleInput) -> RuleMatch | None:
+    return RuleMatch(Cause.COMPLETED, "ran to its end") if given.pod.status.phase == "Succeeded" else None
 
 
 # The order of evidence. What took a pod away comes first, because it also explains how its containers ended.
-_RULES: tuple[Callable[[Case], Finding | None], ...] = (
+_RULES: tuple[Callable[[RuleInput], RuleMatch | None], ...] = (
     removal.ended_by_node,
     removal.disrupted,
     removal.node_lost,
@@ -52,8 +49,8 @@ def diagnose(
     if isinstance(pod, dict):
         pod = msgspec.convert(without_nulls(pod), Pod)
     decoded = (msgspec.convert(without_nulls(event), Event) if isinstance(event, dict) else event for event in events)
-    case = Case(pod, own_events(pod, decoded), now, accelerators)
-    found = next(filter(None, (rule(case) for rule in _RULES)), None) or startup.unready(case)
+    given = RuleInput(pod, own_events(pod, decoded), now, accelerators)
+    found = next(filter(None, (rule(given) for rule in _RULES)), None) or startup.unready(given)
     meta, ready = pod.metadata, pod.condition("Ready")
     return Verdict(
         meta.namespace,

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import structlog
 
 from lwsctl.hardware.accelerators import Accelerators
+from lwsctl.inputs.errors import LwsctlError
 from lwsctl.kube.client import Api, Scope
-from lwsctl.kube.errors import LwsctlError
 from lwsctl.kube.resources import EVENTS
 from lwsctl.kube.types.objects import Event
 from lwsctl.kube.types.pod import Pod
@@ -26,7 +26,7 @@ LISTS_PER_SWEEP = 30
 
 
 @dataclass
-class _File:
+class _Tracked:
     pod: Pod
     events: list[Event] = field(default_factory=list)
     listed_at: float = float("-inf")
@@ -34,7 +34,7 @@ class _File:
     failing: Cause | None = None
 
 
-class Investigator:
+class FailureTracker:
     """Calls `on_failure` when a managed pod starts failing, and again only if the cause changes or after it recovered.
 
     Each change of a pod is judged as it was seen, since a failed group can be gone before a worker would look.
@@ -57,24 +57,23 @@ class Investigator:
         self._accelerators = accelerators
         self._clock = clock
         self._lock = threading.Lock()
-        self._files: dict[str, _File] = {}
+        self._tracked: dict[str, _Tracked] = {}
 
     def verdict(self, pod: Pod) -> Verdict:
         """With the Events that were last listed for the pod. It makes no request."""
-        file = self._files.get(pod.metadata.uid)
-        return diagnose(pod, file.events if file else (), self._clock.now(), accelerators=self._accelerators)
+        entry = self._tracked.get(pod.metadata.uid)
+        return diagnose(pod, entry.events if entry else (), self._clock.now(), accelerators=self._accelerators)
 
     def failing(self) -> list[tuple[str, Cause]]:
         """The namespace and cause of each managed pod that is failing."""
         with self._lock:
-            return [(file.pod.metadata.namespace, file.failing) for file in self._files.values() if file.failing]
+            return [(entry.pod.metadata.namespace, entry.failing) for entry in self._tracked.values() if entry.failing]
 
     def on_change(self, change: Change[Pod]) -> None:
         pod = change.sides[-1]
-        ready = pod.condition("Ready")
-        if change.new is None or (ready and ready.status == "True" and pod.active and self._statuses.of(pod).ready):
+        if change.new is None or pod.ready:
             with self._lock:
-                self._files.pop(pod.metadata.uid, None)
+                self._tracked.pop(pod.metadata.uid, None)
         elif self._is_managed(pod):
             self._judge(pod)
 
@@ -85,32 +84,34 @@ class Investigator:
     def sweep(self) -> None:
         """Judges the unready pods again, with fresh Events for those that have gone longest without."""
         with self._lock:
-            known = {uid: file.pod for uid, file in self._files.items()}
+            known = {uid: entry.pod for uid, entry in self._tracked.items()}
         unready = {pod.metadata.uid: pod for pod in self._statuses.unready_pods() if self._is_managed(pod)}
         with self._lock:
             for uid in known.keys() - unready.keys():
-                self._files.pop(uid, None)
-            files = [self._files.setdefault(uid, _File(pod)) for uid, pod in unready.items()]
+                self._tracked.pop(uid, None)
+            entries = [self._tracked.setdefault(uid, _Tracked(pod)) for uid, pod in unready.items()]
         # Until a pod has a node, its status says all that its Events would.
-        placed = [file for file in files if file.pod.spec.node_name and file.pod.active]
+        placed = [entry for entry in entries if entry.pod.spec.node_name and entry.pod.active]
         try:
-            for file in sorted(placed, key=lambda file: file.listed_at)[:LISTS_PER_SWEEP]:
-                meta, file.listed_at = file.pod.metadata, self._clock.monotonic()
-                file.events = self._api.list_all(EVENTS, Scope(meta.namespace, fields=f"involvedObject.uid={meta.uid}"))
+            for entry in sorted(placed, key=lambda entry: entry.listed_at)[:LISTS_PER_SWEEP]:
+                meta, entry.listed_at = entry.pod.metadata, self._clock.monotonic()
+                entry.events = self._api.list_all(
+                    EVENTS, Scope(meta.namespace, fields=f"involvedObject.uid={meta.uid}")
+                )
         except LwsctlError as error:
             log.warning("cannot list Events, so mount and sandbox failures go unseen", error=str(error))
         for uid, pod in unready.items():
-            if uid in self._files:
+            if uid in self._tracked:
                 self._judge(pod)
 
     def _judge(self, pod: Pod) -> None:
         with self._lock:
-            file = self._files.setdefault(pod.metadata.uid, _File(pod))
-            if has_reached(pod.metadata.resource_version, file.pod.metadata.resource_version):
-                file.pod = pod
-            verdict = self.verdict(file.pod)
-            file.failing = verdict.cause if verdict.failing else None
-            if not verdict.failing or verdict.cause is file.reported:
+            entry = self._tracked.setdefault(pod.metadata.uid, _Tracked(pod))
+            if has_reached(pod.metadata.resource_version, entry.pod.metadata.resource_version):
+                entry.pod = pod
+            verdict = self.verdict(entry.pod)
+            entry.failing = verdict.cause if verdict.failing else None
+            if not verdict.failing or verdict.cause is entry.reported:
                 return
-            file.reported = verdict.cause
-        self._on_failure(file.pod, verdict)
+            entry.reported = verdict.cause
+        self._on_failure(entry.pod, verdict)

@@ -48,8 +48,7 @@ def status_of(pod: Pod, before: PodStatus | None = None) -> PodStatus:
     unready = tuple((status.name, _why_unready(status)) for status in statuses if not status.ready)
     scheduled = (since("PodScheduled") or created) if pod.spec.node_name else None
     initialized = since("Initialized")
-    serving = pod.active and all(status.ready for status in pod.status.container_statuses)
-    ready = since("Ready") if serving else None
+    ready = since("Ready") if pod.ready else None
 
     placement = conditions.get("PodScheduled")
     refusal = placement if placement and not scheduled and placement.reason not in ("", "SchedulingGated") else None
@@ -57,7 +56,10 @@ def status_of(pod: Pod, before: PodStatus | None = None) -> PodStatus:
     # Ready starts out false no later than Initialized turns true, so a later change means that it has been true.
     readiness = conditions.get("Ready")
     was_ready = ready or (initialized and readiness and (readiness.last_transition_time or created) > initialized)
-    reached = 3 if was_ready and (ready or before is None) else 2 if initialized else 1 if scheduled else 0
+    if was_ready and (ready or before is None):
+        reached = len(MILESTONES)
+    else:
+        reached = 2 if initialized else 1 if scheduled else 0
     return PodStatus(
         scheduled,
         initialized,

@@ -3,11 +3,14 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
-from typing import Literal
 
 import msgspec
 
-Severity = Literal["ok", "waiting", "failing"]
+
+class Severity(StrEnum):
+    OK = "ok"
+    WAITING = "waiting"
+    FAILING = "failing"
 
 
 class Cause(StrEnum):
@@ -60,12 +63,12 @@ TAKEN_AWAY = frozenset({Cause.EVICTED, Cause.PREEMPTED, Cause.NODE_LOST})
 SHORT_OF_ROOM = frozenset(cause for cause in Cause if cause.startswith("Insufficient"))
 
 _USUAL_SEVERITY: dict[Cause, Severity] = {
-    Cause.HEALTHY: "ok",
-    Cause.COMPLETED: "ok",
-    Cause.STARTING: "waiting",
-    Cause.TERMINATING: "waiting",
-    Cause.SCHEDULING_GATED: "waiting",
-    Cause.GANG_INCOMPLETE: "waiting",
+    Cause.HEALTHY: Severity.OK,
+    Cause.COMPLETED: Severity.OK,
+    Cause.STARTING: Severity.WAITING,
+    Cause.TERMINATING: Severity.WAITING,
+    Cause.SCHEDULING_GATED: Severity.WAITING,
+    Cause.GANG_INCOMPLETE: Severity.WAITING,
 }
 
 
@@ -77,7 +80,7 @@ class Evidence(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Finding:
+class RuleMatch:
     """A rule's answer. `passing` marks a failure that is expected to clear by itself."""
 
     cause: Cause
@@ -91,7 +94,7 @@ class Finding:
 
     @property
     def severity(self) -> Severity:
-        return "waiting" if self.passing else _USUAL_SEVERITY.get(self.cause, "failing")
+        return Severity.WAITING if self.passing else _USUAL_SEVERITY.get(self.cause, Severity.FAILING)
 
 
 class Verdict(msgspec.Struct, frozen=True):
@@ -114,23 +117,9 @@ class Verdict(msgspec.Struct, frozen=True):
 
     @property
     def failing(self) -> bool:
-        return self.severity == "failing"
+        return self.severity == Severity.FAILING
 
 
 def root_cause_first(verdict: Verdict) -> tuple[bool, int, str, str]:
     """A sort key."""
     return not verdict.failing, PRECEDENCE[verdict.cause], verdict.namespace, verdict.pod
-
-
-def brief(text: str, limit: int = 200) -> str:
-    """One line. A long message loses its middle, as wrapped errors put the cause at the end."""
-    line = " ".join(text.split())
-    return line if len(line) <= limit else f"{line[: limit // 3]} ... {line[-(2 * limit // 3) :]}"
-
-
-def span(seconds: float) -> str:
-    """A duration as kubectl shows an age."""
-    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
-        if seconds >= 2 * size:
-            return f"{int(seconds // size)}{unit}"
-    return f"{max(0, int(seconds))}s"

@@ -3,17 +3,17 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 
 from lwsctl.inputs.documents import MAX_DEPTH, MIB, yaml_documents
-from lwsctl.kube.errors import InputError
+from lwsctl.inputs.errors import InputError
+from lwsctl.inputs.times import parse_time
 from lwsctl.kube.types.meta import Object
 from lwsctl.kube.types.objects import Event, StatefulSet
 from lwsctl.kube.types.pod import Pod
-from lwsctl.runtime.clock import parse_time
+from lwsctl.reports.snapshot import Snapshot
 
 MAX_DUMP_BYTES = 512 * MIB
 
@@ -25,21 +25,6 @@ _JSON_START = re.compile(r"\s*(\{\s*[\"}]|\[\s*[{\[\]])")
 _BETWEEN_JSON = re.compile(r"(\s|^---)*", re.MULTILINE)
 _TIME_FIELD = re.compile(r".*(Time|Timestamp|edAt)")
 _HEAD = 4096
-
-
-@dataclass
-class Snapshot:
-    """The objects that a diagnosis is made from. `notes` says what could not be read.
-
-    With `lists_statefulsets`, a StatefulSet that is not among them does not exist.
-    """
-
-    pods: list[Pod] = field(default_factory=list)
-    events: list[Event] = field(default_factory=list)
-    statefulsets: list[StatefulSet] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    lists_statefulsets: bool = False
-    lacks_pod_group_crd: bool = False
 
 
 class _Envelope(msgspec.Struct):
@@ -69,7 +54,7 @@ def read_dump(text: str) -> Snapshot:
     if not pods and (reader.notes or reader.others or not (found or reader.lists)):
         raise InputError(reader.notes[0] if reader.notes else f"it holds no pods; {_RIGHT_COMMAND}")
     events = [obj for obj in found if isinstance(obj, Event)]
-    return Snapshot(pods, events, [obj for obj in found if isinstance(obj, StatefulSet)], reader.notes)
+    return Snapshot(pods, events, [obj for obj in found if isinstance(obj, StatefulSet)], notes=reader.notes)
 
 
 def _documents(text: str) -> Iterator[Any]:

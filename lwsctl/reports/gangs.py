@@ -1,20 +1,26 @@
 """How each gang stands, for people to read. It is pure, and needs no controller."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 
 import msgspec
 
-from lwsctl.gangs.admission.decision import decide, startup_problems
-from lwsctl.gangs.membership import Gang, GangFinder
-from lwsctl.gangs.peers.peerlist import Hardware, build_peer_list
+from lwsctl.gangs.admission.checks import startup_warnings
+from lwsctl.gangs.admission.decision import decide
+from lwsctl.gangs.membership import Gang
+from lwsctl.gangs.peers.peerlist import build_peer_list
 from lwsctl.gangs.settings import read_settings
 from lwsctl.hardware.nics import Nic
+from lwsctl.hardware.site import Hardware
+from lwsctl.kube.client import EVERYTHING
+from lwsctl.kube.resources import NODES, STATEFUL_SETS, WHOLE_NODES
 from lwsctl.kube.types.meta import Object, ObjectMeta
+from lwsctl.kube.types.node import Node
 from lwsctl.pods.status import status_of
-from lwsctl.pods.verdict import Verdict, root_cause_first
-from lwsctl.reports.dumps import Snapshot
-from lwsctl.reports.survey import Selection, survey
+from lwsctl.pods.verdict import Severity, Verdict, root_cause_first
+from lwsctl.reports.selection import Selection
+from lwsctl.reports.snapshot import Snapshot, Want
+from lwsctl.reports.survey import survey
 from lwsctl.runtime.config_warnings import foremost
 from lwsctl.runtime.store import Lister, Store
 
@@ -53,24 +59,30 @@ class Overview(msgspec.Struct, frozen=True, rename="camel"):
     members: list[Rank]
 
 
-def overviews(snapshot: Snapshot, nodes: Sequence[Object] | None, hardware: Hardware, now: datetime) -> list[Overview]:
-    """With `nodes` unknown, every member's node is taken to exist and to have no NICs."""
-    if nodes is None:
-        nodes = [Object(ObjectMeta(name)) for name in {pod.spec.node_name for pod in snapshot.pods}]
+def overview_wants(namespace: str | None, *, with_nics: bool) -> list[Want]:
+    wants = [
+        replace(want, required=True) if want.resource is STATEFUL_SETS else want
+        for want in Selection(namespace).wants()
+    ]
+    return [*wants, Want(WHOLE_NODES, EVERYTHING, "their NICs are not shown")] if with_nics else wants
+
+
+def overviews(snapshot: Snapshot, hardware: Hardware, now: datetime) -> list[Overview]:
+    """Where nodes were not listed, every member's node is taken to exist and to have no NICs."""
+    nodes = snapshot.nodes
+    if not snapshot.lists(NODES):
+        nodes = [Node(ObjectMeta(name)) for name in {pod.spec.node_name for pod in snapshot.pods}]
     found = survey(snapshot, Selection(), now, hardware.accelerators)
     verdicts, known = {(each.namespace, each.pod): each for each in found.verdicts}, Store.of(nodes)
-    return [
-        _overview(gang, verdicts, known, hardware)
-        for gang in GangFinder.over(snapshot.statefulsets, snapshot.pods).all()
-    ]
+    return [_overview(gang, verdicts, known, hardware) for gang in snapshot.gangs]
 
 
 def _overview(
     gang: Gang, verdicts: dict[tuple[str, str], Verdict], nodes: Lister[Object], hardware: Hardware
 ) -> Overview:
-    problems = startup_problems(gang, None)
-    peers = build_peer_list(gang, nodes, read_settings(gang, problems), hardware, problems)
-    decide(gang, None, problems, default_scheduler_ok=True)
+    warnings = startup_warnings(gang, None)
+    peers = build_peer_list(gang, nodes, read_settings(gang, warnings), hardware, warnings)
+    decide(gang, None, warnings, default_scheduler_ok=True)
     nics = {member.rank: member.nics for member in peers.members}
     ranks = []
     for rank in range(min(gang.size, len(gang.pods) + _MAX_ABSENT_SHOWN)):
@@ -86,14 +98,14 @@ def _overview(
     worst = min((each.verdict for each in ranks if each.verdict), key=root_cause_first, default=None)
     absent = [each.name for each in ranks if each.verdict is None]
     cause = summary = None
-    if worst and (worst.failing or (worst.severity != "ok" and not absent)):
+    if worst and (worst.failing or (worst.severity != Severity.OK and not absent)):
         cause, summary = worst.cause.value, f"{worst.pod}: {worst.summary}"
     elif absent:
         cause, summary = peers.reason, f"{absent[0]} does not exist"
     return Overview(
         gang.namespace,
         gang.name,
-        gang.workload,
+        str(gang.workload),
         gang.opted_in,
         gang.size,
         placed=sum(bool(pod.spec.node_name) and pod.active for pod in gang.pods.values()),
@@ -102,6 +114,6 @@ def _overview(
         cause=cause,
         summary=summary,
         failing=worst is not None and worst.failing,
-        warnings=[problem.message for problem in foremost(problems)] if gang.opted_in else [],
+        warnings=[warning.message for warning in foremost(warnings)] if gang.opted_in else [],
         members=ranks,
     )

@@ -1,63 +1,112 @@
-"""Reads what a survey needs from the cluster, with a fixed number of requests."""
+"""The objects that a read-only command works from, and how they are read from a cluster."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
 
-from lwsctl.gangs.admission.decision import is_gated
+from lwsctl.gangs.admission.gate import is_gated
 from lwsctl.gangs.admission.podgroup import POD_GROUPS
-from lwsctl.kube.client import Client, Scope, named
-from lwsctl.kube.errors import Forbidden
-from lwsctl.kube.resources import EVENTS, PODS, STATEFUL_SETS, Resource
-from lwsctl.reports.dumps import Snapshot
-from lwsctl.reports.survey import Selection
-from lwsctl.runtime.store import Lister
+from lwsctl.gangs.membership import Gang, GangFinder
+from lwsctl.kube.client import Client, Scope
+from lwsctl.kube.listing import Gap, Listing, try_listing
+from lwsctl.kube.resources import Resource
+from lwsctl.kube.types.node import Node
+from lwsctl.kube.types.objects import Event, StatefulSet
+from lwsctl.kube.types.pod import Pod
+from lwsctl.lws.types import LeaderWorkerSet
+from lwsctl.rollouts.service.model import ReplicationController, RollingService
+from lwsctl.runtime.follower import Follower
 
-T = TypeVar("T")
-
-_WITHOUT = {
-    "events": "mount, sandbox and probe failures may go unexplained",
-    "statefulsets": "members that were never created may go unreported",
+_FIELD_OF_KIND = {
+    "Pod": "pods",
+    "Event": "events",
+    "StatefulSet": "statefulsets",
+    "LeaderWorkerSet": "leader_worker_sets",
+    "RollingService": "services",
+    "ReplicationController": "controllers",
+    "Node": "nodes",
 }
 
 
-class SnapshotSource:
-    """Pods must be readable. Events and StatefulSets that are forbidden are left out, with a note."""
+@dataclass
+class Snapshot:
+    """Objects at about one moment, live or saved. `notes` says what could not be read, and what follows from that.
 
-    def __init__(self, client: Client, selection: Selection) -> None:
+    `listed` holds the kinds of which an object that is not here does not exist. `gaps` says why others are missing.
+    """
+
+    pods: Sequence[Pod] = ()
+    events: Sequence[Event] = ()
+    statefulsets: Sequence[StatefulSet] = ()
+    leader_worker_sets: Sequence[LeaderWorkerSet] = ()
+    services: Sequence[RollingService] = ()
+    controllers: Sequence[ReplicationController] = ()
+    nodes: Sequence[Node] = ()
+    notes: list[str] = field(default_factory=list)
+    listed: set[str] = field(default_factory=set)
+    gaps: dict[str, Gap] = field(default_factory=dict)
+
+    def put(self, kind: str, objects: Sequence[Any]) -> None:
+        """Only while it is being filled."""
+        setattr(self, _FIELD_OF_KIND[kind], objects)
+
+    def lists(self, resource: Resource[Any]) -> bool:
+        return resource.kind in self.listed
+
+    @cached_property
+    def gangs(self) -> list[Gang]:
+        return GangFinder.over(self.statefulsets, self.pods, self.leader_worker_sets).all()
+
+
+@dataclass(frozen=True)
+class Want:
+    """One list to make. `without` is what the user is told follows if it is forbidden; None says nothing."""
+
+    resource: Resource[Any]
+    scope: Scope
+    without: str | None = None
+    required: bool = False
+
+
+class LiveSource:
+    """Reads a snapshot with one request for each Want."""
+
+    def __init__(self, client: Client, wants: Iterable[Want]) -> None:
         self._client = client
-        self._everything = Scope(selection.namespace)
-        self._pods = named(selection.namespace, selection.name) if selection.kind == "pod" else self._everything
-        self._forbidden: set[Resource[Any]] = set()
-        self._last = Snapshot()
+        self._wants = list(wants)
 
     def read(self) -> Snapshot:
-        notes: list[str] = []
+        snapshot = Snapshot()
+        self.read_into(snapshot)
+        if any(map(is_gated, snapshot.pods)) and not self._client.serves(POD_GROUPS):
+            snapshot.gaps[POD_GROUPS.kind] = Gap.NOT_INSTALLED
+        return snapshot
 
-        def if_allowed(resource: Resource[T]) -> list[T]:
-            try:
-                return self._list(resource, self._everything)
-            except Forbidden:
-                self._forbidden.add(resource)
-                notes.append(f"listing {resource.plural} is forbidden, so {_WITHOUT[resource.plural]}")
-                return []
+    def read_into(self, snapshot: Snapshot) -> None:
+        for want in self._wants:
+            read, kind = partial(self._list, want), want.resource.kind
+            listing = Listing(read()) if want.required else try_listing(read)
+            snapshot.put(kind, listing.items)
+            if listing.gap is None:
+                snapshot.listed.add(kind)
+                continue
+            snapshot.gaps[kind] = listing.gap
+            if listing.gap is Gap.FORBIDDEN and want.without:
+                snapshot.notes.append(f"listing {want.resource.plural} is forbidden, so {want.without}")
 
-        pods, events, statefulsets = self._list(PODS, self._pods), if_allowed(EVENTS), if_allowed(STATEFUL_SETS)
-        self._last = Snapshot(
-            pods, events, statefulsets, notes, lists_statefulsets=STATEFUL_SETS not in self._forbidden
-        )
-        self._last.lacks_pod_group_crd = any(map(is_gated, pods)) and not self._client.serves(POD_GROUPS)
-        return self._last
+    def follow(self, first: Snapshot, follower: Follower) -> Callable[[], Snapshot]:
+        """Watches what `first` could list, and returns a function that gives the present state."""
+        readable = [want for want in self._wants if first.lists(want.resource)]
+        listers = {want.resource.kind: follower.follow(want.resource, want.scope) for want in readable}
 
-    def follow(self, watch: Callable[[Resource[Any], Scope], Lister[Any]]) -> Callable[[], Snapshot]:
-        """Watches what `read` found readable, and returns a function that gives the present state."""
+        def current() -> Snapshot:
+            snapshot = replace(first)
+            for kind, lister in listers.items():
+                snapshot.put(kind, lister.list())
+            return snapshot
 
-        def cached(resource: Resource[T], scope: Scope) -> Callable[[], Sequence[T]]:
-            return tuple if resource in self._forbidden else watch(resource, scope).list
+        return current
 
-        pods, events = cached(PODS, self._pods), cached(EVENTS, self._everything)
-        statefulsets = cached(STATEFUL_SETS, self._everything)
-        return lambda: replace(self._last, pods=list(pods()), events=list(events()), statefulsets=list(statefulsets()))
-
-    def _list(self, resource: Resource[T], scope: Scope) -> list[T]:
-        return self._client.snapshot(resource, scope, page_size=0)[0].items
+    def _list(self, want: Want) -> list[Any]:
+        return self._client.snapshot(want.resource, want.scope, page_size=0)[0].items

@@ -2,58 +2,32 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import islice
 
 import msgspec
 
-from lwsctl.gangs.admission.decision import is_gated
-from lwsctl.gangs.admission.podgroup import MISSING_CRD, MISSING_CRD_HINT
-from lwsctl.gangs.failures import EarlierFailures, earlier_failures
-from lwsctl.gangs.membership import Gang, GangFinder
+from lwsctl.gangs.admission.gate import is_gated
+from lwsctl.gangs.admission.podgroup import MISSING_CRD, MISSING_CRD_HINT, POD_GROUPS
+from lwsctl.gangs.membership import Gang
 from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS, Accelerators
-from lwsctl.inputs.selectors import Matcher
+from lwsctl.inputs.text import brief
+from lwsctl.kube.listing import Gap
+from lwsctl.kube.resources import STATEFUL_SETS
 from lwsctl.kube.types.meta import ObjectMeta, OwnerReference
 from lwsctl.kube.types.objects import Event, StatefulSet
 from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.diagnosis import diagnose
-from lwsctl.pods.identity import LWS_NAME, SERVICE, gang_name_of
 from lwsctl.pods.rules.scheduling import refusal_cause
-from lwsctl.pods.verdict import Cause, Evidence, Verdict, brief, root_cause_first
-from lwsctl.reports.dumps import Snapshot
+from lwsctl.pods.verdict import Cause, Evidence, Severity, Verdict, root_cause_first
+from lwsctl.reports.earlier_failures import EarlierFailures, earlier_failures
+from lwsctl.reports.selection import Selection
+from lwsctl.reports.snapshot import Snapshot
 
 _MAX_MISSING = 1024
 _UNCREATED = re.compile(r"[Cc]reate Pod (\S+) in StatefulSet")
-
-
-@dataclass(frozen=True)
-class Selection:
-    """Which pods to report on. `kind` is pod, sts, lws, gang or rsvc, and goes with `name`."""
-
-    namespace: str | None = None
-    kind: str | None = None
-    name: str = ""
-    matchers: tuple[Matcher, ...] = ()
-
-    def includes(self, pod: Pod) -> bool:
-        meta, owner = pod.metadata, pod.metadata.controller
-        if self.namespace not in (None, meta.namespace) or not all(holds(meta.labels) for holds in self.matchers):
-            return False
-        names: Mapping[str | None, str | None] = {
-            None: self.name,
-            "pod": meta.name,
-            "sts": owner.name if owner and owner.kind == "StatefulSet" else None,
-            "lws": meta.labels.get(LWS_NAME),
-            "gang": gang_name_of(pod),
-            "rsvc": meta.labels.get(SERVICE),
-        }
-        return names[self.kind] == self.name
-
-    def exists_in(self, snapshot: Snapshot) -> bool:
-        """Whether the named workload is there, though it may have no pods."""
-        return self.kind != "pod" and any(owner.metadata.name == self.name for owner in snapshot.statefulsets)
 
 
 @dataclass(frozen=True)
@@ -76,7 +50,7 @@ def survey(
         events[event.about.name].append(event)
     chosen = [pod for pod in snapshot.pods if selection.includes(pod)]
     verdicts = [diagnose(pod, events.get(pod.metadata.name, ()), now, accelerators=accelerators) for pod in chosen]
-    if snapshot.lacks_pod_group_crd:
+    if snapshot.gaps.get(POD_GROUPS.kind) is Gap.NOT_INSTALLED:
         verdicts = [
             _without_crd(verdict) if is_gated(pod) else verdict for pod, verdict in zip(chosen, verdicts, strict=True)
         ]
@@ -84,16 +58,11 @@ def survey(
         if selection.includes(pod):
             chosen.append(pod)
             verdicts.append(refused_creation(diagnose(pod, (), now), refusal))
-    verdicts = _with_true_ranks(verdicts, GangFinder.over(snapshot.statefulsets, snapshot.pods).all())
+    verdicts = _with_true_ranks(verdicts, snapshot.gangs)
     names = {(pod.metadata.namespace, pod.metadata.name) for pod in chosen}
 
     def wanted(namespace: str, name: str) -> bool:
-        if (namespace, name) in names:
-            return True
-        # Between two incarnations there may be no pod of that name, so go by the name alone.
-        by_name = {None: r".*", "gang": r"{}(-\d+)?", "sts": r"{}-\d+", "lws": r"{}-\d+(-\d+)?"}.get(selection.kind)
-        in_scope = by_name and not selection.matchers and selection.namespace in (None, namespace)
-        return bool(in_scope and re.fullmatch(str(by_name).format(re.escape(selection.name)), name))
+        return (namespace, name) in names or selection.includes_name(namespace, name)
 
     return Survey(
         sorted(verdicts, key=root_cause_first), earlier_failures(snapshot.events, snapshot.pods, verdicts, wanted)
@@ -106,7 +75,7 @@ def refused_creation(blank: Verdict, refusal: Event) -> Verdict:
     return msgspec.structs.replace(
         blank,
         cause=cause,
-        severity="failing",
+        severity=Severity.FAILING,
         since=refusal.last_seen,
         summary=f"was never created: {brief(refusal.text.rpartition('failed error: ')[2], 300)}",
         evidence=Evidence(refusal.reason, refusal.text),
@@ -118,7 +87,7 @@ def refused_creation(blank: Verdict, refusal: Event) -> Verdict:
 
 def _without_crd(verdict: Verdict) -> Verdict:
     return msgspec.structs.replace(
-        verdict, severity="failing", summary=f"stays gated: {MISSING_CRD}", hint=MISSING_CRD_HINT
+        verdict, severity=Severity.FAILING, summary=f"stays gated: {MISSING_CRD}", hint=MISSING_CRD_HINT
     )
 
 
@@ -136,7 +105,7 @@ def _never_created(snapshot: Snapshot) -> Iterator[tuple[Pod, Event]]:
         if owner and refusal.about.uid in ("", owner.metadata.uid) and not owner.metadata.terminating:
             first = owner.spec.ordinals.start
             wanted: Iterator[str] = (f"{name}-{first + offset}" for offset in range(owner.spec.replicas))
-        elif not snapshot.lists_statefulsets and owner is None:
+        elif not snapshot.lists(STATEFUL_SETS) and owner is None:
             wanted = iter(_UNCREATED.findall(refusal.text))
         else:
             continue

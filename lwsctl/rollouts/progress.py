@@ -1,12 +1,14 @@
 """The clocks of a rollout, and the verdict that they and the pods add up to."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from msgspec.structs import replace
 
+from lwsctl.inputs.times import later
+from lwsctl.pods.verdict import Cause
 from lwsctl.rollouts.revisions import Observed, Revision
-from lwsctl.rollouts.service.model import DEADLINE_PASSED, Failure, Progress
-from lwsctl.rollouts.signals import SUSPECT_SECONDS, Gravity, Trouble
+from lwsctl.rollouts.signals import SUSPECT_SECONDS, RolloutSignal, SignalLevel
+from lwsctl.rollouts.state import DEADLINE_PASSED, Failure, Progress
 
 
 def begin(revision: str, observed: Observed, replicas: int, now: datetime) -> Progress:
@@ -45,8 +47,8 @@ def advance(progress: Progress, target: Revision, now: datetime, *, held: bool) 
     if held or target.disrupted:
         held_since = held_since or now
     elif held_since:
-        since, held_since = since + (now - held_since), None
-    suspects = [each.pod for each in target.troubles if each.gravity is Gravity.SUSPECT]
+        since, held_since = later(since, (now - held_since).total_seconds()), None
+    suspects = [each.pod for each in target.signals if each.level is SignalLevel.SUSPECT]
     if progress.suspect_pod not in suspects:
         progress = replace(
             progress, suspect_pod=suspects[0] if suspects else None, suspect_since=now if suspects else None
@@ -56,27 +58,27 @@ def advance(progress: Progress, target: Revision, now: datetime, *, held: bool) 
 
 
 def deadline_at(progress: Progress, seconds: int) -> datetime | None:
-    return None if progress.held_since else progress.last_progress_time + timedelta(seconds=seconds)
+    return None if progress.held_since else later(progress.last_progress_time, seconds)
 
 
 def suspicion_ends(progress: Progress) -> datetime | None:
-    return progress.suspect_since and progress.suspect_since + timedelta(seconds=SUSPECT_SECONDS)
+    return progress.suspect_since and later(progress.suspect_since, SUSPECT_SECONDS)
 
 
-def condemn(progress: Progress, target: Revision, deadline: int, now: datetime) -> Failure | None:
+def find_failure(progress: Progress, target: Revision, deadline: int, now: datetime) -> Failure | None:
     """Why the revision has failed, if it has."""
 
-    def failure(trouble: Trouble, prefix: str = "") -> Failure:
-        return Failure(trouble.cause.value, prefix + trouble.message, trouble.pod, target.hash)
+    def failure(signal: RolloutSignal, prefix: str = "") -> Failure:
+        return Failure(signal.cause.value, prefix + signal.message, signal.pod, target.hash)
 
     suspicion_over = (ends := suspicion_ends(progress)) is not None and now >= ends
-    for trouble in target.troubles:
-        if trouble.gravity is Gravity.FATAL or (suspicion_over and trouble.pod == progress.suspect_pod):
-            return failure(trouble)
+    for signal in target.signals:
+        if signal.level is SignalLevel.FATAL or (suspicion_over and signal.pod == progress.suspect_pod):
+            return failure(signal)
     if (due := deadline_at(progress, deadline)) is None or now < due:
         return None
     late = f"no progress in {deadline} s"
-    if not target.troubles:
+    if not target.signals:
         return Failure(DEADLINE_PASSED, late, None, target.hash)
-    found = failure(target.troubles[0], f"{late}: ")
-    return replace(found, cause=DEADLINE_PASSED) if found.cause == "Starting" else found
+    found = failure(target.signals[0], f"{late}: ")
+    return replace(found, cause=DEADLINE_PASSED) if found.cause == Cause.STARTING else found

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from lwsctl.rollouts.signals import Trouble
+from lwsctl.rollouts.signals import RolloutSignal
 
 
 @dataclass(frozen=True)
@@ -11,7 +11,7 @@ class Revision:
     """`live` pods are neither terminating nor finished; `placed`, `ready` and `available` are ever fewer of those.
 
     Until it is `settled`, its own controller may still be acting on an earlier `desired`.
-    `disrupted` means that the cluster is taking one of its pods away. `troubles` has the gravest first.
+    `disrupted` means that the cluster is taking one of its pods away. `signals` has the gravest first.
     """
 
     hash: str
@@ -26,7 +26,7 @@ class Revision:
     terminating: int = 0
     without_room: int = 0
     disrupted: bool = False
-    troubles: tuple[Trouble, ...] = ()
+    signals: tuple[RolloutSignal, ...] = ()
 
     @property
     def footprint(self) -> int:

@@ -9,6 +9,7 @@ from lwsctl.runtime.election import LeaderElector, LeaseTimings, NotLeader
 from lwsctl.runtime.events import EventRecorder, Note, Recorder
 from lwsctl.runtime.handlers import Change
 from lwsctl.runtime.informer import InformerFactory, SharedInformer
+from lwsctl.runtime.manager import Election, Manager
 from lwsctl.runtime.mutation_cache import MutationCache
 from lwsctl.runtime.ratelimit import ExponentialLimiter, MaxOfLimiter, RateLimiter, TokenBucket
 from lwsctl.runtime.store import Lister, by_namespace, by_owner_uid
@@ -19,12 +20,14 @@ __all__ = [
     "Change",
     "Clock",
     "Controller",
+    "Election",
     "EventRecorder",
     "ExponentialLimiter",
     "InformerFactory",
     "LeaderElector",
     "LeaseTimings",
     "Lister",
+    "Manager",
     "MaxOfLimiter",
     "MutationCache",
     "NotLeader",

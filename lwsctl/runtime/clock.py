@@ -4,6 +4,8 @@ import threading
 import time
 from datetime import UTC, datetime
 
+from lwsctl.inputs.times import MAX_SECONDS
+
 
 class Clock:
     """The real clock. Everything that reads the time or waits for it goes through one of these."""
@@ -17,25 +19,11 @@ class Clock:
 
     def sleep(self, seconds: float, stop: threading.Event) -> bool:
         """Waits, unless `stop` is set first. Returns whether it was."""
-        return stop.wait(seconds)
+        return stop.wait(min(seconds, MAX_SECONDS))
 
     def wait(self, condition: threading.Condition, seconds: float | None) -> None:
         """Waits on a held condition. It may return early, so callers check their state in a loop."""
-        condition.wait(seconds)
+        condition.wait(None if seconds is None else min(seconds, MAX_SECONDS))
 
 
 REAL_CLOCK = Clock()
-
-
-def timestamp(moment: datetime) -> str:
-    """A time as Kubernetes writes it: UTC, to the second."""
-    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def parse_time(text: str) -> datetime | None:
-    """An ISO 8601 time, which is UTC unless it names a zone."""
-    try:
-        moment = datetime.fromisoformat(text.strip().upper())
-    except ValueError:
-        return None
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -7,7 +7,8 @@ from typing import TypeVar
 
 import structlog
 
-from lwsctl.kube.errors import ApiError, Conflict, LwsctlError
+from lwsctl.inputs.errors import LwsctlError
+from lwsctl.kube.errors import ApiError, Conflict
 from lwsctl.kube.types.meta import key_of
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.runtime.handlers import Change
@@ -44,6 +45,7 @@ class Controller:
     """Calls `reconcile("namespace/name")` on `workers` threads, never twice at once for one key.
 
     It returns None when done, or RequeueAfter. Any exception but TerminalError is retried with that key's backoff.
+    If it is `fair`, no namespace can hold all the workers.
     """
 
     def __init__(
@@ -53,10 +55,11 @@ class Controller:
         *,
         workers: int = 1,
         limiter: RateLimiter | None = None,
+        fair: bool = False,
         clock: Clock = REAL_CLOCK,
     ) -> None:
         self.name = name
-        self.queue = WorkQueue(name, limiter=limiter, clock=clock)
+        self.queue = WorkQueue(name, limiter=limiter, share_among=workers if fair else None, clock=clock)
         self._reconcile = reconcile
         self._workers = workers
         self._outcomes = {

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 
 import structlog
 
+from lwsctl.inputs.errors import InputError, LwsctlError
 from lwsctl.kube.client import Api
-from lwsctl.kube.errors import AlreadyExists, Conflict, InputError, LwsctlError, NotFound
+from lwsctl.kube.errors import AlreadyExists, Conflict, NotFound
 from lwsctl.kube.resources import Resource
 from lwsctl.kube.retry import retry_on_conflict
 from lwsctl.kube.types.meta import Json, Object, Slim
@@ -86,6 +87,7 @@ class LeaderElector:
         self._changed_at = 0.0
         self._leads_until: float | None = None
         self._resigned = False
+        self.stood_by = False
         LEADING.labels(name).set_function(lambda: self.leading)
 
     @property
@@ -144,6 +146,7 @@ class LeaderElector:
         stop = group.stopping
         log.info("waiting for the lease", lease=f"{self._namespace}/{self._name}", identity=self.identity)
         while not self.try_to_lead():
+            self.stood_by = True
             pause = self._timings.retry_period * (1 + _JITTER * random.random())
             if self._clock.sleep(min(pause, self._term_left() or pause), stop):
                 return

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
 from lwsctl.kube.client import EVERYTHING, Client, Scope
+from lwsctl.kube.decoding import Unreadable
 from lwsctl.kube.resources import Resource
-from lwsctl.kube.types.meta import key_of, meta_of
+from lwsctl.kube.types.meta import ObjectMeta, ObjectReference, key_of, meta_of
 from lwsctl.kube.watch import WatchEvent
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.runtime.handlers import Change, Handler, Registration
+from lwsctl.runtime.mutation_cache import has_reached
 from lwsctl.runtime.reflector import DEFAULT_TIMINGS, Reflector, WatchTimings
 from lwsctl.runtime.store import Lister, Store
 from lwsctl.runtime.threads import ThreadGroup
@@ -36,7 +38,8 @@ class SharedInformer(Generic[T]):
 
     For one object, states may be skipped but never reordered. Nothing is promised across objects or informers.
     `synced` is set once the first snapshot is in the cache, and says nothing about freshness after that.
-    `transform` sees each object before anything else does.
+    `transform` sees each object before anything else does. An object that cannot be read is not taken for deleted:
+    the cache keeps its last readable state, if it has one.
     """
 
     def __init__(
@@ -51,6 +54,8 @@ class SharedInformer(Generic[T]):
         clock: Clock = REAL_CLOCK,
     ) -> None:
         self.resource = resource
+        self.optional = optional
+        self._unreadable: dict[str, Unreadable] = {}
         self.synced = threading.Event()
         self._store: Store[T] = Store()
         self._clock = clock
@@ -59,6 +64,8 @@ class SharedInformer(Generic[T]):
         )
         # Held across a change and its notifications, so that a late handler sees neither a gap nor a repeat.
         self._lock = threading.Lock()
+        self._moved_on = threading.Condition(self._lock)
+        self._waiters = 0
         self._registrations: list[Registration[T]] = []
         self._mirrors: list[Mirror[T]] = []
         self._group: ThreadGroup | None = None
@@ -72,6 +79,40 @@ class SharedInformer(Generic[T]):
     def installed(self) -> bool:
         """False while the server lacks this optional resource."""
         return self._reflector.installed
+
+    @property
+    def forbidden(self) -> bool:
+        """True while the server refuses to list or watch it. The cache is then as it last was."""
+        return self._reflector.forbidden
+
+    @property
+    def available(self) -> bool:
+        return self.installed and not self.forbidden
+
+    def refresh(self) -> threading.Event:
+        """The event is set once the cache is at least as new as the server was at this call."""
+        return self._reflector.refresh()
+
+    def wait_for_version(self, version: str, seconds: float) -> bool:
+        """Waits until the cache has come as far as a resourceVersion of its resource. False if time runs out."""
+        if not version.isdecimal():
+            return False
+        with self._moved_on:
+            self._waiters += 1
+            try:
+                return self._moved_on.wait_for(
+                    lambda: has_reached(self._store.resource_version or "0", version), seconds
+                )
+            finally:
+                self._waiters -= 1
+
+    def unreadable(self) -> list[tuple[ObjectReference, str]]:
+        """The objects that are being skipped, each with the reason."""
+        kind = (self.resource.api_version, self.resource.kind)
+        return [
+            (ObjectReference(*kind, meta.namespace, meta.name, meta.uid), why)
+            for meta, why in self._unreadable.copy().values()
+        ]
 
     def add_handler(self, handler: Handler[T], *, resync_seconds: float = 0.0, inline: bool = False) -> Registration[T]:
         """Tells the handler of every cached object as an add, then of every change.
@@ -116,10 +157,12 @@ class SharedInformer(Generic[T]):
         group.on_stop(self._reflector.stop)
         group.go(f"reflector-{self.resource.plural}", self._reflector.run)
 
-    def replace(self, objects: Sequence[T], resource_version: str) -> None:
+    def replace(self, objects: Sequence[T], resource_version: str, unreadable: Sequence[Unreadable] = ()) -> None:
         """Takes a snapshot from the reflector. Deletes are announced first, and unchanged objects not at all."""
         fresh = {key_of(obj): obj for obj in objects}
         with self._lock:
+            self._unreadable = {each.meta.key: each for each in unreadable}
+            fresh |= {key: old for key, each in self._unreadable.items() if (old := self._last_readable(each.meta))}
             for mirror in self._mirrors:
                 for obj in fresh.values():
                     mirror.observe(obj)
@@ -138,16 +181,26 @@ class SharedInformer(Generic[T]):
         """Takes one event from the reflector."""
         obj = event.object
         with self._lock:
-            if event.type == "BOOKMARK":
+            if self._waiters:
+                self._moved_on.notify_all()  # they wake once the lock is let go
+            is_unreadable = obj is None and event.type in ("ADDED", "MODIFIED")
+            if is_unreadable:
+                self._unreadable[event.meta.key] = Unreadable(event.meta, event.error)
+            elif self._unreadable:
+                self._unreadable.pop(event.meta.key, None)
+            if event.type == "BOOKMARK" or (is_unreadable and self._last_readable(event.meta)):
                 self._store.resource_version = event.meta.resource_version
             elif obj is not None and event.type != "DELETED":
                 for mirror in self._mirrors:
                     mirror.observe(obj)
                 self._announce_put(self._store.put(obj), obj)
-            # An object that became unreadable leaves the cache, as it would at the next list.
             elif (old := self._store.delete(event.meta.key, event.meta.resource_version)) is not None:
                 final = obj if obj is not None and event.meta.uid == meta_of(old).uid else None
                 self._announce_delete(old if final is None else final, tombstone=final is None)
+
+    def _last_readable(self, meta: ObjectMeta) -> T | None:
+        old = self._store.get_by_key(meta.key)
+        return old if old is not None and meta_of(old).uid == meta.uid else None
 
     def _announce_put(self, old: T | None, new: T) -> None:
         if old is not None:
@@ -231,17 +284,17 @@ class InformerFactory:
 
     def start(self, group: ThreadGroup) -> None:
         """Starts the informers asked for so far. Call it again after asking for more."""
-        for informer in self._all():
+        for informer in self.all():
             informer.start(group)
 
     @property
     def synced(self) -> bool:
-        return all(informer.synced.is_set() for informer in self._all())
+        return all(informer.synced.is_set() for informer in self.all())
 
     def wait_for_sync(self, stop: threading.Event) -> bool:
-        return wait_for_all((informer.synced for informer in self._all()), stop)
+        return wait_for_all((informer.synced for informer in self.all()), stop)
 
-    def _all(self) -> list[SharedInformer[Any]]:
+    def all(self) -> list[SharedInformer[Any]]:
         with self._lock:
             return list(self._informers.values())
 

@@ -1,16 +1,20 @@
 """The runtime's metrics, under the names that client-go and controller-runtime use."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
-from prometheus_client import Counter, Gauge, Histogram
+from prometheus_client import Counter as CounterMetric
+from prometheus_client import Gauge, Histogram
+from prometheus_client.core import GaugeMetricFamily, Metric
 
 from lwsctl.kube.metrics import REGISTRY
 
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60)
 
 
-def _counter(name: str, meaning: str, *labels: str) -> Counter:
-    return Counter(name, meaning, labels, registry=REGISTRY)
+def _counter(name: str, meaning: str, *labels: str) -> CounterMetric:
+    return CounterMetric(name, meaning, labels, registry=REGISTRY)
 
 
 def _gauge(name: str, meaning: str) -> Gauge:
@@ -45,3 +49,17 @@ class QueueMetrics:
         _DEPTH.labels(name).set_function(depth)
         _UNFINISHED.labels(name).set_function(lambda: sum(in_hand()))
         _LONGEST.labels(name).set_function(lambda: max(in_hand(), default=0.0))
+
+
+def gauge_family(name: str, meaning: str, labels: tuple[str, ...], values: Mapping[Any, float]) -> Metric:
+    """A gauge that is counted when it is scraped, so that what is gone leaves no series behind."""
+    gauge = GaugeMetricFamily(name, meaning, labels=labels)
+    for row, value in values.items():
+        gauge.add_metric(list(map(str, row)), value)
+    return gauge
+
+
+def with_zeros(rows: Iterable[tuple[str, ...]], last_values: Iterable[str]) -> dict[tuple[str, ...], float]:
+    """Counts the rows, and gives each a series for every value of its last label, so that alerts see a 0."""
+    counts = Counter(rows)
+    return {(*row[:-1], value): counts[*row[:-1], value] for row in counts for value in last_values}

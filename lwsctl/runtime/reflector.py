@@ -2,6 +2,7 @@
 
 import random
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,11 +10,14 @@ from typing import Generic, Protocol, TypeVar
 
 import structlog
 
+from lwsctl.inputs.errors import LwsctlError
 from lwsctl.kube.client import EVERYTHING, PAGE_SIZE, Client, Scope
+from lwsctl.kube.decoding import Unreadable
 from lwsctl.kube.errors import (
     ApiError,
+    Forbidden,
+    GarbledEvent,
     Gone,
-    LwsctlError,
     NotFound,
     ResourceVersionTooLarge,
     TooManyRequests,
@@ -32,6 +36,8 @@ T = TypeVar("T")
 log = structlog.get_logger()
 
 _SHORT_WATCH_SECONDS = 1.0
+_SHORT_WATCHES_ALLOWED = 3
+_LONGEST_PAUSE_SECONDS = 120.0
 
 
 @dataclass(frozen=True)
@@ -53,7 +59,7 @@ DEFAULT_TIMINGS = WatchTimings()
 
 
 class Sink(Protocol[T]):
-    def replace(self, objects: Sequence[T], resource_version: str) -> None: ...
+    def replace(self, objects: Sequence[T], resource_version: str, unreadable: Sequence[Unreadable] = ()) -> None: ...
 
     def apply(self, event: WatchEvent[T]) -> None: ...
 
@@ -62,6 +68,7 @@ class Reflector(Generic[T]):
     """Never gives up: every failure is logged with the resource's name and tried again after a backoff.
 
     An `optional` resource that the server does not have counts as an empty collection, with `installed` false.
+    While reading is `forbidden` the sink keeps what it has, which for an optional one that was never read is nothing.
     """
 
     def __init__(
@@ -91,17 +98,24 @@ class Reflector(Generic[T]):
         self._watch: Watch[T] | None = None
         self._version = ""
         self._server_pages = False
+        self._has_listed = False
+        self._refreshes: deque[threading.Event] = deque()
         self.installed = True
+        self.forbidden = False
 
     def run(self) -> None:
         """Returns only after `stop`."""
         while not self._stop.is_set():
+            listed = False
             try:
                 self._list()
+                listed = True
                 self._watch_until_relist()
             except LwsctlError as error:
                 if self._optional and isinstance(error, NotFound):
                     self._wait_for_install()
+                elif isinstance(error, Forbidden):
+                    self._wait_for_permission(error, list_worked=listed)
                 else:
                     self._pause(error)
 
@@ -110,13 +124,25 @@ class Reflector(Generic[T]):
         if watch := self._watch:
             watch.abort()
 
+    def refresh(self) -> threading.Event:
+        """Lists afresh, past the server's stale replicas. The event is set once the sink has that list."""
+        self._refreshes.append(done := threading.Event())
+        if watch := self._watch:
+            watch.abort()
+        return done
+
+    def _answer_refreshes(self, count: int) -> None:
+        for _ in range(count):
+            self._refreshes.popleft().set()
+
     def _list(self) -> None:
+        asked = len(self._refreshes)
         # "0" is any state that the server has cached; a real version means "no older", so the sink never goes back.
         # A limit at a real version would push the read past the server's cache, down to etcd.
         page_size = PAGE_SIZE if self._server_pages or not self._version else 0
         read = partial(self._client.snapshot, self._resource, self._scope, retry=False, transform=self._transform)
         try:
-            snapshot, paged = read(resource_version=self._version or "0", page_size=page_size)
+            snapshot, paged = read(resource_version="" if asked else self._version or "0", page_size=page_size)
         except (Gone, ResourceVersionTooLarge):
             snapshot, paged = read()
         if not self._version:
@@ -126,19 +152,30 @@ class Reflector(Generic[T]):
             self.installed = True
         LISTS.labels(str(self._resource)).inc()
         with BUSY:
-            self._sink.replace(snapshot.items, snapshot.resource_version)
-        self._version = snapshot.resource_version
+            self._sink.replace(snapshot.items, snapshot.resource_version, snapshot.unreadable)
+        self._version, self._has_listed = snapshot.resource_version, True
+        self._answer_refreshes(asked)
 
     def _watch_until_relist(self) -> None:
-        while not self._stop.is_set():
+        short_watches = 0
+        while not (self._stop.is_set() or self._refreshes):
             started, version = self._clock.monotonic(), self._version
             try:
                 self._follow_one_watch()
             except (TransportError, TooManyRequests) as error:
-                self._pause(error)
+                if isinstance(error, GarbledEvent):
+                    raise  # it may have been a delete, which only a list can show
+                if not self._refreshes:
+                    self._pause(error)
                 continue
-            if self._version == version and self._clock.monotonic() - started < _SHORT_WATCH_SECONDS:
+            if self._refreshes or self._clock.monotonic() - started >= _SHORT_WATCH_SECONDS:
+                short_watches = 0
+            elif self._version == version:
                 raise TransportError("the watch ended at once, with no event")
+            else:
+                short_watches += 1
+                if short_watches > _SHORT_WATCHES_ALLOWED:
+                    self._pause(TransportError("watches keep ending at once"))
 
     def _follow_one_watch(self) -> None:
         seconds = random.randint(self._timings.shortest, self._timings.longest)
@@ -149,7 +186,10 @@ class Reflector(Generic[T]):
             seconds=seconds,
             silence=seconds + self._timings.slack,
         )
-        if self._stop.is_set():  # it was set while there was no watch to abort
+        if self.forbidden:
+            log.info("the resource may now be read", resource=str(self._resource))
+            self.forbidden = False
+        if self._stop.is_set() or self._refreshes:  # asked for while there was no watch to abort
             self._watch.abort()
         for event in self._watch:
             with BUSY:
@@ -164,13 +204,26 @@ class Reflector(Generic[T]):
             self.installed = False
             self._version = ""
             self._sink.replace((), "")
+        self._answer_refreshes(len(self._refreshes))
         self._clock.sleep(self._timings.absent_poll, self._stop)
+
+    def _wait_for_permission(self, error: Forbidden, *, list_worked: bool) -> None:
+        if not self.forbidden:
+            log.warning("cannot list or watch", resource=str(self._resource), error=str(error))
+            self.forbidden = True
+        if self._optional:
+            if not self._has_listed:
+                self._sink.replace((), "")
+            self._answer_refreshes(len(self._refreshes))
+        # A refused list costs the server nothing, unlike one that works and is followed by a refused watch.
+        self._clock.sleep(max(self._timings.absent_poll, self._backoff.next() if list_worked else 0), self._stop)
 
     def _pause(self, error: LwsctlError) -> None:
         if self._stop.is_set():
             return
         backoff = self._redial if isinstance(error, Unreachable) else self._backoff
-        seconds = max(backoff.next(), (error.retry_after or 0) if isinstance(error, ApiError) else 0)
+        asked = (error.retry_after or 0) if isinstance(error, ApiError) else 0
+        seconds = max(backoff.next(), min(asked, _LONGEST_PAUSE_SECONDS))
         report = log.debug if isinstance(error, Gone) else log.warning
         report("cannot list or watch", resource=str(self._resource), error=str(error), retry_in=round(seconds, 1))
         self._clock.sleep(seconds, self._stop)

@@ -5,11 +5,12 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Self
 
 import structlog
 
-from lwsctl.kube.errors import LwsctlError
+from lwsctl.inputs.errors import LwsctlError
 
 log = structlog.get_logger()
 
@@ -35,7 +36,8 @@ BUSY = _Busy()
 
 def log_crash(event: str, **context: str) -> None:
     """Logs the exception being handled. structlog's default rendering would add local variables, tokens among them."""
-    log.error(event, exception=traceback.format_exc(), **context)
+    with suppress(OSError, ValueError):
+        log.error(event, exception=traceback.format_exc(), **context)
 
 
 class ThreadDied(LwsctlError):
@@ -75,8 +77,8 @@ class ThreadGroup:
             except LwsctlError as error:
                 self._fail(str(error))
             except BaseException as error:
+                self._fail(f"thread {name} died: {error!r}")  # first, in case it was logging that killed it
                 log_crash("a thread died", thread=name)
-                self._fail(f"thread {name} died: {error!r}")
             else:
                 if not (may_return or self.stopping.is_set()):
                     self._fail(f"thread {name} ended early")

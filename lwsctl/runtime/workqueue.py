@@ -1,27 +1,44 @@
 """client-go's rate-limited work queue."""
 
 import heapq
+import math
 import threading
-from collections import deque
+from collections import Counter, deque
 
+from lwsctl.inputs.times import MAX_SECONDS
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.runtime.metrics import QueueMetrics
 from lwsctl.runtime.ratelimit import ExponentialLimiter, MaxOfLimiter, RateLimiter, TokenBucket
+
+_HELD_FOR_EACH_FREE_WORKER = 3
 
 
 class WorkQueue:
     """A FIFO of keys in which no key is with two workers at once, repeats collapse, and no wake-up is lost.
 
     A key that is added while it is being processed is handed out once more after `done`.
+
+    With `share_among` workers, namespaces take turns, and one that holds keys gets another only while enough workers
+    stay free: of 16, a first slow namespace gets 12, a second 3, and a third 1.
     """
 
-    def __init__(self, name: str = "", *, limiter: RateLimiter | None = None, clock: Clock = REAL_CLOCK) -> None:
+    def __init__(
+        self,
+        name: str = "",
+        *,
+        limiter: RateLimiter | None = None,
+        share_among: int | None = None,
+        clock: Clock = REAL_CLOCK,
+    ) -> None:
         self._clock = clock
         self._limiter = MaxOfLimiter(ExponentialLimiter(), TokenBucket(clock=clock)) if limiter is None else limiter
         self._lock = threading.Lock()
         self._has_work = threading.Condition(self._lock)
         self._went_idle = threading.Condition(self._lock)
-        self._queue: deque[str] = deque()
+        self._workers = share_among
+        # By namespace, in the order of their turns. Unless workers are shared there is one lane.
+        self._lanes: dict[str, deque[str]] = {}
+        self._in_hand: Counter[str] = Counter()
         # Each maps a key to when it got there.
         self._dirty: dict[str, float] = {}
         self._processing: dict[str, float] = {}
@@ -36,7 +53,7 @@ class WorkQueue:
         """The keys that a worker could take now."""
         with self._lock:
             self._promote_due()
-            return len(self._queue)
+            return sum(map(len, self._lanes.values()))
 
     def add(self, key: str) -> None:
         with self._lock:
@@ -49,7 +66,7 @@ class WorkQueue:
             if seconds <= 0:
                 self._add(key)
                 return
-            due = self._clock.monotonic() + seconds
+            due = self._clock.monotonic() + min(seconds, MAX_SECONDS)
             if self._shutting_down or self._due.get(key, float("inf")) <= due:
                 return
             self._due[key] = due
@@ -69,8 +86,7 @@ class WorkQueue:
         with self._lock:
             while True:
                 next_due = self._promote_due()
-                if self._queue:
-                    key = self._queue.popleft()
+                if (key := self._take()) is not None:
                     now = self._processing[key] = self._clock.monotonic()
                     self._metrics.waited.observe(now - self._dirty.pop(key))
                     return key
@@ -83,9 +99,12 @@ class WorkQueue:
             if key not in self._processing:
                 return
             self._metrics.worked.observe(self._clock.monotonic() - self._processing.pop(key))
+            lane = self._lane_of(key)
+            self._in_hand[lane] -= 1
+            if not self._in_hand[lane]:
+                del self._in_hand[lane]
             if key in self._dirty:
-                self._queue.append(key)
-                self._has_work.notify()
+                self._append(key)
             if not self._processing:
                 self._went_idle.notify_all()
 
@@ -115,8 +134,29 @@ class WorkQueue:
         self._dirty[key] = self._clock.monotonic()
         self._metrics.adds.inc()
         if key not in self._processing:
-            self._queue.append(key)
-            self._has_work.notify()
+            self._append(key)
+
+    def _lane_of(self, key: str) -> str:
+        return key.partition("/")[0] if self._workers else ""
+
+    def _append(self, key: str) -> None:
+        self._lanes.setdefault(self._lane_of(key), deque()).append(key)
+        self._has_work.notify()
+
+    def _take(self) -> str | None:
+        limit = math.inf
+        if self._workers and not self._shutting_down:
+            left_free = self._workers - len(self._processing) - 1
+            limit = max(1, _HELD_FOR_EACH_FREE_WORKER * left_free)
+        lane = next((lane for lane in self._lanes if self._in_hand[lane] < limit), None)
+        if lane is None:
+            return None
+        waiting = self._lanes.pop(lane)
+        key = waiting.popleft()
+        if waiting:
+            self._lanes[lane] = waiting
+        self._in_hand[lane] += 1
+        return key
 
     def _promote_due(self) -> float | None:
         """Adds the delayed keys whose time has come, and returns the seconds until the next one's."""

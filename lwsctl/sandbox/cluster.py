@@ -13,12 +13,16 @@ from lwsctl.kube.client import Client, connect
 from lwsctl.kube.errors import NotFound
 from lwsctl.kube.resources import NODES, PODS, STATEFUL_SETS, Resource
 from lwsctl.kube.types.meta import Json
-from lwsctl.runtime.threads import ThreadGroup
+from lwsctl.runtime.manager import Manager
 from lwsctl.sandbox import shapes
 from lwsctl.sandbox.binaries import find_binaries
 from lwsctl.sandbox.controlplane import NAMESPACES, ControlPlane
 from lwsctl.sandbox.kubelet import Kubelet
+from lwsctl.sandbox.lws.real import RealLws
+from lwsctl.sandbox.lws.standin import HANDS_OFF, add_stand_in
+from lwsctl.sandbox.lws.webhook import register_webhook, review_pod
 from lwsctl.sandbox.processes import Processes, wait_until
+from lwsctl.sandbox.serving import serve_https
 
 T = TypeVar("T")
 
@@ -28,15 +32,23 @@ CRDS: Resource[Json] = Resource(
 SERVICE_ACCOUNTS: Resource[Json] = Resource("v1", "serviceaccounts", "ServiceAccount")
 
 
-def default_crds() -> list[Json]:
-    return [rolling_service_crd(), shapes.minimal_crd(shapes.LEADER_WORKER_SETS), shapes.minimal_crd(shapes.POD_GROUPS)]
+_NODES_IN_A_RACK = 4
+
+
+def default_crds(real_lws: RealLws | None = None) -> list[Json]:
+    return [
+        rolling_service_crd(),
+        *(real_lws.crds() if real_lws else [shapes.lws_crd()]),
+        shapes.minimal_crd(shapes.POD_GROUPS),
+    ]
 
 
 class Sandbox:
     """A context manager: inside it `kubeconfig` and `client` reach a real control plane, and after it nothing is left.
 
-    It starts with `nodes` simulated nodes named `gpu-N`, of 8 GPUs and 2 NICs each. Without `workloads` only etcd
-    and the API server run, so nothing is scheduled, started or garbage-collected.
+    It starts with `nodes` simulated nodes named `gpu-N`, of 8 GPUs and 2 NICs each, four to a `rack`. A stand-in runs
+    LeaderWorkerSets, unless `real_lws` names a real controller. Without `workloads` only etcd and the API server run,
+    so nothing is scheduled, started or garbage-collected.
     """
 
     client: Client
@@ -50,10 +62,13 @@ class Sandbox:
         crds: Sequence[Json] | None = None,
         workloads: bool = True,
         apiserver_flags: Sequence[str] = (),
+        real_lws: RealLws | None = None,
     ) -> None:
         self._nodes = nodes
         self._given_binaries = binaries
-        self._crds = default_crds() if crds is None else crds
+        self._crds = default_crds(real_lws) if crds is None else crds
+        self._real_lws = real_lws
+        self._log_port = 0
         self._workloads = workloads
         self._apiserver_flags = apiserver_flags
         self._serials = itertools.count(1)
@@ -73,14 +88,28 @@ class Sandbox:
             # The garbage collector notices a CRD that comes after it only at its next discovery, 30 s later.
             for crd in self._crds:
                 self.install_crd(crd)
-            for number in range(self._nodes):
-                self.add_node(f"gpu-{number}")
             if self._workloads:
-                self.control_plane.start_controllers()
-                Kubelet(self.client).start(cleanup.enter_context(ThreadGroup()))
-                self.wait_for(SERVICE_ACCOUNTS, "default", "default")
+                self._start_workloads(cleanup)
+            for number in range(self._nodes):
+                self.add_node(f"gpu-{number}", labels={"rack": f"r{number // _NODES_IN_A_RACK}"})
             self._cleanup = cleanup.pop_all()
         return self
+
+    def _start_workloads(self, cleanup: ExitStack) -> None:
+        plane, manager = self.control_plane, Manager(self.client, component="leaderworkerset")
+        plane.start_controllers()
+        kubelet = Kubelet(manager)
+        if self._real_lws:
+            self._real_lws.start(plane, self._processes, self.client)
+        else:
+            add_stand_in(manager)
+        group = cleanup.enter_context(manager.running())
+        self._log_port = serve_https(group, plane.certificate, plane.key, kubelet.answer_for_logs)
+        if not self._real_lws:
+            register_webhook(
+                self.client, serve_https(group, plane.certificate, plane.key, review_pod), plane.certificate
+            )
+        self.wait_for(SERVICE_ACCOUNTS, "default", "default")
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
@@ -118,7 +147,10 @@ class Sandbox:
         wait_until(f"CRD {name}", established)
 
     def add_node(self, name: str, *, gpus: int = 8, nics: int = 2, labels: Mapping[str, str] | None = None) -> None:
-        self.client.create(NODES, shapes.node(name, next(self._serials), gpus=gpus, nics=nics, labels=labels or {}))
+        node = shapes.node(
+            name, next(self._serials), gpus=gpus, nics=nics, labels=labels or {}, log_port=self._log_port
+        )
+        self.client.create(NODES, node)
 
     def add_namespace(self, name: str) -> None:
         """Returns once pods can be made in it."""
@@ -129,8 +161,10 @@ class Sandbox:
             self.client.create(SERVICE_ACCOUNTS, {"metadata": {"name": "default", "namespace": name}})
 
     def add_lws(self, manifest: Json, *, workers: bool = True) -> Json:
-        """Stores a LeaderWorkerSet and makes, once, the StatefulSets that its controller would. Returns it."""
-        lws = self.client.create(shapes.LEADER_WORKER_SETS, manifest)
+        """Stores a LeaderWorkerSet that the stand-in leaves alone, and makes its StatefulSets once. Returns it."""
+        meta = manifest["metadata"]
+        meta = meta | {"annotations": (meta.get("annotations") or {}) | {HANDS_OFF: "true"}}
+        lws = self.client.create(shapes.LEADER_WORKER_SETS, manifest | {"metadata": meta})
         self.client.create(STATEFUL_SETS, shapes.leader_statefulset(lws))
         if workers and lws["spec"]["leaderWorkerTemplate"]["size"] > 1:
             for group in range(lws["spec"].get("replicas", 1)):

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import yaml
 
+from lwsctl.inputs.errors import LwsctlError
 from lwsctl.kube.client import connect
-from lwsctl.kube.errors import LwsctlError
 from lwsctl.kube.resources import Resource
 from lwsctl.kube.types.meta import Json
 from lwsctl.sandbox.pki import write_certificate, write_key
@@ -26,14 +26,14 @@ class ControlPlane:
     """Keeps all its state in `folder`, which only this user can read."""
 
     def __init__(self, folder: Path, binaries: Path, processes: Processes, apiserver_flags: Sequence[str]) -> None:
-        self._folder = folder
+        self.folder = folder
         self._binaries = binaries
         self._processes = processes
         self._apiserver_flags = apiserver_flags
         self.port, etcd_port, self._peer_port = free_ports(3)
         self.etcd_url = f"http://127.0.0.1:{etcd_port}"
-        self.certificate = folder / "server.crt"
-        write_certificate(self.certificate, folder / "server.key")
+        self.certificate, self.key = folder / "server.crt", folder / "server.key"
+        write_certificate(self.certificate, self.key)
         write_key(folder / "accounts.key")
         token = secrets.token_hex(24)
         (folder / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")

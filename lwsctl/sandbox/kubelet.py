@@ -1,34 +1,42 @@
-"""The one simulated part: plays every node's kubelet. The addresses that it hands out are never dialled."""
+"""Plays every node's kubelet. The addresses that it hands out are never dialled."""
 
 import itertools
+import time
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from ipaddress import ip_address
 
-from lwsctl.kube.client import Client
 from lwsctl.kube.errors import NotFound
-from lwsctl.kube.resources import NODES, PODS
-from lwsctl.kube.types.meta import Json, split_key
+from lwsctl.kube.resources import PODS, WHOLE_NODES
+from lwsctl.kube.types.meta import join_key, split_key
+from lwsctl.kube.types.node import Node
 from lwsctl.kube.types.pod import Pod
+from lwsctl.pods.identity import by_node, gang_name_of
 from lwsctl.runtime.clock import REAL_CLOCK
-from lwsctl.runtime.controller import Controller, RequeueAfter
-from lwsctl.runtime.informer import InformerFactory
-from lwsctl.runtime.ratelimit import ExponentialLimiter
-from lwsctl.runtime.threads import ThreadGroup
+from lwsctl.runtime.controller import RequeueAfter
+from lwsctl.runtime.handlers import Change
+from lwsctl.runtime.manager import Manager
+from lwsctl.sandbox.jobs import ENDINGS, STARTED_LOG, Crash, Job, doom_of
 from lwsctl.sandbox.scripts import pod_status, scene_at, script_of
 
+LOGS = "sandbox.lwsctl.io/logs"
 IP_FAMILY = "sandbox.lwsctl.io/ip-family"
 
+_HANG_SECONDS = 60.0
 _FIRST_IPV4 = ip_address("198.18.0.0")
 _FIRST_IPV6 = ip_address("2001:db8::")
 
 
 @dataclass
 class _Life:
-    uid: str
+    """`job` is set for a pod that has a job's script, or that a crash has reached."""
+
+    pod: Pod
     started: float
     addresses: list[str]
     shown: tuple[str, int] | None = None
+    job: Job | None = None
 
 
 class Kubelet:
@@ -37,30 +45,69 @@ class Kubelet:
     It leaves alone the pods of a node that is not Ready, as a dead node would.
     """
 
-    def __init__(self, client: Client) -> None:
-        self._client = client
-        self._informers = InformerFactory(client)
-        self._pods = self._informers.informer(PODS, fields="spec.nodeName!=")
-        self._nodes = self._informers.informer(NODES.decoded_as(dict))
+    def __init__(self, manager: Manager) -> None:
+        self._client = manager.client
+        self._pods = manager.informers.informer(PODS, fields="spec.nodeName!=")
+        self._nodes = manager.informers.informer(WHOLE_NODES)
         self._lives: dict[str, _Life] = {}
+        self._crashes: dict[str, Crash] = {}
         self._serials = itertools.count(1)
-        self._controller = Controller("kubelet", self._sync, workers=4, limiter=ExponentialLimiter(cap=1.0))
+        self._controller = manager.controller("kubelet", self._sync, workers=6)
         self._controller.watch(self._pods)
+        self._controller.watch(self._nodes, self._pods_on)
 
-    def start(self, group: ThreadGroup) -> None:
-        self._informers.start(group)
-        self._controller.start(group)
+    def answer_for_logs(self, path: str, query: dict[str, str], _body: bytes) -> tuple[int, bytes]:
+        """Answers `/containerLogs/NAMESPACE/POD/CONTAINER` as a kubelet does, with its errors under HTTP 200."""
+        key, _, container = path.removeprefix("/containerLogs/").rpartition("/")
+        if (life := self._lives.get(key)) is None:
+            return 404, f'pod "{key}" does not exist'.encode()
+        node = self._nodes.lister.get("", life.pod.spec.node_name)
+        if node and node.metadata.annotations.get(LOGS) == "hang":
+            time.sleep(_HANG_SECONDS)
+        state, restarts = life.shown or ("creating", 0)
+        if state in ("creating", "missing"):
+            return 400, f'container "{container}" in pod "{life.pod.metadata.name}" is waiting to start'.encode()
+        job, previous = (
+            life.job if container == life.pod.spec.containers[0].name else None,
+            query.get("previous") == "true",
+        )
+        if job and job.has_lost_its_log(time.time()):
+            return 200, f"unable to retrieve container logs for containerd://{life.pod.metadata.uid}".encode()
+        if job:
+            text = job.previous_log if previous else job.log
+        else:
+            text = (
+                None if previous and not restarts else STARTED_LOG + (ENDINGS["bug"].words if state == "crash" else "")
+            )
+        if text is None:
+            return (
+                400,
+                f'previous terminated container "{container}" in pod "{life.pod.metadata.name}" not found'.encode(),
+            )
+        tail = text.splitlines(keepends=True)[-int(query.get("tailLines", 0)) :]
+        return 200, "".join(tail).encode()[: int(query.get("limitBytes", 0)) or None]
+
+    def _pods_on(self, change: Change[Node]) -> Iterable[str]:
+        return [pod.metadata.key for pod in self._pods.lister.by_index(by_node, change.sides[0].name)]
 
     def _sync(self, key: str) -> RequeueAfter | None:
         pod = self._pods.lister.get(*split_key(key))
         if pod is None:
-            self._lives.pop(key, None)
+            if (life := self._lives.pop(key, None)) and not self._pods.lister.by_index(_by_gang, _gang_key(life.pod)):
+                self._crashes.pop(_gang_key(life.pod), None)
             return None
         node = self._nodes.lister.get("", pod.spec.node_name)
-        if node is None or not _is_ready(node):
-            return RequeueAfter(1.0)
+        if node is None or node.readiness != "Ready":
+            return None
+        life = self._lives.get(key)
+        life = life if life and life.pod.metadata.uid == pod.metadata.uid else None
         with suppress(NotFound):
-            return self._stop(pod) if pod.metadata.terminating else self._run(key, pod, node)
+            if pod.metadata.terminating and not (life and life.job):
+                return self._stop(pod)
+            if script_of(pod) != "manual" and not pod.finished:
+                if life is None:
+                    life = self._lives[key] = _Life(pod, time.time(), self._addresses(pod, node))
+                return self._run(pod, life, node)
         return None
 
     def _stop(self, pod: Pod) -> RequeueAfter | None:
@@ -71,28 +118,45 @@ class Kubelet:
         self._client.delete(PODS, pod, grace_seconds=0)
         return None
 
-    def _run(self, key: str, pod: Pod, node: Json) -> RequeueAfter | None:
-        script = script_of(pod)
-        if script == "manual" or pod.finished:
-            return None
-        life = self._lives.get(key)
-        if life is None or life.uid != pod.metadata.uid:
-            life = self._lives[key] = _Life(pod.metadata.uid, REAL_CLOCK.monotonic(), self._addresses(pod, node))
-        scene = scene_at(script, REAL_CLOCK.monotonic() - life.started)
+    def _run(self, pod: Pod, life: _Life, node: Node) -> RequeueAfter | None:
+        script, now = script_of(pod), time.time()
+        scene = scene_at(script, now - life.started)
+        doom, crash = doom_of(pod, script, node.metadata), self._crashes.get(_gang_key(pod))
+        is_hit = doom is not None or (crash is not None and crash.at > life.started)
+        if life.job is None and scene.state == "ready" and (script in ("job", "rank-crash") or is_hit):
+            life.job = Job(life.started)
+        if job := life.job:
+            if pod.metadata.terminating and job.deleted_at is None:
+                job.deleted_at = now
+            if job.is_gone(now):
+                return self._stop(pod)
+            was_running = job.ended is None
+            due = job.advance(now, doom, crash)
+            if was_running and job.died_of(doom):
+                self._spread(pod, Crash(now, life.addresses[0]))
+            scene = replace(job.scene, lasts=None if due is None else due - now)
         if life.shown != (scene.state, scene.restarts):
             status = pod_status(pod, scene, life.addresses, REAL_CLOCK.now())
             self._client.patch(PODS, pod, {"status": status}, subresource="status")
             life.shown = (scene.state, scene.restarts)
         return None if scene.lasts is None else RequeueAfter(scene.lasts)
 
-    def _addresses(self, pod: Pod, node: Json) -> list[str]:
+    def _spread(self, pod: Pod, crash: Crash) -> None:
+        self._crashes[_gang_key(pod)] = crash
+        for peer in self._pods.lister.by_index(_by_gang, _gang_key(pod)):
+            self._controller.queue.add(peer.metadata.key)
+
+    def _addresses(self, pod: Pod, node: Node) -> list[str]:
         if pod.spec.host_network:
-            return [node["status"]["addresses"][0]["address"]]
+            return node.internal_ips[:1]
         serial = next(self._serials)
         four, six = str(_FIRST_IPV4 + serial), str(_FIRST_IPV6 + serial)
         return {"IPv6": [six], "dual": [four, six]}.get(pod.metadata.annotations.get(IP_FAMILY, ""), [four])
 
 
-def _is_ready(node: Json) -> bool:
-    conditions = node.get("status", {}).get("conditions", ())
-    return any((condition["type"], condition["status"]) == ("Ready", "True") for condition in conditions)
+def _gang_key(pod: Pod) -> str:
+    return join_key(pod.metadata.namespace, gang_name_of(pod) or pod.metadata.name)
+
+
+def _by_gang(pod: Pod) -> Iterable[str]:
+    return (_gang_key(pod),)

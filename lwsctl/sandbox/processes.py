@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from lwsctl.kube.errors import LwsctlError
+from lwsctl.inputs.errors import LwsctlError
 
 T = TypeVar("T")
 

@@ -1,27 +1,43 @@
 """The statuses that a kubelet would write for a pod, by the script that the pod chose."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
+from typing import NamedTuple
 
+from lwsctl.inputs.times import timestamp
 from lwsctl.kube.types.meta import Json
 from lwsctl.kube.types.pod import Container, Pod
-from lwsctl.runtime.clock import timestamp
 
 SCRIPT = "sandbox.lwsctl.io/script"
-SCRIPTS = ("healthy", "slow", "missing", "oom", "crash", "never-ready", "slow-stop", "manual")
+SCRIPTS = ("healthy", "slow", "missing", "oom", "crash", "never-ready", "slow-stop", "manual", "job", "rank-crash")
 
 _SLOW_SECONDS = 2.0
 _RESTART_SECONDS = 0.5
 _MAX_RESTARTS = 5
 
 
+class Exit(NamedTuple):
+    """How one run of a container ended. Times are seconds since the epoch."""
+
+    reason: str
+    code: int
+    started: float
+    finished: float
+
+
 @dataclass(frozen=True)
 class Scene:
-    """How a pod's first container stands. `lasts` is the seconds until that changes, if it will."""
+    """How a pod's first container stands. `lasts` is the seconds until that changes, if it will.
+
+    A job's scene also has the true times of its present run and of the one before.
+    """
 
     state: str
     restarts: int = 0
     lasts: float | None = None
+    started: float | None = None
+    ended: Exit | None = None
+    last: Exit | None = None
 
 
 def script_of(pod: Pod) -> str:
@@ -78,11 +94,12 @@ def _container(container: Container, scene: Scene, at: str) -> Json:
     def waiting(reason: str, message: str = "") -> Json:
         return {"waiting": {"reason": reason, "message": message}}
 
-    running = {"running": {"startedAt": at}}
+    running = {"running": {"startedAt": _stamp(scene.started) if scene.started else at}}
     backing_off = waiting("CrashLoopBackOff", f"back-off 10s restarting failed container={container.name}")
     not_found = f'rpc error: code = NotFound desc = failed to resolve reference "{container.image}": not found'
     state, last_state = {
-        "ready": (running, {}),
+        "ready": (running, _terminated(scene.last)),
+        "exited": (_terminated(scene.ended), _terminated(scene.last)),
         "never-ready": (running, {}),
         "done": (ended("Completed", 0), {}),
         "creating": (waiting("ContainerCreating"), {}),
@@ -100,3 +117,14 @@ def _container(container: Container, scene: Scene, at: str) -> Json:
         "state": state,
         "lastState": last_state,
     }
+
+
+def _terminated(end: Exit | None) -> Json:
+    if end is None:
+        return {}
+    times = {"startedAt": _stamp(end.started), "finishedAt": _stamp(end.finished)}
+    return {"terminated": {"reason": end.reason, "exitCode": end.code} | times}
+
+
+def _stamp(seconds: float) -> str:
+    return timestamp(datetime.fromtimestamp(seconds, UTC))

@@ -1,20 +1,57 @@
 """Manifests for simulated nodes, and for groups shaped as the LeaderWorkerSet controller shapes them."""
 
+import base64
 from collections.abc import Mapping
 from ipaddress import ip_address
+from pathlib import Path
 
 from lwsctl.gangs.admission.podgroup import POD_GROUPS as TYPED_POD_GROUPS
 from lwsctl.kube.resources import Resource
 from lwsctl.kube.types.meta import Json
+from lwsctl.lws.labels import (
+    LWS_EXCLUSIVE_TOPOLOGY,
+    LWS_GROUP_INDEX,
+    LWS_GROUP_KEY,
+    LWS_LEADER_NAME,
+    LWS_NAME,
+    LWS_REVISION,
+    LWS_SIZE,
+    LWS_WORKER_INDEX,
+)
 from lwsctl.lws.types import LEADER_WORKER_SETS as TYPED_LEADER_WORKER_SETS
-from lwsctl.pods.identity import LWS_GROUP_INDEX, LWS_NAME, LWS_SIZE, LWS_WORKER_INDEX
 
 LEADER_WORKER_SETS: Resource[Json] = TYPED_LEADER_WORKER_SETS.decoded_as(dict)
 POD_GROUPS: Resource[Json] = TYPED_POD_GROUPS.decoded_as(dict)
 
 
+_ADMISSION = "admissionregistration.k8s.io/v1"
+MUTATING_WEBHOOKS: Resource[Json] = Resource(
+    _ADMISSION, "mutatingwebhookconfigurations", "MutatingWebhookConfiguration", namespaced=False
+)
+VALIDATING_WEBHOOKS: Resource[Json] = Resource(
+    _ADMISSION, "validatingwebhookconfigurations", "ValidatingWebhookConfiguration", namespaced=False
+)
+
+
+def webhook_address(port: int, path: str, certificate: Path) -> Json:
+    return {"url": f"https://127.0.0.1:{port}{path}", "caBundle": base64.b64encode(certificate.read_bytes()).decode()}
+
+
+def lws_crd() -> Json:
+    """It stores whatever it is given, and has the short name and the subresources of the real one."""
+    crd = minimal_crd(LEADER_WORKER_SETS)
+    crd["spec"]["names"]["shortNames"] = ["lws"]
+    scale = {
+        "specReplicasPath": ".spec.replicas",
+        "statusReplicasPath": ".status.replicas",
+        "labelSelectorPath": ".status.hpaPodSelector",
+    }
+    crd["spec"]["versions"][0]["subresources"] = {"status": {}, "scale": scale}
+    return crd
+
+
 def minimal_crd(resource: Resource[Json]) -> Json:
-    """A CRD that stores whatever it is given, for a kind whose controller the sandbox does not have."""
+    """A CRD that stores whatever it is given."""
     group, version = resource.api_version.split("/")
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     return {
@@ -28,7 +65,7 @@ def minimal_crd(resource: Resource[Json]) -> Json:
     }
 
 
-def node(name: str, serial: int, *, gpus: int, nics: int, labels: Mapping[str, str]) -> Json:
+def node(name: str, serial: int, *, gpus: int, nics: int, labels: Mapping[str, str], log_port: int = 0) -> Json:
     capacity = {"cpu": "64", "memory": "512Gi", "ephemeral-storage": "1Ti", "pods": "250"}
     own_labels = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"}
     for index in range(nics):
@@ -41,8 +78,12 @@ def node(name: str, serial: int, *, gpus: int, nics: int, labels: Mapping[str, s
         "status": {
             "capacity": capacity,
             "allocatable": capacity,
-            # On loopback, because the API server dials a node's address when someone asks for logs.
-            "addresses": [{"type": "InternalIP", "address": str(ip_address("127.1.0.0") + serial)}],
+            # For logs the API server dials the name in preference to the IP, so one server can play every kubelet.
+            "addresses": [
+                {"type": "InternalIP", "address": str(ip_address("127.1.0.0") + serial)},
+                {"type": "InternalDNS", "address": "localhost"},
+            ],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": log_port}},
             "conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady"}],
             "nodeInfo": {"kubeletVersion": "simulated", "operatingSystem": "linux", "architecture": "amd64"},
         },
@@ -94,21 +135,32 @@ def statefulset(
     }
 
 
-def leader_statefulset(lws: Json) -> Json:
+def leader_worker_set(namespace: str, name: str, size: int, template: Json, **spec: object) -> Json:
+    return {
+        "apiVersion": LEADER_WORKER_SETS.api_version,
+        "kind": LEADER_WORKER_SETS.kind,
+        "metadata": {"name": name, "namespace": namespace},
+        "spec": {"replicas": 1, "leaderWorkerTemplate": {"size": size, "workerTemplate": template}, **spec},
+    }
+
+
+def leader_statefulset(lws: Json, revision: str | None = None) -> Json:
     meta, group = lws["metadata"], lws["spec"]["leaderWorkerTemplate"]
+    exclusive = {key: value for key, value in meta.get("annotations", {}).items() if key == LWS_EXCLUSIVE_TOPOLOGY}
     made = statefulset(
         meta["namespace"],
         meta["name"],
         lws["spec"].get("replicas", 1),
         group.get("leaderTemplate", group["workerTemplate"]),
         selector={LWS_NAME: meta["name"], LWS_WORKER_INDEX: "0"},
-        annotations={LWS_SIZE: str(group["size"])},
+        annotations={LWS_SIZE: str(group.get("size", 1))} | exclusive,
+        updateStrategy={"type": "RollingUpdate", "rollingUpdate": {"partition": 0}},
     )
-    made["metadata"] |= {"labels": {LWS_NAME: meta["name"]}, "ownerReferences": [_controller(lws)]}
-    return made
+    made["metadata"] |= {"labels": {LWS_NAME: meta["name"]}, "ownerReferences": [controller_reference(lws)]}
+    return _labelled(made, {LWS_REVISION: revision} if revision else {})
 
 
-def worker_statefulset(lws: Json, leader: Json) -> Json:
+def worker_statefulset(lws: Json, leader: Json, revision: str | None = None) -> Json:
     meta, group = leader["metadata"], lws["spec"]["leaderWorkerTemplate"]
     selector = {LWS_NAME: lws["metadata"]["name"], LWS_GROUP_INDEX: meta["name"].rpartition("-")[2]}
     made = statefulset(
@@ -117,15 +169,21 @@ def worker_statefulset(lws: Json, leader: Json) -> Json:
         group["size"] - 1,
         group["workerTemplate"],
         selector=selector,
-        annotations={LWS_SIZE: str(group["size"]), "leaderworkerset.sigs.k8s.io/leader-name": meta["name"]},
+        annotations={LWS_SIZE: str(group["size"]), LWS_LEADER_NAME: meta["name"]},
         serviceName=lws["metadata"]["name"],
         ordinals={"start": 1},
     )
-    made["metadata"] |= {"labels": selector, "ownerReferences": [_controller(leader)]}
+    made["metadata"] |= {"labels": selector, "ownerReferences": [controller_reference(leader)]}
+    return _labelled(made, {LWS_REVISION: revision, LWS_GROUP_KEY: meta["labels"][LWS_GROUP_KEY]} if revision else {})
+
+
+def _labelled(made: Json, labels: Mapping[str, str]) -> Json:
+    for metadata in (made["metadata"], made["spec"]["template"]["metadata"]):
+        metadata["labels"] = {**metadata["labels"], **labels}
     return made
 
 
-def _controller(owner: Json) -> Json:
+def controller_reference(owner: Json) -> Json:
     identity = {"name": owner["metadata"]["name"], "uid": owner["metadata"]["uid"]}
     kind = {"apiVersion": owner["apiVersion"], "kind": owner["kind"]}
     return kind | identity | {"controller": True, "blockOwnerDeletion": True}

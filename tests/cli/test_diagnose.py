@@ -143,6 +143,7 @@ def test_earlier_failures_are_counted_by_node():
         return {
             "kind": "Event",
             "involvedObject": about,
+            "reason": "OOMKilled",
             "message": message,
             "count": count,
             "source": {"component": "lwsctl"},

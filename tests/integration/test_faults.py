@@ -11,7 +11,7 @@ import urllib3
 
 from lwsctl.kube.resources import PODS, STATEFUL_SETS
 from lwsctl.rollouts.service.model import ROLLING_SERVICES
-from lwsctl.rollouts.service.templates import revision_of
+from lwsctl.rollouts.service.revisions import revision_of
 from tests.support.census import Census
 from tests.support.cluster import READS, AuditedSandbox, Space
 from tests.support.proxy import FaultyProxy

@@ -5,7 +5,7 @@ import pytest
 from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS
 from lwsctl.kube import Forbidden
 from lwsctl.kube.resources import EVENTS
-from lwsctl.pods.failure_tracker import LISTS_PER_SWEEP, Investigator
+from lwsctl.pods.failure_tracker import LISTS_PER_SWEEP, FailureTracker
 from lwsctl.pods.status import PodStatusCache
 from lwsctl.runtime import Change
 from lwsctl.runtime.fakes import FakeClock, RecordingClient
@@ -85,7 +85,7 @@ def test_pods_of_one_name_stay_apart_and_each_entry_goes_with_its_pod(cache):
 class Rig:
     def __init__(self):
         self.api, self.clock, self.cache, self.failures = RecordingClient(), FakeClock(), PodStatusCache(), []
-        self.investigator = Investigator(
+        self.investigator = FailureTracker(
             self.api,
             self.cache,
             is_managed=lambda pod: pod.metadata.uid != "foreign",

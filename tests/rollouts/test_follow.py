@@ -5,7 +5,9 @@ import pytest
 
 from lwsctl.kube.types.objects import StatefulSet
 from lwsctl.lws.types import LeaderWorkerSet
-from lwsctl.rollouts.service.follow import LwsFollower, ServiceFollower
+from lwsctl.rollouts.lws_follow import LwsFollower
+from lwsctl.rollouts.service.follow import ServiceFollower
+from lwsctl.rollouts.waiting import Goal
 from lwsctl.sandbox.scripts import Scene
 from tests.support.manifests import as_pod, recorded
 from tests.support.rollout_world import RolloutWorld
@@ -13,7 +15,7 @@ from tests.support.rollout_world import RolloutWorld
 NOW = datetime(2026, 12, 25, 9, tzinfo=UTC)
 
 
-def state(world, goal="rolled out", image=None):
+def state(world, goal=Goal.ROLLED_OUT, image=None):
     return ServiceFollower(goal, image).look(world.service, world.pods(), world.clock.now()).state
 
 
@@ -32,7 +34,7 @@ def test_an_old_failure_does_not_fail_a_wait_for_the_next_image_or_a_scale():
     world = RolloutWorld.healthy()
     world.edit("oom")
     world.settle()
-    assert (state(world), state(world, image="v2"), state(world, "scaled")) == ("failed", "waiting", "succeeded")
+    assert (state(world), state(world, image="v2"), state(world, Goal.SCALED)) == ("failed", "waiting", "succeeded")
 
 
 def test_a_stable_revision_that_cannot_come_up_fails_the_wait():
@@ -40,7 +42,7 @@ def test_a_stable_revision_that_cannot_come_up_fails_the_wait():
     world.fates["v1"] = Scene("missing")
     world.edit(replicas=5)
     world.run()
-    assert state(world, "scaled") == "failed"
+    assert state(world, Goal.SCALED) == "failed"
 
 
 class Lws:

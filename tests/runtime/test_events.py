@@ -1,6 +1,9 @@
+from datetime import UTC, datetime
+
 import pytest
 
 from lwsctl.kube import Forbidden, NotFound, TransportError
+from lwsctl.kube.errors import ServerError
 from lwsctl.kube.resources import EVENTS
 from lwsctl.kube.types.meta import ObjectReference
 from lwsctl.runtime import EventRecorder, Note
@@ -100,3 +103,18 @@ def test_names_sort_in_the_order_of_recording_within_a_second(rig):
         writes += rig.record(f"step {step}", essential=True)
     names = [write.body["metadata"]["name"] for write in writes]
     assert (names, len(names)) == (sorted(set(names)), 12)
+
+
+def test_a_standing_warning_outlasts_refusals_holds_up_nothing_and_has_one_name_in_every_process(rig, group):
+    note = Note(POD, "Warning", "Why", "stands", standing=True)
+    rig.api.reply("create", EVENTS, ServerError(code=503))
+    rig.recorder.record(note)
+    assert rig.record("other")[-1].body["message"] == "other"
+    rig.api.reply("create", EVENTS, *[ServerError(code=503)] * 14)
+    eventually(
+        lambda: rig.clock.advance(5) or (rig.api.actions[-1].result and rig.api.actions[-1].body["message"] == "stands")
+    )
+
+    successor = Rig(group, FakeClock(datetime(2027, 1, 1, tzinfo=UTC)))
+    successor.recorder.record(note)
+    assert eventually(lambda: successor.api.actions)[0].key == rig.api.actions[-1].key

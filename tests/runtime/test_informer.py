@@ -58,12 +58,17 @@ def test_a_relist_tells_only_what_changed_in_the_gap_and_each_delete_once(server
     assert heard[4:] == ["tombstone gone@1", "update edited@8", "tombstone reborn@1", "add reborn@9", "add last@12"]
 
 
-def test_an_object_that_becomes_unreadable_leaves_the_cache(server, informer, group):
-    heard = listen(informer)
-    server.script(listing(5, thing("a", 1)), Stream(event("MODIFIED", thing("a", 6, spec=3))))
+def test_an_object_that_becomes_unreadable_is_not_taken_for_deleted(server, informer, group, clock):
+    heard, garbled = listen(informer), thing("a", 6, spec=3)
+    stream = Stream(event("MODIFIED", garbled), event("ERROR", status(410)))
+    server.script(listing(5, thing("a", 1)), stream, listing(7, garbled, thing("b", 7)), later_stream := Stream())
     informer.start(group)
-    eventually(lambda: heard == ["add a@1", "tombstone a@1"])
-    assert informer.lister.list() == ()
+    eventually(lambda: clock.advance(1) or heard == ["add a@1", "add b@7"])
+    assert [about.name for about, _ in informer.unreadable()] == ["a"]
+
+    later_stream.send(event("DELETED", garbled))
+    eventually(lambda: heard[2:] == ["tombstone a@1"])
+    assert informer.unreadable() == []
 
 
 def test_a_handler_is_synced_only_after_its_own_initial_adds_and_holds_up_no_other(server, informer, group):

@@ -1,3 +1,4 @@
+import json
 import os
 import threading
 
@@ -6,7 +7,7 @@ import pytest
 from lwsctl.kube.resources import PODS
 from lwsctl.runtime.fakes import FakeClock
 from lwsctl.runtime.reflector import Reflector, WatchTimings
-from tests.support.scripted import CUT, END, ScriptedServer, Stream, event, listing, refusal, status, thing
+from tests.support.scripted import CUT, END, Reply, ScriptedServer, Stream, event, listing, refusal, status, thing
 from tests.support.waiting import ends, eventually, in_background
 
 
@@ -16,7 +17,7 @@ class Run:
     def __init__(self, server):
         self.server, self.clock, self.seen = server, FakeClock(auto_advance=True), []
 
-    def replace(self, objects, resource_version):
+    def replace(self, objects, resource_version, unreadable=()):
         self.seen.append([pod.metadata.name for pod in objects])
 
     def apply(self, change):
@@ -110,14 +111,55 @@ def test_a_silent_connection_is_given_up(run):
     eventually(lambda: run.seen == [[], ("ADDED", "a")])
 
 
-def test_nonsense_in_the_stream_is_skipped(run):
-    junk = [b"not json\n", event("ODD", thing("x", 1)), event("ADDED", {}), event("ADDED", thing("x", 1, kind="Node"))]
-    assert run.play(listing(10), Stream(*junk, added("a", 11), END))[-1] == "watch 11"
+def test_an_event_of_another_kind_is_skipped(run):
+    stream = Stream(event("ADDED", thing("x", 1, kind="Node")), added("a", 11), END)
+    assert run.play(listing(10), stream)[-1] == "watch 11"
     assert run.seen == [[], ("ADDED", "a")]
 
 
+@pytest.mark.parametrize("junk", [b'{"type":"DELETED","obj\n', event("ODD", thing("x", 1)), event("DELETED", {})])
+def test_a_garbled_event_may_have_been_a_delete_so_it_lists_again(run, junk):
+    assert run.play(listing(10, thing("a", 1)), Stream(junk), listing(12))[-2:] == ["list 10", "watch 12"]
+    assert run.seen == [["a"], []]
+
+
+def test_watches_that_send_one_bookmark_and_close_are_reopened_ever_more_slowly(run):
+    streams = [Stream(event("BOOKMARK", {"metadata": {"resourceVersion": str(n)}}), END) for n in range(11, 21)]
+    assert run.play(listing(10), *streams)[-1] == "watch 20"
+    assert sum(run.clock.sleeps) > 30
+
+
+@pytest.mark.parametrize("seconds", [1e12, 1e308, -5])
+def test_a_wait_that_the_server_asks_for_is_bounded(run, seconds):
+    run.play(listing(10), Stream(event("ERROR", status(429, retryAfterSeconds=seconds))))
+    assert 0 < run.clock.sleeps[0] <= 120
+
+
+def test_a_revoked_right_keeps_the_cache_and_is_said_once(run, logs):
+    run.play(listing(10, thing("a", 1)), *[refusal(403)] * 3, optional=True)
+    assert (run.seen, run.reflector.forbidden, len(logs)) == ([["a"]], True, 1)
+    run.server.script(listing(11, thing("a", 1)), Stream())
+    eventually(lambda: not run.reflector.forbidden)
+
+
+def test_a_refresh_lists_past_any_cache_without_waiting_for_the_watch(run):
+    run.start(listing(10), Stream(added("a", 11)))
+    eventually(lambda: ("ADDED", "a") in run.seen)
+    done = run.reflector.refresh()
+    run.server.script(listing(12, thing("b", 12)))
+    assert done.wait(30)
+    assert (run.seen[-1], "resourceVersion" in run.server.requests[2].query) == (["b"], False)
+
+
+def test_an_object_nested_past_the_stack_costs_only_itself(run):
+    deep = json.dumps(thing("deep", 1, spec={"containers": "@"})).replace('"@"', "[" * 5000 + "]" * 5000)
+    body = f'{{"metadata":{{"resourceVersion":"10"}},"items":[{deep},{json.dumps(thing("a", 2))}]}}'
+    run.play(Reply(body.encode()), Stream(f'{{"type":"MODIFIED","object":{deep}}}\n'.encode(), added("b", 11), END))
+    assert run.seen == [["a"], ("MODIFIED", "deep"), ("ADDED", "b")]
+
+
 def test_refusals_are_logged_by_name_and_retried_for_ever_honouring_retry_after(run, logs):
-    faults = [refusal(429, retry_after=77), refusal(401), refusal(401), *[refusal(403, message="no")] * 9, refusal(404)]
+    faults = [refusal(429, retry_after=77), refusal(401), refusal(401), *[refusal(500, message="no")] * 9, refusal(404)]
     assert run.play(*faults, listing(10, thing("a", 1)))[-1] == "watch 10"
     assert run.clock.sleeps[0] == 77
     assert 0.5 <= run.clock.sleeps[1] <= 1

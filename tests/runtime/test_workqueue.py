@@ -141,7 +141,9 @@ def test_churn_leaves_nothing_behind():
     for _ in range(10_000):
         queue.forget(key := queue.get())
         queue.done(key)
-    assert not any([queue._queue, queue._dirty, queue._processing, queue._delayed, queue._due, limiter._failures])
+    assert not any(
+        [queue._lanes, queue._in_hand, queue._dirty, queue._processing, queue._delayed, queue._due, limiter._failures]
+    )
 
 
 def test_backoff_doubles_for_each_key_up_to_the_cap_until_forgotten():
@@ -167,3 +169,29 @@ def test_a_loops_backoff_resets_after_a_quiet_spell():
     assert 8 <= [backoff.next() for _ in range(6)][-1] <= 16
     clock.advance(121)
     assert 1 <= backoff.next() <= 2
+
+
+def test_no_namespace_holds_all_the_workers():
+    queue, held = WorkQueue(share_among=16), Counter()
+    for namespace, share in (("first", 12), ("second", 3), ("third", 1)):
+        for number in range(48):
+            queue.add(f"{namespace}/{number}")
+        held.update(queue.get().partition("/")[0] for _ in range(share))
+    assert held == {"first": 12, "second": 3, "third": 1}
+
+
+def test_namespaces_take_turns():
+    queue = WorkQueue(share_among=16)
+    for key in ("a/1", "a/2", "a/3", "b/1"):
+        queue.add(key)
+    assert [queue.get() for _ in range(3)] == ["a/1", "b/1", "a/2"]
+
+
+def test_a_delay_past_what_a_lock_can_wait_for_is_harmless():
+    queue = WorkQueue()
+    queue.add_after("far", 1e30)
+    queue.add_after("near", 0.01)
+    assert queue.get() == "near"
+    worker = in_background(queue.get)
+    queue.add("now")
+    assert ends(worker)

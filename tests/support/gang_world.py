@@ -5,25 +5,46 @@ from lwsctl.gangs.membership import GangFinder
 from lwsctl.gangs.sync import GangCaches, GangReconciler
 from lwsctl.gangs.triggers import GangTriggers
 from lwsctl.hardware.nics import DEFAULT_NIC_PREFIXES
+from lwsctl.inputs.selectors import parse_selector
+from lwsctl.kube.client import EVERYTHING
 from lwsctl.kube.resources import CONFIG_MAPS, NODES, PODS, STATEFUL_SETS
+from lwsctl.kube.types.meta import meta_of
 from lwsctl.lws.types import LEADER_WORKER_SETS
-from lwsctl.pods.status import PodStatusCache
 from lwsctl.runtime.fakes import FakeClock, FakeLister, FakeRecorder, RecordingClient
 from tests.support.manifests import node, pod_of, statefulset
+
+
+class CacheBackedClient(RecordingClient):
+    """Answers a list from `listers`, as a server would with which the caches are in step."""
+
+    def __init__(self, **listers):
+        super().__init__()
+        self.listers = listers
+
+    def list_all(self, resource, scope=EVERYTHING):
+        name = scope.fields.removeprefix("metadata.name=") if scope.fields else None
+        matches = parse_selector(scope.labels) if scope.labels else lambda _: True
+        cached = self.listers[resource.plural].list()
+        self.reply(
+            "list",
+            resource,
+            [obj for obj in cached if name in (None, meta_of(obj).name) and matches(meta_of(obj).labels)],
+        )
+        return super().list_all(resource, scope)
 
 
 class GangWorld:
     """The gang reconciler on fakes. Each pod's node is made with it, unless the test made it first."""
 
     def __init__(self, *objects, **options):
-        self.api, self.recorder, self.clock = RecordingClient(), FakeRecorder(), FakeClock()
+        self.recorder, self.clock = FakeRecorder(), FakeClock()
         self.pods, self.statefulsets = FakeLister(PODS), FakeLister(STATEFUL_SETS)
         self.nodes, self.config_maps = FakeLister(NODES), FakeLister(CONFIG_MAPS)
         self.sets, self.pod_groups, self.has_crd = FakeLister(LEADER_WORKER_SETS), FakeLister(POD_GROUPS), True
+        self.api = CacheBackedClient(pods=self.pods, statefulsets=self.statefulsets, leaderworkersets=self.sets)
         self.listers = {"Pod": self.pods, "StatefulSet": self.statefulsets, "LeaderWorkerSet": self.sets}
         self.caches = GangCaches(
             self.pods,
-            PodStatusCache(),
             self.statefulsets,
             self.nodes,
             self.config_maps,
@@ -31,7 +52,7 @@ class GangWorld:
             self.pod_groups,
             lambda: self.has_crd,
         )
-        self.finder = GangFinder(self.statefulsets, self.pods)
+        self.finder = GangFinder(self.statefulsets, self.pods, self.sets)
         self.triggers = GangTriggers(self.caches, DEFAULT_NIC_PREFIXES)
         self._options = options
         self.restart()

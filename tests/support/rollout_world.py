@@ -16,8 +16,9 @@ from lwsctl.kube.resources import PODS
 from lwsctl.pods import diagnose
 from lwsctl.pods.status import PodStatusCache
 from lwsctl.rollouts.service.model import REPLICATION_CONTROLLERS, ROLLING_SERVICES, history_of
+from lwsctl.rollouts.service.revisions import stored_template
 from lwsctl.rollouts.service.sync import RolloutReconciler
-from lwsctl.rollouts.service.templates import images_of, stored_template
+from lwsctl.rollouts.templates import images_of
 from lwsctl.runtime.fakes import FakeClock, FakeLister, FakeRecorder, RecordingClient
 from lwsctl.sandbox.scripts import Scene, pod_status
 

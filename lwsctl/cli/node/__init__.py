@@ -2,8 +2,8 @@
 
 import click
 
+from lwsctl.cli.node import drain, read, write
 from lwsctl.cli.options import cluster_options
-from lwsctl.nodes.drain import drain
 
 
 @click.group("node", commands=[*read.COMMANDS, *write.COMMANDS, drain.command])

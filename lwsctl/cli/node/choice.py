@@ -1,16 +1,16 @@
 """How the node commands choose their nodes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import click
 
 from lwsctl.cli.options import cluster_options, stack
-from lwsctl.cli.output import counted, note
+from lwsctl.cli.output import note
+from lwsctl.inputs.text import counted
 from lwsctl.kube.client import Client
-from lwsctl.kube.errors import InputError
 from lwsctl.kube.types.node import Node
-from lwsctl.nodes.selection import select_nodes
+from lwsctl.nodes.selection import NodeChoice, nodes_to_change
 
 choice_options: Callable[[Any], Any] = stack(
     click.option("-l", "--selector", help="The nodes with these labels."),
@@ -25,16 +25,12 @@ def check_choice(targets: Sequence[str], selector: str | None, everything: bool,
         raise click.UsageError("choose nodes in one way: by name or address, with -l, or with --all")
 
 
-def nodes_to_change(client: Client, targets: Sequence[str], selector: str | None, allow_protected: bool) -> list[Node]:
-    """A sweep passes over control-plane nodes. One that is named, or all there is, is left for the editor to refuse."""
-    nodes = select_nodes(client, targets or None, selector=selector)
-    if not nodes:
-        raise InputError("no node matches")
-    return nodes if targets or allow_protected else without_control_plane(nodes, "--allow-protected includes them")
+def chosen_to_change(client: Client, targets: Sequence[str], flags: Mapping[str, Any]) -> list[Node]:
+    choice = nodes_to_change(client, targets, flags["selector"], allow_protected=flags["allow_protected"])
+    note_left_out(choice, "--allow-protected includes them")
+    return choice.nodes
 
 
-def without_control_plane(nodes: list[Node], way_to_include: str) -> list[Node]:
-    workers = [node for node in nodes if not node.is_control_plane]
-    if 0 < len(workers) < len(nodes):
-        note(f"{counted(len(nodes) - len(workers), 'control-plane node')} left out; {way_to_include}.")
-    return workers or nodes
+def note_left_out(choice: NodeChoice, way_to_include: str) -> None:
+    if choice.left_out:
+        note(f"{counted(choice.left_out, 'control-plane node')} left out; {way_to_include}.")

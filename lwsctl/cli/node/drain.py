@@ -5,12 +5,13 @@ from typing import Any
 
 import click
 
-from lwsctl.cli.node.choice import check_choice, choice_options, nodes_to_change
+from lwsctl.cli.node.choice import check_choice, choice_options, chosen_to_change
 from lwsctl.cli.node.write import new_editor, writer_options
 from lwsctl.cli.options import DURATION, dry_run_suffix, open_client
-from lwsctl.cli.output import counted, note, some_of, table
+from lwsctl.cli.output import note, table
 from lwsctl.cli.text import one_line
-from lwsctl.kube.errors import InputError
+from lwsctl.inputs.errors import InputError
+from lwsctl.inputs.text import counted, some_of
 from lwsctl.nodes.drain import DEFAULT_TIMEOUT, drain
 from lwsctl.nodes.drain_plan import DrainPlan, plan_drain
 from lwsctl.nodes.edits import NodeEdit
@@ -44,7 +45,7 @@ def command(
     """Show what a drain takes down, then cordon and evict, honouring disruption budgets."""
     check_choice(targets, flags["selector"], flags["everything"])
     client = open_client()
-    nodes = nodes_to_change(client, targets, flags["selector"], flags["allow_protected"])
+    nodes = chosen_to_change(client, targets, flags)
     editor, suffix = new_editor(client, flags), dry_run_suffix(flags["dry_run"])
     editor.check([(node, NodeEdit(unschedulable=True, reason=flags["reason"])) for node in nodes])
     plan = plan_drain(client, nodes, force=force, delete_emptydir_data=delete_emptydir_data)

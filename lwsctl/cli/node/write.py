@@ -8,14 +8,14 @@ from typing import Any
 
 import click
 
-from lwsctl.cli.node.choice import check_choice, choice_options, nodes_to_change
+from lwsctl.cli.node.choice import check_choice, choice_options, chosen_to_change
 from lwsctl.cli.options import cluster_options, dry_run_option, dry_run_suffix, open_client, stack
-from lwsctl.cli.output import read_input
 from lwsctl.cli.signals import unwind_on_sigterm
 from lwsctl.cli.text import one_line
-from lwsctl.hardware.nics import is_ip
+from lwsctl.inputs.documents import read_input
+from lwsctl.inputs.errors import InputError
+from lwsctl.inputs.text import is_ip
 from lwsctl.kube.client import Client
-from lwsctl.kube.errors import InputError
 from lwsctl.kube.types.node import Node
 from lwsctl.nodes.editor import NodeEditor, NodeResult
 from lwsctl.nodes.edits import NodeEdit, parse_labels, parse_taints
@@ -50,7 +50,7 @@ def new_editor(client: Client, flags: dict[str, Any]) -> NodeEditor:
 def _edit_chosen(targets: Sequence[str], edit: NodeEdit, action: str, done: str, flags: dict[str, Any]) -> None:
     check_choice(targets, flags["selector"], flags["everything"])
     client = open_client()
-    nodes = nodes_to_change(client, targets, flags["selector"], flags["allow_protected"])
+    nodes = chosen_to_change(client, targets, flags)
     _carry_out(client, [(node, edit) for node in nodes], action, done, flags)
 
 

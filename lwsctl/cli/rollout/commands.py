@@ -1,8 +1,6 @@
 """`lwsctl rollout`."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -20,43 +18,45 @@ from lwsctl.cli.options import (
     open_client,
     stack,
 )
-from lwsctl.cli.output import age, note, output_option, print_items, read_input, structured
+from lwsctl.cli.output import age, note, output_option, print_items, structured
 from lwsctl.cli.rollout.follow import follow_lws, follow_service
-from lwsctl.inputs.documents import MIB, typed_scalar, yaml_documents
-from lwsctl.inputs.names import is_subdomain
+from lwsctl.cli.targets import TargetType
+from lwsctl.inputs.documents import MIB, naming_input, read_input
+from lwsctl.inputs.errors import InputError
+from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.kube.client import Client, Scope
-from lwsctl.kube.errors import AlreadyExists, InputError, NotFound
-from lwsctl.kube.retry import retry_on_conflict
+from lwsctl.kube.errors import NotFound
 from lwsctl.kube.types.meta import Json
 from lwsctl.rollouts.service import edits
-from lwsctl.rollouts.service.follow import Goal
-from lwsctl.rollouts.service.model import (
-    REPLICATION_CONTROLLERS,
-    ROLLING_SERVICES,
-    ReplicationController,
-    RollingService,
-    history_of,
+from lwsctl.rollouts.service.changes import (
+    change_service,
+    crd_installed,
+    create_service,
+    get_service,
+    list_history,
+    require_rolling,
 )
-from lwsctl.rollouts.service.templates import images_of, revision_of, stored_template
+from lwsctl.rollouts.service.manifest import placed, read_manifest
+from lwsctl.rollouts.service.model import (
+    ROLLING_SERVICES,
+    RollingService,
+)
+from lwsctl.rollouts.service.revisions import revision_of, stored_template
+from lwsctl.rollouts.templates import images_of
+from lwsctl.rollouts.waiting import Goal
 
 _MAX_MANIFEST_BYTES = 3 * MIB
+_MAX_SERVICE_NAME = 63  # it becomes a label's value
 _REPLICAS = click.IntRange(0, 2**31 - 1)
 
 
-def _service_name(_ctx: click.Context | None, _parameter: object, text: str | None) -> str | None:
-    if text is None:
-        return None
-    kind, _, name = text.rpartition("/")
-    if (
-        kind.lower() not in ("", "rsvc", "rollingservice", "rollingservices")
-        or not is_subdomain(name)
-        or len(name) > 63
-    ):
-        raise click.BadParameter(f"{text!r} is not the name of a RollingService")
-    return name
+def _service_name(_ctx: click.Context, _parameter: click.Parameter, target: TargetName | None) -> str | None:
+    if target and len(target.name) > _MAX_SERVICE_NAME:
+        raise click.BadParameter(f"{target.name!r} is not the name of a RollingService")
+    return target.name if target else None
 
 
-_name_argument = click.argument("name", callback=_service_name)
+_name_argument = click.argument("name", type=TargetType(Kind.SERVICE), callback=_service_name)
 _timeout_option = click.option("--timeout", type=DURATION, help="Give up waiting after this long, such as 90s or 10m.")
 _images_help = "[CONTAINER=]REF. Repeatable."
 _writer_options: Callable[[Any], Any] = stack(
@@ -78,57 +78,29 @@ def command() -> None:
     """
 
 
-@contextmanager
-def _crd_installed() -> Iterator[None]:
-    try:
-        yield
-    except NotFound as error:
-        if not error.whole_resource:
-            raise
-        raise InputError("the RollingService CRD is not installed: lwsctl manifests | kubectl apply -f -") from None
-
-
 def _get(client: Client, name: str) -> RollingService:
-    with _crd_installed():
-        return client.get(ROLLING_SERVICES, one_namespace(client), name)
-
-
-def _history(client: Client, service: RollingService) -> list[ReplicationController]:
-    return history_of(
-        service, client.list_all(REPLICATION_CONTROLLERS, Scope(service.metadata.namespace, service.selector))
-    )
+    return get_service(client, one_namespace(client), name)
 
 
 def _change(
     client: Client, name: str, done: str, goal: Goal, edit: Callable[[RollingService], Json], flags: dict[str, Any]
 ) -> None:
-    writer = client.dry_run() if flags["dry_run"] == "server" else client
-
-    def attempt() -> tuple[RollingService, bool]:
-        before = _get(client, name)
-        changes = edit(before)
-        if not changes or flags["dry_run"] == "client":
-            return before, bool(changes)
-        after = writer.patch(ROLLING_SERVICES, before, {"spec": changes}, if_unchanged=True)
-        return after, after.spec != before.spec
-
-    service, changed = retry_on_conflict(attempt)
-    _report(client, service, done if changed else "unchanged", goal, flags)
+    service, changed = change_service(client, one_namespace(client), name, edit, flags["dry_run"])
+    _report(client, service, done if changed else None, goal, flags)
 
 
-def _report(client: Client, service: RollingService, done: str, goal: Goal, flags: dict[str, Any]) -> None:
-    name = service.metadata.name
-    click.echo(f"rollingservice/{name} {done}{dry_run_suffix(flags['dry_run'])}")
+def _report(client: Client, service: RollingService, done: str | None, goal: Goal, flags: dict[str, Any]) -> None:
+    """`done` is what was done to it, if anything."""
+    click.echo(f"rollingservice/{service.metadata.name} {done or 'unchanged'}{dry_run_suffix(flags['dry_run'])}")
     if flags["dry_run"] or flags["no_wait"]:
         return
-    if goal == "rolled out" and (service.spec.stopped or (service.spec.paused and done != "unchanged")):
-        state, way_on = ("stopped", "start") if service.spec.stopped else ("paused", "resume")
-        raise InputError(f"{name} is {state}, so nothing rolls out until lwsctl rollout {way_on} {name}")
-    follow_service(client, service, goal, timeout=flags["timeout"], pinned=goal == "rolled out")
+    if goal is Goal.ROLLED_OUT:
+        require_rolling(service, changed=done is not None)
+    follow_service(client, service, goal, timeout=flags["timeout"], pinned=goal is Goal.ROLLED_OUT)
 
 
 @command.command()
-@click.argument("name", required=False, callback=_service_name)
+@click.argument("name", required=False, type=TargetType(Kind.SERVICE), callback=_service_name)
 @click.option("--image", "images", multiple=True, metavar="REF", help=_images_help)
 @click.option("--replicas", type=_REPLICAS, help="By default 1.")
 @click.option("-f", "--filename", metavar="FILE|-", help="A RollingService manifest.")
@@ -137,19 +109,14 @@ def start(name: str | None, images: tuple[str, ...], replicas: int | None, filen
     """Create a service from --image or -f, or wake one that is stopped."""
     if (filename is None and name is None) or (filename is not None and (images or replicas is not None)):
         raise click.UsageError("give NAME, with --image for a new service, or else -f alone")
-    manifest = read_input(filename, _MAX_MANIFEST_BYTES, _read_manifest) if filename is not None else None
+    manifest = read_input(filename, _MAX_MANIFEST_BYTES, read_manifest) if filename is not None else None
     client = open_client()
     if manifest is not None:
-        _place(manifest["metadata"], name, one_namespace(client), Path(str(filename)))
+        with naming_input(str(filename)):
+            manifest = placed(manifest, name=name, namespace=given_namespace(), default_namespace=one_namespace(client))
         _create(client, manifest, flags)
         return
     assert name is not None
-
-    def wake(service: RollingService) -> Json:
-        if not service.spec.stopped and (images or replicas is not None):
-            raise InputError(f"{name} is already running; use lwsctl rollout upgrade or scale")
-        scaled = {} if replicas is None else {"replicas": replicas}
-        return {"stopped": False} | scaled | (edits.upgrade(service, images) if images else {})
 
     try:
         _get(client, name)
@@ -158,39 +125,16 @@ def start(name: str | None, images: tuple[str, ...], replicas: int | None, filen
             raise InputError(f"there is no service {name} to wake; give --image to create it") from None
         _create(client, edits.new_service(one_namespace(client), name, images, replicas), flags)
     else:
-        _change(client, name, "started", "rolled out", wake, flags)
-
-
-def _read_manifest(text: str) -> Json:
-    documents = list(yaml_documents(text, typed_scalar))
-    manifest = documents[0] if len(documents) == 1 and isinstance(documents[0], dict) else {}
-    if manifest.get("kind") != ROLLING_SERVICES.kind or not isinstance(manifest.get("metadata"), dict):
-        raise InputError("it must hold one RollingService with metadata, and nothing else")
-    # What `kubectl get -o yaml` adds would be refused on create.
-    meta = {key: manifest["metadata"].get(key) for key in ("name", "namespace", "labels", "annotations")}
-    return {key: value for key, value in manifest.items() if key != "status"} | {"metadata": meta}
-
-
-def _place(meta: Json, name: str | None, namespace: str, path: Path) -> None:
-    for field, asked in (("name", name), ("namespace", given_namespace())):
-        if asked and meta[field] and asked != meta[field]:
-            raise InputError(f"{path} has the {field} {meta[field]}, not {asked}")
-    meta["name"], meta["namespace"] = str(meta["name"] or name or ""), str(meta["namespace"] or namespace)
-    if not is_subdomain(meta["name"]):
-        raise InputError(f"{path} has no valid metadata.name")
+        _change(client, name, "started", Goal.ROLLED_OUT, lambda service: edits.wake(service, images, replicas), flags)
 
 
 def _create(client: Client, manifest: Json, flags: dict[str, Any]) -> None:
-    name = manifest["metadata"]["name"]
     if flags["dry_run"] == "client":
-        click.echo(f"rollingservice/{name} created{dry_run_suffix('client')}")
-        return
-    try:
-        with _crd_installed():
-            service = (client.dry_run() if flags["dry_run"] else client).strict().create(ROLLING_SERVICES, manifest)
-    except AlreadyExists:
-        raise InputError(f"{name} already exists; change it with kubectl apply or lwsctl rollout upgrade") from None
-    _report(client, service, "created", "rolled out", flags)
+        click.echo(f"rollingservice/{manifest['metadata']['name']} created{dry_run_suffix('client')}")
+    else:
+        _report(
+            client, create_service(client, manifest, dry_run=bool(flags["dry_run"])), "created", Goal.ROLLED_OUT, flags
+        )
 
 
 @command.command()
@@ -199,7 +143,7 @@ def _create(client: Client, manifest: Json, flags: dict[str, Any]) -> None:
 @_writer_options
 def upgrade(name: str, images: tuple[str, ...], **flags: Any) -> None:
     """Roll out a new image."""
-    _change(open_client(), name, "updated", "rolled out", lambda service: edits.upgrade(service, images), flags)
+    _change(open_client(), name, "updated", Goal.ROLLED_OUT, lambda service: edits.upgrade(service, images), flags)
 
 
 @command.command()
@@ -208,7 +152,7 @@ def upgrade(name: str, images: tuple[str, ...], **flags: Any) -> None:
 @_writer_options
 def scale(name: str, replicas: int, **flags: Any) -> None:
     """Set the number of pods."""
-    _change(open_client(), name, "scaled", "scaled", lambda _: {"replicas": replicas}, flags)
+    _change(open_client(), name, "scaled", Goal.SCALED, lambda _: {"replicas": replicas}, flags)
 
 
 @command.command()
@@ -219,7 +163,12 @@ def undo(name: str, to_revision: str | None, **flags: Any) -> None:
     """Put an earlier revision's template back into the spec."""
     client = open_client()
     _change(
-        client, name, "rolled back", "rolled out", lambda it: edits.undo(it, _history(client, it), to_revision), flags
+        client,
+        name,
+        "rolled back",
+        Goal.ROLLED_OUT,
+        lambda it: edits.undo(it, list_history(client, it), to_revision),
+        flags,
     )
 
 
@@ -231,15 +180,15 @@ def _simple(verb: str, done: str, goal: Goal, edit: Callable[[RollingService], J
         _change(open_client(), name, done, goal, edit, flags)
 
 
-_simple("pause", "paused", "paused", lambda _: {"paused": True}, "Hold a rollout where it is.")
-_simple("resume", "resumed", "rolled out", lambda _: {"paused": False}, "Go on with a paused rollout.")
-_simple("abort", "aborted", "rolled back", edits.abort, "Give up the rollout and return to the stable revision.")
-_simple("retry", "retried", "rolled out", edits.retry, "Try a failed revision again.")
-_simple("stop", "stopped", "stopped", lambda _: {"stopped": True}, "Remove every pod, and keep the history.")
+_simple("pause", "paused", Goal.PAUSED, lambda _: {"paused": True}, "Hold a rollout where it is.")
+_simple("resume", "resumed", Goal.ROLLED_OUT, lambda _: {"paused": False}, "Go on with a paused rollout.")
+_simple("abort", "aborted", Goal.ROLLED_BACK, edits.abort, "Give up the rollout and return to the stable revision.")
+_simple("retry", "retried", Goal.ROLLED_OUT, edits.retry, "Try a failed revision again.")
+_simple("stop", "stopped", Goal.STOPPED, lambda _: {"stopped": True}, "Remove every pod, and keep the history.")
 
 
 @command.command()
-@click.argument("target", metavar="NAME|lws/NAME")
+@click.argument("target", metavar="NAME|lws/NAME", type=TargetType(Kind.SERVICE, Kind.LWS))
 @click.option("--image", metavar="REF", help="First wait for this image to reach the spec.")
 @_timeout_option
 @click.option(
@@ -247,18 +196,15 @@ _simple("stop", "stopped", "stopped", lambda _: {"stopped": True}, "Remove every
 )
 @namespace_option
 @cluster_options
-def status(target: str, image: str | None, timeout: float | None, output: str | None) -> None:
+def status(target: TargetName, image: str | None, timeout: float | None, output: str | None) -> None:
     """Wait for a rollout. Exits with 0 once it has succeeded, and with 3 if it fails."""
     if image is not None and not image.strip():
         raise click.UsageError("--image is empty")
-    kind, _, name = target.rpartition("/")
-    if kind.lower() in ("lws", "leaderworkerset", "leaderworkersets") and is_subdomain(name):
-        client = open_client()
+    client, name = open_client(), target.name
+    if target.kind is Kind.LWS:
         follow_lws(client, one_namespace(client), name, image=image, timeout=timeout, output=output)
     else:
-        name = str(_service_name(None, None, target))
-        client = open_client()
-        follow_service(client, _get(client, name), "rolled out", image=image, timeout=timeout, output=output)
+        follow_service(client, _get(client, name), Goal.ROLLED_OUT, image=image, timeout=timeout, output=output)
 
 
 @command.command("list")
@@ -269,7 +215,7 @@ def list_services(output: str | None) -> None:
     """List the services and their phases."""
     client = open_client()
     scope = Scope(chosen_namespace(client))
-    with _crd_installed():
+    with crd_installed():
         if output in ("json", "yaml"):
             click.echo(structured({"items": client.list_all(ROLLING_SERVICES.decoded_as(dict), scope)}, output))
             return
@@ -310,7 +256,7 @@ def history(name: str, output: str | None) -> None:
             "images": images_of(stored_template(each) or {}),
             "created": each.metadata.creation_timestamp,
         }
-        for each in _history(client, service)
+        for each in list_history(client, service)
     ]
     columns: dict[str, Callable[[Json], object]] = {
         "NUMBER": lambda it: it["number"],

@@ -7,26 +7,28 @@ from typing import Any, TypeVar
 
 import click
 
-from lwsctl.cli.live import Follower, Screen
-from lwsctl.cli.output import FOUND_PROBLEMS, SEVERITY_COLOURS, coloured, note, structured, table
+from lwsctl.cli.live import Screen
+from lwsctl.cli.output import SEVERITY_COLOURS, coloured, note, structured, table
 from lwsctl.cli.text import one_line
 from lwsctl.cli.verdicts import milestone_marks
+from lwsctl.inputs.errors import ExitCode, InputError, LwsctlError
 from lwsctl.kube.client import Client, Scope, named
-from lwsctl.kube.errors import InputError, LwsctlError, NotFound
+from lwsctl.kube.errors import NotFound
 from lwsctl.kube.resources import PODS, STATEFUL_SETS, Resource
 from lwsctl.kube.types.meta import Object
 from lwsctl.kube.types.pod import Pod
+from lwsctl.lws.labels import LWS_NAME, LWS_REVISION
 from lwsctl.lws.types import LEADER_WORKER_SETS
 from lwsctl.pods.diagnosis import diagnose
-from lwsctl.pods.identity import LWS_NAME, LWS_REVISION
 from lwsctl.pods.status import MILESTONES, status_of
 from lwsctl.pods.verdict import root_cause_first
-from lwsctl.rollouts.service.follow import Goal, LwsFollower, Outlook, ServiceFollower
+from lwsctl.rollouts.lws_follow import LwsFollower
+from lwsctl.rollouts.service.follow import ServiceFollower
 from lwsctl.rollouts.service.model import REVISION, ROLLING_SERVICES, RollingService
-from lwsctl.rollouts.service.templates import revision_of
+from lwsctl.rollouts.service.revisions import revision_of
+from lwsctl.rollouts.waiting import Goal, WaitResult, WaitState, newest
 from lwsctl.runtime.clock import REAL_CLOCK
-from lwsctl.runtime.mutation_cache import has_reached
-from lwsctl.runtime.store import Lister
+from lwsctl.runtime.follower import Follower
 
 T = TypeVar("T", bound=Object)
 
@@ -46,11 +48,10 @@ def follow_service(
     output: str | None = None,
 ) -> None:
     """With `pinned`, it is this very template that has to roll out."""
-    judge, revision = ServiceFollower(goal, image), revision_of(service.spec.template)
+    judge = ServiceFollower(goal, image, revision=revision_of(service.spec.template) if pinned else None)
 
-    def look(current: RollingService, pods: Sequence[Pod]) -> Outlook:
-        if pinned and revision_of(current.spec.template) != revision:
-            raise InputError(f"someone changed the template again, so revision {revision} will not roll out")
+    def look(current: RollingService, pods: Sequence[Pod]) -> WaitResult:
+
         return judge.look(current, pods, REAL_CLOCK.now())
 
     with Follower(client) as follower:
@@ -92,44 +93,44 @@ class _Watcher:
         resource: Resource[T],
         start: T,
         selector: str,
-        look: Callable[[T, Sequence[Pod]], Outlook],
+        look: Callable[[T, Sequence[Pod]], WaitResult],
         timeout: float | None,
     ) -> None:
         meta = start.metadata
         owners = self._follower.follow(resource, named(meta.namespace, meta.name))
         pods = self._follower.follow(PODS, Scope(meta.namespace, selector))
-        outlook = Outlook("waiting", "its state could not be read")
+        result = WaitResult(WaitState.WAITING, "its state could not be read")
         try:
             with Screen(redraw=self._output is None) as screen:
                 for _ in self._follower.changes(timeout=timeout):
                     listed = pods.list()
-                    outlook = look(_newest(start, owners), listed)
+                    result = look(newest(start, owners), listed)
                     if self._output is None:
-                        self._show(screen, outlook, listed)
-                    if outlook.state in ("succeeded", "failed"):
+                        self._show(screen, result, listed)
+                    if result.final:
                         break
-                    self._mind_silence(outlook)
+                    self._mind_silence(result)
         except KeyboardInterrupt:
             note("Stopped watching. The rollout goes on.")
             raise
         if self._output:
             plain: Any = self._client.get(resource.decoded_as(dict), meta.namespace, meta.name)
             click.echo(structured(plain, self._output))
-        if outlook.state == "failed":
-            click.echo(coloured(f"Failed: {one_line(outlook.message)}", "red"), err=self._output is not None)
-            if hint := self._hints.get(outlook.culprit or ""):
+        if result.state == WaitState.FAILED:
+            click.echo(coloured(f"Failed: {one_line(result.message)}", "red"), err=self._output is not None)
+            if hint := self._hints.get(result.culprit or ""):
                 click.echo(f"  -> {one_line(hint)}")
-            sys.exit(FOUND_PROBLEMS)
-        if outlook.state != "succeeded":
-            silence = f"; {self._silence()}" if outlook.state == "unanswered" else ""
-            raise LwsctlError(f"timed out: {outlook.message}{silence}")
+            sys.exit(ExitCode.FOUND_PROBLEMS)
+        if result.state != WaitState.SUCCEEDED:
+            silence = f"; {self._silence()}" if result.state == WaitState.UNANSWERED else ""
+            raise LwsctlError(f"timed out: {result.message}{silence}")
 
     def _silence(self) -> str:
         return f"no {self._controller} controller is answering: check that one runs and watches this namespace"
 
-    def _mind_silence(self, outlook: Outlook) -> None:
+    def _mind_silence(self, result: WaitResult) -> None:
         now = time.monotonic()
-        self._silent_since = (self._silent_since or now) if outlook.state == "unanswered" else None
+        self._silent_since = (self._silent_since or now) if result.state == WaitState.UNANSWERED else None
         silent_for = now - (self._silent_since or now)
         if silent_for > _GIVE_UP_SILENCE_SECONDS:
             raise LwsctlError(self._silence())
@@ -137,11 +138,11 @@ class _Watcher:
             self._mentioned_silence = True
             note(f"Warning: {self._silence()}")
 
-    def _show(self, screen: Screen, outlook: Outlook, pods: Sequence[Pod]) -> None:
+    def _show(self, screen: Screen, result: WaitResult, pods: Sequence[Pod]) -> None:
         now = REAL_CLOCK.now()
         judged = sorted(((diagnose(pod, (), now), pod) for pod in pods), key=lambda pair: root_cause_first(pair[0]))
         self._hints |= {verdict.pod: verdict.hint for verdict, _ in judged if verdict.failing}
-        headline = [] if outlook.state == "failed" else [one_line(outlook.message)]
+        headline = [] if result.state == WaitState.FAILED else [one_line(result.message)]
         if screen.redraws:
             shown = judged[:_MAX_ROWS]
             rows = [(pod.metadata.name, _revision(pod), *milestone_marks(pod), verdict.cause) for verdict, pod in shown]
@@ -155,19 +156,8 @@ class _Watcher:
             if state and self._told is not None and self._told.get(name) != state:
                 click.echo("  " + one_line(f"pod {name}: {state}"))
         self._told = states
-        if headline and outlook.state != "unanswered":
+        if headline and result.state != WaitState.UNANSWERED:
             screen.show(headline[0])
-
-
-def _newest(start: T, owners: Lister[T]) -> T:
-    """The first list may come from a server that has not yet seen the write that this command made."""
-    meta = start.metadata
-    if not has_reached(owners.resource_version, meta.resource_version):
-        return start
-    current = owners.get(meta.namespace, meta.name)
-    if current is None or current.metadata.uid != meta.uid:
-        raise InputError(f"{meta.name} was deleted")
-    return current
 
 
 def _revision(pod: Pod) -> str | None:

@@ -7,15 +7,17 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from lwsctl.gangs import keys
+from lwsctl.gangs.admission.checks import one_sided_gate_warnings, scheduler_warnings
+from lwsctl.gangs.admission.gate import group_label, is_gated
 from lwsctl.gangs.admission.podgroup import PodGroupSpec
 from lwsctl.gangs.membership import Gang
 from lwsctl.gangs.settings import schedule_timeout
 from lwsctl.kube.types.pod import Pod
+from lwsctl.lws.labels import LWS_EXCLUSIVE_TOPOLOGY
 from lwsctl.lws.types import LeaderWorkerSet
-from lwsctl.pods.identity import GANG, gang_name_of
-from lwsctl.runtime.config_warnings import Problem
+from lwsctl.pods.labels import GANG
+from lwsctl.runtime.config_warnings import ConfigWarning
 
-_EXCLUSIVE_TOPOLOGY = "leaderworkerset.sigs.k8s.io/exclusive-topology"
 _MAX_LABEL = 63
 
 
@@ -40,15 +42,6 @@ class Admission:
         return self.group is not None or self.workers_follow
 
 
-def is_gated(pod: Pod) -> bool:
-    return pod.spec.has_gate(GANG) and pod.active
-
-
-def belongs_to_no_gang(pod: Pod) -> bool:
-    """Going by the pod alone, so that no cache miss can be mistaken for it."""
-    return gang_name_of(pod) is None
-
-
 def group_name(gang: Gang) -> str:
     """Each incarnation has its own, or its predecessor's pods would count towards its quorum."""
     suffix = f"-{gang.owner.uid[:8]}".rstrip("-")
@@ -56,7 +49,7 @@ def group_name(gang: Gang) -> str:
 
 
 def decide(
-    gang: Gang, lws: LeaderWorkerSet | None, problems: list[Problem], *, default_scheduler_ok: bool
+    gang: Gang, lws: LeaderWorkerSet | None, warnings: list[ConfigWarning], *, default_scheduler_ok: bool
 ) -> Admission:
     """`lws` is the LeaderWorkerSet of the gang's name for it, if one is known."""
     name, workers = group_name(gang), gang.statefulset
@@ -65,7 +58,7 @@ def decide(
     enrolled = {rank: pod for rank, pod in active.items() if is_gated(pod) or group_label(pod) == name}
     template_gated = workers is not None and workers.spec.template.spec.has_gate(GANG)
     if not (enrolled or template_gated):
-        return _without_gate(gang, problems)
+        return _without_gate(gang, warnings)
     if gang.terminating or not gang.owner_alive:
         return Admission(decided=False)
     if workers and workers.spec.pod_management_policy != "Parallel":
@@ -74,24 +67,24 @@ def decide(
         message = (
             f"the selector uses the label {keys.POD_GROUP}, which lwsctl would have to change; the pods go ungrouped"
         )
-        problems.append(Problem("PodGroupLabelInSelector", message))
+        warnings.append(ConfigWarning("PodGroupLabelInSelector", message))
         return Admission(alone=gated)
     if gang.led and gang.lws_name and not _is_its_lws(gang, lws):
         return Admission(waiting_for=f"LeaderWorkerSet {gang.lws_name}, to read its startup policy", decided=False)
 
     admission = Admission()
-    leader_first = gang.leader is not None and lws is not None and _workers_follow_leader(gang.leader, lws)
+    leader_first = gang.leader is not None and lws is not None and workers_follow_leader(gang.leader, lws)
     if leader_first and gang.leader and is_gated(gang.leader):
         admission.alone, admission.workers_follow = [enrolled.pop(0)], gang.size > 1
     if gang.led and workers and not leader_first:
-        problems += _one_sided_gate(gang, leader_gated=0 in enrolled, workers_gated=template_gated)
+        warnings += one_sided_gate_warnings(gang, leader_gated=0 in enrolled, workers_gated=template_gated)
     # A running member that came in without the gate is left out: the plugin may never count a label added later.
     more_gated = template_gated or (workers is None and gang.led)
     missing = gang.size - len(active) if more_gated else 0
     if enrolled or template_gated:
         admission.group = name
-        admission.spec = PodGroupSpec(max(1, len(enrolled) + missing), schedule_timeout(gang, problems))
-    problems += _scheduler_problems(list(enrolled.values()), default_scheduler_ok)
+        admission.spec = PodGroupSpec(max(1, len(enrolled) + missing), schedule_timeout(gang, warnings))
+    warnings += scheduler_warnings(list(enrolled.values()), default_scheduler_ok)
     if not missing:
         admission.together = list(enrolled.values())
     elif any(map(is_gated, enrolled.values())):
@@ -100,37 +93,11 @@ def decide(
     return admission
 
 
-def startup_problems(gang: Gang, lws: LeaderWorkerSet | None) -> list[Problem]:
-    """Ways in which the order of starting makes a pod that waits for its peers wait for ever."""
-    if gang.statefulset and gang.statefulset.spec.pod_management_policy != "Parallel":
-        message = (
-            "an OrderedReady StatefulSet makes each pod only once the one before is ready, so it cannot be placed "
-            "as a gang, and a pod that waits for its peers waits for ever; use podManagementPolicy: Parallel"
-        )
-        return [Problem("OrderedReady", message)]
-    if gang.leader and lws and lws.spec.startup_policy == "LeaderReady" and gang.size > 1:
-        group = lws.spec.leader_worker_template
-        spec = (group.leader_template or group.worker_template).spec
-        commands = (" ".join(each.command + each.args) for each in spec.init_containers + spec.containers)
-        waits = any("peers" in command and "--wait" in command for command in commands)
-        if waits or gang.leader.metadata.annotations.get(keys.DELIVER) == "true":
-            message = (
-                "under startupPolicy: LeaderReady the workers are made only once the leader is ready, so a leader "
-                "that waits for the peer list waits for ever; use startupPolicy: LeaderCreated"
-            )
-            return [Problem("LeaderWaitsForWorkers", message)]
-    return []
-
-
-def group_label(pod: Pod) -> str | None:
-    return pod.metadata.labels.get(keys.POD_GROUP)
-
-
-def _without_gate(gang: Gang, problems: list[Problem]) -> Admission:
+def _without_gate(gang: Gang, warnings: list[ConfigWarning]) -> Admission:
     workers = gang.statefulset
     named = workers is not None and workers.metadata.labels.get(keys.POD_GROUP) == gang.name
     if workers and named and workers.spec.pod_management_policy == "Parallel":
-        return Admission(gang.name, PodGroupSpec(max(1, workers.spec.replicas), schedule_timeout(gang, problems)))
+        return Admission(gang.name, PodGroupSpec(max(1, workers.spec.replicas), schedule_timeout(gang, warnings)))
     return Admission()
 
 
@@ -143,30 +110,7 @@ def _is_its_lws(gang: Gang, lws: LeaderWorkerSet | None) -> bool:
     return owner is None or owner.uid == lws.metadata.uid
 
 
-def _workers_follow_leader(leader: Pod, lws: LeaderWorkerSet) -> bool:
-    exclusive = _EXCLUSIVE_TOPOLOGY in lws.metadata.annotations or _EXCLUSIVE_TOPOLOGY in leader.metadata.annotations
-    return exclusive or lws.spec.startup_policy == "LeaderReady"
-
-
-def _one_sided_gate(gang: Gang, *, leader_gated: bool, workers_gated: bool) -> list[Problem]:
-    let_through = gang.leaders is not None and gang.leaders.spec.template.spec.has_gate(GANG)
-    if leader_gated == workers_gated or (workers_gated and let_through):
-        return []
-    lacking = "worker" if leader_gated else "leader"
-    message = f"the {lacking} template lacks the scheduling gate {GANG}, so its pods are not placed with the others"
-    return [Problem("GateOnOneTemplate", message)]
-
-
-def _scheduler_problems(pods: list[Pod], default_scheduler_ok: bool) -> list[Problem]:
-    schedulers = sorted({pod.spec.scheduler_name for pod in pods})
-    problems = []
-    if len(schedulers) > 1:
-        message = f"its pods name different schedulers ({', '.join(schedulers)}), so none can place the whole gang"
-        problems.append(Problem("MixedSchedulers", f"{message}; give them one schedulerName"))
-    if "default-scheduler" in schedulers and not default_scheduler_ok:
-        message = (
-            "default-scheduler ignores PodGroups unless it carries the coscheduling plugin: set schedulerName to one "
-            "that does, or run lwsctl with --default-scheduler-has-coscheduling"
-        )
-        problems.append(Problem("DefaultScheduler", message))
-    return problems
+def workers_follow_leader(leader: Pod, lws: LeaderWorkerSet) -> bool:
+    """Whether LWS makes the workers only once the leader has a node, or is ready."""
+    exclusive = lws.exclusive_topology is not None or LWS_EXCLUSIVE_TOPOLOGY in leader.metadata.annotations
+    return exclusive or lws.workers_wait_for_ready_leader

@@ -6,19 +6,24 @@ from functools import partial
 from typing import TypeVar
 
 from lwsctl.gangs.admission.admitter import Admitter
-from lwsctl.gangs.admission.decision import belongs_to_no_gang, decide, is_gated, startup_problems
+from lwsctl.gangs.admission.checks import startup_warnings
+from lwsctl.gangs.admission.decision import decide
+from lwsctl.gangs.admission.gate import belongs_to_no_gang, is_gated
 from lwsctl.gangs.admission.podgroup import MISSING_CRD, POD_GROUPS
+from lwsctl.gangs.confirmation import confirming
 from lwsctl.gangs.membership import Gang, GangFinder
 from lwsctl.gangs.pod_writer import PodWriter
+from lwsctl.inputs.errors import InputError, LwsctlError
+from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.kube.client import Client, Scope
-from lwsctl.kube.errors import Conflict, InputError, LwsctlError, NotFound
+from lwsctl.kube.errors import Conflict
 from lwsctl.kube.resources import PODS, STATEFUL_SETS, Resource
 from lwsctl.kube.retry import retry_on_conflict
 from lwsctl.kube.types.pod import Pod
 from lwsctl.lws.types import LEADER_WORKER_SETS
 from lwsctl.pods.identity import gang_name_of
 from lwsctl.runtime.clock import REAL_CLOCK
-from lwsctl.runtime.config_warnings import Problem
+from lwsctl.runtime.config_warnings import ConfigWarning
 from lwsctl.runtime.store import Store
 
 T = TypeVar("T")
@@ -29,11 +34,11 @@ class Released:
     """What became of one gang, or of one pod that is in none. `error` says why pods stay gated."""
 
     namespace: str
-    target: str
+    target: TargetName
     pods: int = 0
     group: str | None = None
     error: str | None = None
-    warnings: list[Problem] = field(default_factory=list)
+    warnings: list[ConfigWarning] = field(default_factory=list)
 
 
 class Releaser:
@@ -46,13 +51,13 @@ class Releaser:
         self._writing = writing
         self._read()
 
-    def release(self, name: str | None) -> Iterator[Released]:
+    def release(self, gang: TargetName | None) -> Iterator[Released]:
         """The named gang, or else everything that carries the gate. One failure does not stop the rest."""
         targets = sorted({self._target_of(pod) for pod in self._pods.lister.list() if is_gated(pod)})
-        if name is not None:
-            targets = [(self._scope.namespace or "", f"gang/{name}")]
-            if not (self._finder.find(targets[0][0], name) or self._gated_in(*targets[0])):
-                raise InputError(f"gang/{name} was not found in namespace {self._scope.namespace}")
+        if gang is not None:
+            targets = [(self._scope.namespace or "", gang)]
+            if not (self._finder.find(targets[0][0], gang.name) or self._gated_in(*targets[0])):
+                raise InputError(f"{gang} was not found in namespace {self._scope.namespace}")
         for namespace, target in targets:
             result, before = Released(namespace, target), len(self._gated_in(namespace, target))
             try:
@@ -68,33 +73,35 @@ class Releaser:
         pods: Store[Pod] = Store()
         pods.replace(listed.items, listed.resource_version)
         self._pods = PodWriter(self._client, pods)
-        self._finder = GangFinder(statefulsets, self._pods.lister)
         self._sets = Store.of(self._optional(LEADER_WORKER_SETS) or ())
+        self._finder = GangFinder(statefulsets, self._pods.lister, self._sets)
         groups = self._optional(POD_GROUPS)
         self._has_crd = groups is not None
-        self._admitter = Admitter(self._client, self._pods, Store.of(groups or ()), lambda: self._has_crd, REAL_CLOCK)
+        confirm = confirming(self._client, self._sets)
+        self._admitter = Admitter(
+            self._client, self._pods, Store.of(groups or ()), lambda: self._has_crd, confirm, REAL_CLOCK
+        )
 
     def _optional(self, resource: Resource[T]) -> list[T] | None:
-        try:
-            return None if self._ungrouped else self._client.list_all(resource, self._scope)
-        except NotFound:
+        if self._ungrouped or not self._client.serves(resource):
             return None
+        return self._client.list_all(resource, self._scope)
 
-    def _target_of(self, pod: Pod) -> tuple[str, str]:
+    def _target_of(self, pod: Pod) -> tuple[str, TargetName]:
         gang = gang_name_of(pod) or min(self._finder.names_for(pod), default=None)
-        return pod.metadata.namespace, f"gang/{gang}" if gang else f"pod/{pod.metadata.name}"
+        return pod.metadata.namespace, TargetName(Kind.GANG, gang) if gang else TargetName(Kind.POD, pod.metadata.name)
 
-    def _gated_in(self, namespace: str, target: str) -> list[Pod]:
+    def _gated_in(self, namespace: str, target: TargetName) -> list[Pod]:
         return list(self._pods.lister.by_index(self._by_target_if_gated, f"{namespace}/{target}"))
 
     def _by_target_if_gated(self, pod: Pod) -> list[str]:
-        return ["/".join(self._target_of(pod))] if is_gated(pod) else []
+        return ["/".join(map(str, self._target_of(pod)))] if is_gated(pod) else []
 
     def _attempt(self, result: Released) -> None:
         try:
             gated = self._gated_in(result.namespace, result.target)
-            gang = self._finder.find(result.namespace, result.target.partition("/")[2])
-            if self._ungrouped or (result.target.startswith("pod/") and all(map(belongs_to_no_gang, gated))):
+            gang = self._finder.find(result.namespace, result.target.name)
+            if self._ungrouped or (result.target.kind is Kind.POD and all(map(belongs_to_no_gang, gated))):
                 result.pods = len([self._pods.lift_gate(pod) if self._writing else pod for pod in gated])
             elif gated and gang:
                 self._admit(gang, result)
@@ -105,8 +112,8 @@ class Releaser:
             raise
 
     def _admit(self, gang: Gang, result: Released) -> None:
-        lws = self._sets.get(gang.namespace, gang.lws_name or "")
-        result.warnings = startup_problems(gang, lws)
+        lws = gang.lws
+        result.warnings = startup_warnings(gang, lws)
         admission = decide(gang, lws, result.warnings, default_scheduler_ok=False)
         result.group = admission.group if admission.together else None
         if self._writing:
@@ -119,4 +126,4 @@ class Releaser:
         if admission.waiting_for and not result.error:
             result.error = f"it waits for {admission.waiting_for}"
         if admission.workers_follow and not admission.together:
-            result.warnings.append(Problem("LeaderFirst", "its workers come after the leader; release them then"))
+            result.warnings.append(ConfigWarning("LeaderFirst", "its workers come after the leader; release them then"))

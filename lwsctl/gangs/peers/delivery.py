@@ -1,5 +1,7 @@
 """Copies a complete peer list onto the pods that ask for it, where a downward API volume turns it into files."""
 
+from collections.abc import Callable, Collection
+
 from lwsctl.gangs import keys
 from lwsctl.gangs.membership import Gang
 from lwsctl.gangs.peers.formats import hostfile, peers_json
@@ -7,15 +9,15 @@ from lwsctl.gangs.peers.peerlist import PeerList
 from lwsctl.gangs.settings import wants_delivery
 from lwsctl.kube.types.meta import Json
 from lwsctl.kube.types.pod import Pod
-from lwsctl.runtime.config_warnings import Problem
+from lwsctl.runtime.config_warnings import ConfigWarning
 
 # A quarter of the cap on a pod's annotations. Every member carries a copy, so the cost grows with the size squared.
 MAX_DELIVERED_BYTES = 64 * 1024
 
 
-def deliveries(gang: Gang, peers: PeerList | None, problems: list[Problem]) -> list[tuple[Pod, Json]]:
+def deliveries(gang: Gang, peers: PeerList | None, warnings: list[ConfigWarning]) -> list[tuple[Pod, Json]]:
     """The patches that bring the members' annotations up to date. Without a complete list they carry none."""
-    asking = {rank for rank, pod in gang.pods.items() if wants_delivery(pod, problems)}
+    asking = {rank for rank, pod in gang.pods.items() if wants_delivery(pod, warnings)}
     payload: dict[str, str] = {}
     if asking and peers and peers.complete:
         payload = {keys.DELIVERED_PEERS: peers_json(peers), keys.DELIVERED_HOSTFILE: hostfile(peers)}
@@ -25,7 +27,7 @@ def deliveries(gang: Gang, peers: PeerList | None, problems: list[Problem]) -> l
                 f"the peer list is over the {MAX_DELIVERED_BYTES // 1024} KiB that {keys.DELIVER} can carry; "
                 "run `lwsctl peers --wait` in an init container instead"
             )
-            problems.append(Problem("PeerListTooLargeToDeliver", message))
+            warnings.append(ConfigWarning("PeerListTooLargeToDeliver", message))
     patches = []
     for rank, pod in gang.pods.items():
         wanted, carried = payload if rank in asking else {}, pod.metadata.annotations
@@ -33,3 +35,14 @@ def deliveries(gang: Gang, peers: PeerList | None, problems: list[Problem]) -> l
         if stale:
             patches.append((pod, {"metadata": {"annotations": {key: wanted.get(key) for key in stale}}}))
     return patches
+
+
+def nudges(gang: Gang, peers: PeerList, config_maps: Callable[[], Collection[str]]) -> list[tuple[Pod, Json]]:
+    """The patches that make kubelets refresh a mounted list now. Left alone, they take over a minute to notice."""
+    mounting = [pod for pod in gang.pods.values() if pod.spec.volumes and peers.complete]
+    behind = [pod for pod in mounting if pod.metadata.annotations.get(keys.NUDGED) != peers.revision]
+    names = config_maps() if behind else ()
+    nudge = {"metadata": {"annotations": {keys.NUDGED: peers.revision}}}
+    return [
+        (pod, nudge) for pod in behind if any(name in names for each in pod.spec.volumes for name in each.config_maps)
+    ]

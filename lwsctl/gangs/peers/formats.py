@@ -6,7 +6,7 @@ import msgspec
 
 from lwsctl.gangs import keys
 from lwsctl.gangs.peers.peerlist import Member, PeerList, too_large
-from lwsctl.runtime.config_warnings import Problem
+from lwsctl.runtime.config_warnings import ConfigWarning
 
 CONFIG_MAP_BYTES = 1024 * 1024
 
@@ -38,7 +38,7 @@ def _address(member: Member, kind: str) -> str:
     return {"name": member.name, "dns": member.dns_name}.get(kind) or member.pod_ip
 
 
-def config_map_data(peers: PeerList, room: int, problems: list[Problem]) -> dict[str, str]:
+def config_map_data(peers: PeerList, room: int, warnings: list[ConfigWarning]) -> dict[str, str]:
     """As much as fits in `room` bytes: all three keys, else `peers.json` alone, else a list that says TooLarge."""
     data = {keys.PEERS_JSON: peers_json(peers)}
     needed = len(data[keys.PEERS_JSON].encode())
@@ -47,12 +47,12 @@ def config_map_data(peers: PeerList, room: int, problems: list[Problem]) -> dict
             f"the peer list of {peers.size} members does not fit in a ConfigMap (1 MiB), so none is published; "
             "split the gang, or publish fewer NICs with --nic-prefix"
         )
-        problems.append(Problem("PeerListTooLarge", message))
+        warnings.append(ConfigWarning("PeerListTooLarge", message))
         return {keys.PEERS_JSON: peers_json(too_large(peers))}
     if peers.complete:
         derived = {keys.WORKER_INFO: worker_info(peers), keys.HOSTFILE: hostfile(peers)}
         if needed + sum(len(text.encode()) for text in derived.values()) <= room:
             return data | derived
         message = f"only {keys.PEERS_JSON} fits in the ConfigMap (1 MiB); {' and '.join(derived)} are left out"
-        problems.append(Problem("PeerListTrimmed", message))
+        warnings.append(ConfigWarning("PeerListTrimmed", message))
     return data

@@ -1,18 +1,18 @@
 """Decides what a gang's peer list says. Nothing here reads a clock or writes."""
 
 import hashlib
-from dataclasses import dataclass
 from itertools import islice
 
 import msgspec
 
 from lwsctl.gangs.membership import Gang
 from lwsctl.gangs.settings import Settings, explicit_slots
-from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS, Accelerators
-from lwsctl.hardware.nics import DEFAULT_NIC_PREFIXES, Nic, node_nics, secondary_nics
+from lwsctl.hardware.accelerators import Accelerators
+from lwsctl.hardware.nics import Nic, node_nics, secondary_nics
+from lwsctl.hardware.site import Hardware
 from lwsctl.kube.types.meta import Object
 from lwsctl.kube.types.pod import Pod
-from lwsctl.runtime.config_warnings import Problem
+from lwsctl.runtime.config_warnings import ConfigWarning
 from lwsctl.runtime.store import Lister
 
 FORMAT_VERSION = 1
@@ -20,6 +20,7 @@ FORMAT_VERSION = 1
 WAITING_FOR_MEMBERS = "WaitingForMembers"
 TERMINATING = "Terminating"
 TOO_LARGE = "TooLarge"
+SIZE_MISMATCH = "SizeMismatch"
 
 _MAX_WAITING_FOR = 20
 
@@ -51,33 +52,29 @@ class PeerList(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, re
     members: tuple[Member, ...]
 
 
-@dataclass(frozen=True)
-class Hardware:
-    """How to recognise this site's NICs and accelerators."""
-
-    nic_prefixes: tuple[str, ...] = DEFAULT_NIC_PREFIXES
-    accelerators: Accelerators = KNOWN_ACCELERATORS
-
-
-DEFAULT_HARDWARE = Hardware()
-
-
 def build_peer_list(
-    gang: Gang, nodes: Lister[Object], settings: Settings, hardware: Hardware, problems: list[Problem]
+    gang: Gang, nodes: Lister[Object], settings: Settings, hardware: Hardware, warnings: list[ConfigWarning]
 ) -> PeerList:
     """Lists the members that have an address. Readiness plays no part: pods need the list in order to become ready."""
     devices = _devices(gang, hardware.accelerators)
     has_devices = any(devices.values())
     members = []
     for rank, pod in gang.pods.items():
-        slots = explicit_slots(pod, problems)
+        slots = explicit_slots(pod, warnings)
         if not _has_arrived(pod, settings) or (node := nodes.get("", pod.spec.node_name)) is None:
             continue
         if slots is None:
             slots = devices[rank] if has_devices else 1
-        nics = secondary_nics(pod, problems) or node_nics(node.metadata, hardware.nic_prefixes, problems)
+        nics = secondary_nics(pod, warnings) or node_nics(node.metadata, hardware.nic_prefixes, warnings)
         members.append(_member(rank, pod, slots, nics))
-    complete = len(members) == gang.size and not gang.terminating
+    reason = _why_incomplete(gang, len(members))
+    complete = reason is None
+    if gang.size_is_disputed and gang.statefulset:
+        message = (
+            f"its leader says that the group has {gang.size} members, but it has {gang.statefulset.spec.replicas} "
+            f"workers, so the list is not complete; finish the rollout, or delete pod {gang.name} once it has"
+        )
+        warnings.append(ConfigWarning(SIZE_MISMATCH, message))
     present = {member.rank for member in members}
     missing = (gang.pod_name(rank) for rank in range(gang.size) if rank not in present)
     return PeerList(
@@ -87,11 +84,19 @@ def build_peer_list(
         size=gang.size,
         complete=complete,
         revision=_revision(members),
-        reason=None if complete else TERMINATING if gang.terminating else WAITING_FOR_MEMBERS,
+        reason=reason,
         waiting_for=None if complete else tuple(islice(missing, _MAX_WAITING_FOR)),
         address=settings.address,
         members=tuple(members),
     )
+
+
+def _why_incomplete(gang: Gang, arrived: int) -> str | None:
+    if gang.terminating:
+        return TERMINATING
+    if gang.size_is_disputed:
+        return SIZE_MISMATCH
+    return None if arrived == gang.size else WAITING_FOR_MEMBERS
 
 
 def too_large(peers: PeerList) -> PeerList:

@@ -2,15 +2,18 @@
 
 from lwsctl.gangs import keys
 from lwsctl.gangs.children import RECHECK_FOREIGN_SECONDS, Children, by_gang, is_ours, metadata_repairs
+from lwsctl.gangs.confirmation import Confirm
 from lwsctl.gangs.membership import Gang
 from lwsctl.gangs.peers.formats import CONFIG_MAP_BYTES, config_map_data
 from lwsctl.gangs.peers.peerlist import PeerList
+from lwsctl.gangs.peers.reading import parse_peers
+from lwsctl.inputs.errors import InputError
 from lwsctl.kube.client import Api
 from lwsctl.kube.resources import CONFIG_MAPS
 from lwsctl.kube.types.meta import Json
 from lwsctl.kube.types.objects import ConfigMap
 from lwsctl.runtime.clock import Clock
-from lwsctl.runtime.config_warnings import Problem
+from lwsctl.runtime.config_warnings import ConfigWarning
 from lwsctl.runtime.store import Lister
 
 _OUR_KEYS = (keys.PEERS_JSON, keys.WORKER_INFO, keys.HOSTFILE)
@@ -21,8 +24,11 @@ _PROGRESS_SECONDS = 1.0
 class Publisher:
     """Calls for one gang must not overlap, which the work queue ensures."""
 
-    def __init__(self, api: Api, config_maps: Lister[ConfigMap], clock: Clock) -> None:
-        self._children = Children(api, CONFIG_MAPS, config_maps, clock)
+    def __init__(self, api: Api, config_maps: Lister[ConfigMap], confirm: Confirm, clock: Clock) -> None:
+        self._children = Children(api, CONFIG_MAPS, config_maps, confirm, clock)
+        self._confirm = confirm
+        # The version and size of each list that the caches have agreed with. They only move on from there.
+        self._agreed: dict[str, tuple[str, int]] = {}
         self._clock = clock
         self._progress: dict[str, tuple[str, float]] = {}
         self._sent: dict[str, tuple[object, ...]] = {}
@@ -36,25 +42,32 @@ class Publisher:
         found = (meta.name, owner and owner.uid, config_map.data)
         return any(self._sent.pop(key, None) == found for key in by_gang(config_map))
 
-    def publish(self, gang: Gang, peers: PeerList, names: tuple[str, ...], problems: list[Problem]) -> float | None:
+    def publish(
+        self, gang: Gang, peers: PeerList, names: tuple[str, ...], warnings: list[ConfigWarning]
+    ) -> float | None:
         """Makes exactly the named ConfigMaps hold the list. Returns the seconds until the next call, if one is due."""
         try:
-            delays = [self._publish_as(name, gang, peers, problems) for name in names]
+            delays = [self._publish_as(name, gang, peers, warnings) for name in names]
         except BaseException:
             self._sent.pop(gang.key, None)  # if it lands after all, it must be looked at
             raise
-        self._delete_all_but(gang.key, names)
+        self._delete_all_but(gang.key, gang, names)
         return min(filter(None, delays), default=None)
 
-    def withdraw(self, key: str) -> None:
+    def holding(self, gang: Gang) -> list[str]:
+        """The names of the gang's ConfigMaps."""
+        return [config_map.metadata.name for config_map in self._children.of(gang.key)]
+
+    def withdraw(self, key: str, gang: Gang | None) -> None:
+        self._agreed.pop(key, None)
         self._progress.pop(key, None)
         self._sent.pop(key, None)
         self._children.forget(key)
-        self._delete_all_but(key, ())
+        self._delete_all_but(key, gang, ())
 
-    def _publish_as(self, name: str, gang: Gang, peers: PeerList, problems: list[Problem]) -> float | None:
+    def _publish_as(self, name: str, gang: Gang, peers: PeerList, warnings: list[ConfigWarning]) -> float | None:
         def content() -> Json:
-            data = config_map_data(peers, CONFIG_MAP_BYTES, problems)
+            data = config_map_data(peers, CONFIG_MAP_BYTES, warnings)
             self._sent[gang.key] = (name, gang.owner.uid, data)
             return {"data": data}
 
@@ -64,16 +77,20 @@ class Publisher:
         if not is_new:
             self._sent.pop(gang.key, None)
             if not is_ours(current, gang):
-                problems.append(_in_the_way(name, gang))
+                warnings.append(_in_the_way(name, gang))
                 return RECHECK_FOREIGN_SECONDS
-            repairs, data = metadata_repairs(current, gang), _data_changes(current, peers, problems)
+            repairs, data = metadata_repairs(current, gang), _data_changes(current, peers, warnings)
             if not (repairs or data):
+                self._agreed[gang.key] = (current.metadata.resource_version, peers.size)
                 return None
             if not (peers.complete or repairs) and (wait := self._progress_due_in(gang, current)) > 0:
                 return wait
+            if self._would_lose_facts(gang, current, peers):
+                self._confirm(gang.key, gang)
             result = {key: text for key, text in (current.data | data).items() if text is not None}
             self._sent[gang.key] = (name, gang.owner.uid, result)
             current = self._children.patch(current, repairs | ({"data": data} if data else {}))
+        self._agreed[gang.key] = (current.metadata.resource_version, peers.size)
         if peers.complete:
             self._progress.pop(gang.key, None)
         else:
@@ -85,24 +102,34 @@ class Publisher:
         version, due = self._progress.get(gang.key, ("", 0.0))
         return due - self._clock.monotonic() if version == current.metadata.resource_version else 0.0
 
-    def _delete_all_but(self, key: str, names: tuple[str, ...]) -> None:
-        for config_map in self._children.of(key):
-            if config_map.metadata.name not in names:
-                self._children.delete(config_map)
+    def _would_lose_facts(self, gang: Gang, current: ConfigMap, peers: PeerList) -> bool:
+        """Whether the new list is smaller, or drops members that someone with a newer cache may have put there."""
+        version, size = self._agreed.get(gang.key, (None, 0))
+        if version == current.metadata.resource_version:
+            return peers.size < size
+        try:
+            stored = parse_peers(current.data.get(keys.PEERS_JSON, ""))
+        except InputError:
+            return False
+        kept = {(member.uid, member.pod_ip) for member in peers.members}
+        return peers.size < stored.size or any((member.uid, member.pod_ip) not in kept for member in stored.members)
+
+    def _delete_all_but(self, key: str, gang: Gang | None, names: tuple[str, ...]) -> None:
+        self._children.delete(key, gang, [each for each in self._children.of(key) if each.metadata.name not in names])
 
 
-def _in_the_way(name: str, gang: Gang) -> Problem:
+def _in_the_way(name: str, gang: Gang) -> ConfigWarning:
     other_way = "rename the LeaderWorkerSet" if gang.led else f"set the pod template annotation {keys.CONFIG_MAP}"
-    return Problem(
+    return ConfigWarning(
         "ConfigMapConflict",
         f"ConfigMap {name} is not this gang's, so it is left alone and no peer list is published; "
         f"delete it, or {other_way}",
     )
 
 
-def _data_changes(current: ConfigMap, peers: PeerList, problems: list[Problem]) -> Json:
+def _data_changes(current: ConfigMap, peers: PeerList, warnings: list[ConfigWarning]) -> Json:
     """Those of our keys that are out of date, with None for one that has to go."""
     foreign = [text.encode() for key, text in current.data.items() if key not in _OUR_KEYS]
     room = CONFIG_MAP_BYTES - sum(map(len, (*foreign, *current.binary_data.values())))
-    wanted = config_map_data(peers, room, problems)
+    wanted = config_map_data(peers, room, warnings)
     return {key: wanted.get(key) for key in _OUR_KEYS if wanted.get(key) != current.data.get(key)}

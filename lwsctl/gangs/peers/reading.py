@@ -8,10 +8,9 @@ import msgspec
 
 from lwsctl.gangs.peers.formats import hostfile, peers_json, worker_info
 from lwsctl.gangs.peers.peerlist import FORMAT_VERSION, TOO_LARGE, Member, PeerList
-from lwsctl.hardware.nics import is_ip
+from lwsctl.inputs.errors import InputError
 from lwsctl.inputs.names import is_subdomain
-from lwsctl.kube.errors import InputError
-from lwsctl.pods.identity import whole_number
+from lwsctl.inputs.text import is_ip, whole_number
 
 
 @dataclass(frozen=True)

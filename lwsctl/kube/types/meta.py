@@ -43,6 +43,7 @@ class ObjectMeta(Slim, frozen=True):
     annotations: dict[str, str] = {}
     owner_references: tuple[OwnerReference, ...] = ()
     finalizers: tuple[str, ...] = ()
+    deletion_grace_period_seconds: int = 0
 
     @property
     def key(self) -> str:

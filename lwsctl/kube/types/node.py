@@ -1,11 +1,10 @@
 """The parts of a Node that an operator needs."""
 
-from datetime import timedelta
 from typing import Literal
 
+from lwsctl.inputs.times import later, parse_time
 from lwsctl.kube.types.meta import Condition, Json, Object, Slim, Time, find_condition
 from lwsctl.kube.types.pod import Quantities
-from lwsctl.runtime.clock import parse_time
 
 CORDONED_BY = "lwsctl.io/cordoned-by"
 CORDONED_AT = "lwsctl.io/cordoned-at"
@@ -13,7 +12,7 @@ CORDON_REASON = "lwsctl.io/cordon-reason"
 
 _ROLE_PREFIX = "node-role.kubernetes.io/"
 _CONTROL_PLANE_ROLES = {"control-plane", "controlplane", "master"}
-_CLOCK_SLACK = timedelta(minutes=10)
+_CLOCK_SLACK_SECONDS = 10 * 60
 
 
 class Taint(Slim, frozen=True, omit_defaults=True):
@@ -107,6 +106,6 @@ class Node(Object, frozen=True):
             (each.time_added for each in self.spec.taints if each.key == "node.kubernetes.io/unschedulable"), None
         )
         noted = parse_time(notes.get(CORDONED_AT, ""))
-        if began and noted and began > noted + _CLOCK_SLACK:
+        if began and noted and began > later(noted, _CLOCK_SLACK_SECONDS):
             return Cordon()
         return Cordon(notes.get(CORDONED_BY), notes.get(CORDONED_AT), notes.get(CORDON_REASON))

@@ -3,6 +3,7 @@
 import msgspec
 
 from lwsctl.kube.types.meta import Condition, Object, ObjectMeta, Slim, Time, find_condition
+from lwsctl.kube.types.scheduling import Affinity, SpreadConstraint, Toleration
 
 Quantities = dict[str, str | int | float]
 
@@ -19,6 +20,13 @@ class Probe(Slim, frozen=True):
     failure_threshold: int = 3
 
 
+class Port(Slim, frozen=True):
+    container_port: int = 0
+    host_port: int = 0
+    host_ip: str = msgspec.field(default="", name="hostIP")
+    protocol: str = "TCP"
+
+
 class Container(Slim, frozen=True):
     name: str = ""
     image: str = ""
@@ -26,6 +34,7 @@ class Container(Slim, frozen=True):
     restart_policy: str = ""
     startup_probe: Probe | None = None
     readiness_probe: Probe | None = None
+    ports: tuple[Port, ...] = ()
 
     @property
     def is_sidecar(self) -> bool:
@@ -43,6 +52,30 @@ class ResourceClaim(Slim, frozen=True):
     resource_claim_template_name: str = ""
 
 
+class Present(Slim, frozen=True):
+    """A part of which only the presence matters."""
+
+
+class Projection(Slim, frozen=True):
+    config_map: Named | None = None
+
+
+class Projected(Slim, frozen=True):
+    sources: tuple[Projection, ...] = ()
+
+
+class Volume(Slim, frozen=True):
+    config_map: Named | None = None
+    projected: Projected | None = None
+    persistent_volume_claim: Present | None = None
+    ephemeral: Present | None = None
+
+    @property
+    def config_maps(self) -> list[str]:
+        sources = [each.config_map for each in self.projected.sources] if self.projected else [self.config_map]
+        return [source.name for source in sources if source]
+
+
 class PodSpec(Slim, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -55,6 +88,13 @@ class PodSpec(Slim, frozen=True):
     scheduling_gates: tuple[Named, ...] = ()
     resource_claims: tuple[ResourceClaim, ...] = ()
     overhead: Quantities | None = None
+    resources: Requirements | None = None
+    volumes: tuple[Volume, ...] = ()
+    priority: int = 0
+    node_selector: dict[str, str] | None = None
+    affinity: Affinity | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
 
     def has_gate(self, name: str) -> bool:
         return Named(name) in self.scheduling_gates
@@ -95,6 +135,7 @@ class ContainerStatus(Slim, frozen=True):
     restart_count: int = 0
     state: ContainerState = ContainerState()
     last_state: ContainerState = ContainerState()
+    allocated_resources: Quantities | None = None
 
 
 class PodIP(Slim, frozen=True):
@@ -127,6 +168,14 @@ class Pod(Object, frozen=True):
     def active(self) -> bool:
         """Neither finished nor being deleted."""
         return not (self.finished or self.metadata.terminating)
+
+    @property
+    def ready(self) -> bool:
+        """Whether it serves now. The Ready condition alone lags behind a container's death, and outlives a deletion."""
+        condition = self.condition("Ready")
+        if condition is None or condition.status != "True":
+            return False
+        return self.active and all(each.ready for each in self.status.container_statuses)
 
     def condition(self, kind: str) -> Condition | None:
         return find_condition(self.status.conditions, kind)

@@ -5,10 +5,12 @@ from fractions import Fraction
 from functools import lru_cache
 
 _QUANTITY = re.compile(r"([+-]?(?:\d{1,40}\.?\d{0,40}|\.\d{1,40}))(?:[eE]([+-]?\d{1,2})|([numkMGTPE]|[KMGTPE]i))?")
+_DECIMAL_POWERS = {"n": -9, "u": -6, "m": -3, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+_BINARY_POWERS = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
 _SUFFIXES: dict[str | None, Fraction] = {
     None: Fraction(1),
-    **{suffix: Fraction(1000) ** power for power, suffix in enumerate("num kMGTPE", start=-3) if power},
-    **{f"{prefix}i": Fraction(1024) ** power for power, prefix in enumerate("KMGTPE", start=1)},
+    **{suffix: Fraction(10) ** power for suffix, power in _DECIMAL_POWERS.items()},
+    **{suffix: Fraction(2) ** power for suffix, power in _BINARY_POWERS.items()},
 }
 
 

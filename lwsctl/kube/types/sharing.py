@@ -19,7 +19,7 @@ _UNREAD_ANNOTATION = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 class PartSharer:
-    """An informer's transform, for one thread. What it returns equals what it was given, less one bulky annotation."""
+    """An informer's transform, for one thread. What it returns equals what it was given, less what nothing reads."""
 
     def __init__(self) -> None:
         self._parts: dict[tuple[str, bytes], Any] = {}
@@ -27,6 +27,7 @@ class PartSharer:
 
     def __call__(self, pod: Pod) -> Pod:
         meta, spec, status, shared = pod.metadata, pod.spec, pod.status, self._shared
+        bound = bool(spec.node_name)
         meta.annotations.pop(_UNREAD_ANNOTATION, None)
         return Pod(
             replace(
@@ -42,6 +43,12 @@ class PartSharer:
                 init_containers=shared("containers", spec.init_containers),
                 restart_policy=sys.intern(spec.restart_policy),
                 scheduler_name=sys.intern(spec.scheduler_name),
+                volumes=shared("volumes", spec.volumes),
+                # Where a pod may go is of no interest once it is there.
+                node_selector=None if bound else spec.node_selector,
+                affinity=None if bound else spec.affinity,
+                tolerations=() if bound else shared("tolerations", spec.tolerations),
+                topology_spread_constraints=() if bound else spec.topology_spread_constraints,
             ),
             replace(
                 status,

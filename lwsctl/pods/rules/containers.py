@@ -3,12 +3,14 @@
 import re
 import signal
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime
 
+from lwsctl.inputs.text import brief
+from lwsctl.inputs.times import later
 from lwsctl.kube.types.objects import Event
 from lwsctl.kube.types.pod import Container, ContainerStatus, Terminated, Waiting
-from lwsctl.pods.rules.input import Case
-from lwsctl.pods.verdict import PRECEDENCE, Cause, Evidence, Finding, brief
+from lwsctl.pods.rules.input import RuleInput
+from lwsctl.pods.verdict import PRECEDENCE, Cause, Evidence, RuleMatch
 
 # Each row is a pattern for "<reason>: <message>". The first that matches wins, and StartError takes the rest.
 _WAITING = (
@@ -48,66 +50,68 @@ def missing_object_hint(message: str, namespace: str) -> str | None:
     return None
 
 
-def failing_container(case: Case) -> Finding | None:
+def failing_container(given: RuleInput) -> RuleMatch | None:
     """The container that is most to blame: an init container first, as nothing runs until it has succeeded."""
-    pod = case.pod
+    pod = given.pod
     specs = {container.name: container for container in pod.spec.init_containers + pod.spec.containers}
 
-    def findings(statuses: tuple[ContainerStatus, ...], *, sidecars: bool, restarts: bool) -> list[Finding]:
+    def matches(statuses: tuple[ContainerStatus, ...], *, sidecars: bool, restarts: bool) -> list[RuleMatch]:
         pairs = ((specs.get(status.name) or Container(status.name), status) for status in statuses)
-        found = (_examine(case, spec, status, restarts) for spec, status in pairs if spec.is_sidecar == sidecars)
-        return [finding for finding in found if finding]
+        found = (_examine(given, spec, status, restarts) for spec, status in pairs if spec.is_sidecar == sidecars)
+        return [matched for matched in found if matched]
 
-    init = findings(pod.status.init_container_statuses, sidecars=False, restarts=False)
-    sidecar = findings(pod.status.init_container_statuses, sidecars=True, restarts=True)
-    main = findings(pod.status.container_statuses, sidecars=False, restarts=pod.spec.restart_policy == "Always")
+    init = matches(pod.status.init_container_statuses, sidecars=False, restarts=False)
+    sidecar = matches(pod.status.init_container_statuses, sidecars=True, restarts=True)
+    main = matches(pod.status.container_statuses, sidecars=False, restarts=pod.spec.restart_policy == "Always")
     if pod.status.phase == "Succeeded":
-        return next((finding for finding in main if finding.cause is Cause.OOM_KILLED), None)
+        return next((matched for matched in main if matched.cause is Cause.OOM_KILLED), None)
     # The kubelet stops the sidecars of a finished pod, so how they ended says nothing.
     suspects = init or (main if pod.finished else sidecar + main)
     # A container that vanished is what is left of another's failure.
     return min(suspects, key=lambda found: (found.cause is Cause.NODE_LOST, PRECEDENCE[found.cause]), default=None)
 
 
-def _examine(case: Case, spec: Container, status: ContainerStatus, always_restarts: bool) -> Finding | None:
+def _examine(given: RuleInput, spec: Container, status: ContainerStatus, always_restarts: bool) -> RuleMatch | None:
     state, last = status.state, status.last_state.terminated
-    looping = always_restarts and not case.pod.finished
+    looping = always_restarts and not given.pod.finished
     if state.terminated and status.ready:
         return None  # an init container that has done its work
     if state.terminated:
-        finding = _ending(case, spec, status, state.terminated, looping=looping and status.restart_count > 0)
-        if finding is None and state.terminated.reason in _VANISHED:
-            hint = f"The container runtime lost it; check whether node {case.pod.spec.node_name} restarted."
-            finding = Finding(
+        matched = _ending(given, spec, status, state.terminated, looping=looping and status.restart_count > 0)
+        if matched is None and state.terminated.reason in _VANISHED:
+            hint = f"The container runtime lost it; check whether node {given.pod.spec.node_name} restarted."
+            matched = RuleMatch(
                 Cause.NODE_LOST, "vanished", hint, Evidence(state.terminated.reason, state.terminated.message)
             )
     elif state.waiting and state.waiting.reason == "CrashLoopBackOff":
-        finding = _ending(case, spec, status, last, looping=True) if last else None
+        matched = _ending(given, spec, status, last, looping=True) if last else None
         evidence = Evidence(state.waiting.reason, state.waiting.message)
-        finding = finding or Finding(Cause.CRASH_LOOP_BACK_OFF, "keeps restarting", _read_logs(case, status), evidence)
+        matched = matched or RuleMatch(
+            Cause.CRASH_LOOP_BACK_OFF, "keeps restarting", _read_logs(given, status), evidence
+        )
     elif state.waiting and state.waiting.reason not in _EXPLAINS_NOTHING:
-        finding = _cannot_start(case, spec, state.waiting)
-    elif last and state.running and not status.ready and _still_recovering(case, state.running.started_at):
-        finding = _ending(case, spec, status, last, looping=looping and status.restart_count >= _LOOP_RESTARTS)
+        matched = _cannot_start(given, spec, state.waiting)
+    elif last and state.running and not status.ready and _still_recovering(given, state.running.started_at):
+        matched = _ending(given, spec, status, last, looping=looping and status.restart_count >= _LOOP_RESTARTS)
     else:
         return None
-    return finding and replace(finding, summary=f"container {spec.name} {finding.summary}", container=spec.name)
+    return matched and replace(matched, summary=f"container {spec.name} {matched.summary}", container=spec.name)
 
 
-def _still_recovering(case: Case, started: datetime | None) -> bool:
+def _still_recovering(given: RuleInput, started: datetime | None) -> bool:
     """Whether a restarted container is unready because of the restart: it is recent, and was not ready since."""
-    ready = case.pod.condition("Ready")
+    ready = given.pod.condition("Ready")
     was_ready = bool(started and ready and ready.last_transition_time and ready.last_transition_time > started)
-    return not was_ready and (started is None or case.seconds_since(started) < _FORGIVEN_AFTER_SECONDS)
+    return not was_ready and (started is None or given.seconds_since(started) < _FORGIVEN_AFTER_SECONDS)
 
 
-def _cannot_start(case: Case, spec: Container, waiting: Waiting) -> Finding:
+def _cannot_start(given: RuleInput, spec: Container, waiting: Waiting) -> RuleMatch:
     text = f"{waiting.reason}: {waiting.message}"
     cause = next((cause for pattern, cause in _WAITING if re.match(pattern, text)), Cause.START_ERROR)
     evidence = Evidence(waiting.reason, waiting.message)
     if cause is Cause.IMAGE_PULL_ERROR:
         # Once it backs off, the status may name only the image.
-        event = case.latest({"Failed"}, container=spec.name, saying="Failed to pull")
+        event = given.latest({"Failed"}, container=spec.name, saying="Failed to pull")
         if event and waiting.reason == "ImagePullBackOff" and "ErrImagePull" not in waiting.message:
             evidence = Evidence(waiting.reason, event.text)
         hint = _pull_hint(spec.image, evidence)
@@ -116,11 +120,11 @@ def _cannot_start(case: Case, spec: Container, waiting: Waiting) -> Finding:
     elif cause is Cause.INVALID_IMAGE_NAME:
         hint = f"Correct the image reference {spec.image!r}."
     elif cause in (Cause.CONFIG_ERROR, Cause.VOLUME_MOUNT_ERROR):
-        named = missing_object_hint(waiting.message, case.pod.metadata.namespace)
+        named = missing_object_hint(waiting.message, given.pod.metadata.namespace)
         hint = named or "Correct the container's environment, mounts or security context, as the message says."
     else:
-        hint = _start_hint(case)
-    return Finding(cause, f"cannot start: {brief(evidence.message or evidence.reason)}", hint, evidence)
+        hint = _start_hint(given)
+    return RuleMatch(cause, f"cannot start: {brief(evidence.message or evidence.reason)}", hint, evidence)
 
 
 def _pull_hint(image: str, evidence: Evidence) -> str:
@@ -133,48 +137,49 @@ def _pull_hint(image: str, evidence: Evidence) -> str:
     return f"Check that {image} exists, and that the node can reach its registry and has room for it."
 
 
-def _start_hint(case: Case) -> str:
-    return (
-        f"Check its command, mounts and hooks, and the container runtime and drivers on node {case.pod.spec.node_name}."
-    )
+def _start_hint(given: RuleInput) -> str:
+    node = given.pod.spec.node_name
+    return f"Check its command, mounts and hooks, and the container runtime and drivers on node {node}."
 
 
-def _ending(case: Case, spec: Container, status: ContainerStatus, end: Terminated, *, looping: bool) -> Finding | None:
+def _ending(
+    given: RuleInput, spec: Container, status: ContainerStatus, end: Terminated, *, looping: bool
+) -> RuleMatch | None:
     """What an exit says. A clean one is a fault only in a container that is `looping`."""
 
-    def finding(cause: Cause, summary: str, hint: str, event: Event | None = None) -> Finding:
+    def matched(cause: Cause, summary: str, hint: str, event: Event | None = None) -> RuleMatch:
         own = Evidence(end.reason, end.message or f"exit code {end.exit_code}")
-        return Finding(cause, summary, hint, Evidence(event.reason, event.text) if event else own, end.finished_at)
+        return RuleMatch(cause, summary, hint, Evidence(event.reason, event.text) if event else own, end.finished_at)
 
     if end.reason == "OOMKilled" or "OOM-killed" in end.message:
         limit = spec.resources.limits.get("memory")
         if limit is None:
             hint = "It has no memory limit, so its node ran out: set a request that covers what it uses."
-            return finding(Cause.OOM_KILLED, "was killed for lack of memory", hint)
+            return matched(Cause.OOM_KILLED, "was killed for lack of memory", hint)
         hint = f"Raise its memory limit of {limit}, or make it use less."
-        return finding(Cause.OOM_KILLED, f"was killed at its memory limit of {limit}", hint)
+        return matched(Cause.OOM_KILLED, f"was killed at its memory limit of {limit}", hint)
     if end.reason in _VANISHED:
         return None
-    if kill := _blamed(case.latest({"Killing"}, saying=f"Container {spec.name} failed "), end):
+    if kill := _blamed(given.latest({"Killing"}, saying=f"Container {spec.name} failed "), end):
         probe = "startup" if "startup" in kill.text else "liveness"
-        miss = case.latest({"Unhealthy"}, container=spec.name, saying=f"{probe.capitalize()} probe")
+        miss = given.latest({"Unhealthy"}, container=spec.name, saying=f"{probe.capitalize()} probe")
         summary = f"was killed for failing its {probe} probe{f': {brief(miss.text)}' if miss else ''}"
         hint = f"Correct the {probe} probe, or allow a slow start with a longer startupProbe."
-        return finding(Cause.LIVENESS_PROBE_FAILED, summary, hint, kill)
-    hook = _blamed(case.latest({"FailedPostStartHook"}, container=spec.name), end)
+        return matched(Cause.LIVENESS_PROBE_FAILED, summary, hint, kill)
+    hook = _blamed(given.latest({"FailedPostStartHook"}, container=spec.name), end)
     if hook or end.reason in ("StartError", "ContainerCannotRun"):
         said = hook.text if hook else end.message or end.reason
-        return finding(Cause.START_ERROR, f"cannot start: {brief(said)}", _start_hint(case), hook)
-    logs = _read_logs(case, status)
+        return matched(Cause.START_ERROR, f"cannot start: {brief(said)}", _start_hint(given), hook)
+    logs = _read_logs(given, status)
     if end.exit_code in (137, 143):
-        hint = f"Nothing in the pod says who sent it; the kernel log of node {case.pod.spec.node_name} may. {logs}"
-        return finding(Cause.KILLED, f"was killed ({_exit(end.exit_code)})", hint)
+        hint = f"Nothing in the pod says who sent it; the kernel log of node {given.pod.spec.node_name} may. {logs}"
+        return matched(Cause.KILLED, f"was killed ({_exit(end.exit_code)})", hint)
     if end.exit_code:
         said = brief(end.message or (end.reason if end.reason != "Error" else ""))
-        return finding(Cause.EXITED_WITH_ERROR, f"ended with {_exit(end.exit_code)}{f': {said}' if said else ''}", logs)
+        return matched(Cause.EXITED_WITH_ERROR, f"ended with {_exit(end.exit_code)}{f': {said}' if said else ''}", logs)
     if looping:
         hint = "Give it a command that keeps running, or run it as a Job."
-        return finding(Cause.CRASH_LOOP_BACK_OFF, "exits with code 0 and is restarted each time", hint)
+        return matched(Cause.CRASH_LOOP_BACK_OFF, "exits with code 0 and is restarted each time", hint)
     return None
 
 
@@ -183,8 +188,8 @@ def _blamed(event: Event | None, end: Terminated) -> Event | None:
     if event is None or end.started_at is None:
         return event
     # The kubelet holds back repeated Events for minutes, so an exit that looks like a kill needs no fresh one.
-    slack = timedelta(minutes=15) if end.exit_code in (137, 143) else timedelta()
-    return event if event.last_seen + slack >= end.started_at else None
+    slack = 15 * 60 if end.exit_code in (137, 143) else 0
+    return event if later(event.last_seen, slack) >= end.started_at else None
 
 
 def _exit(code: int) -> str:
@@ -192,7 +197,7 @@ def _exit(code: int) -> str:
     return f"exit code {code}, {signal.Signals(number).name}" if number in (4, 6, 8, 9, 11, 15) else f"exit code {code}"
 
 
-def _read_logs(case: Case, status: ContainerStatus) -> str:
-    meta = case.pod.metadata
+def _read_logs(given: RuleInput, status: ContainerStatus) -> str:
+    meta = given.pod.metadata
     previous = "" if status.state.terminated else " --previous"
     return f"Read kubectl logs -n {meta.namespace} {meta.name} -c {status.name}{previous}"

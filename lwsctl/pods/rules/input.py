@@ -11,7 +11,7 @@ from lwsctl.kube.types.pod import Pod
 
 
 @dataclass(frozen=True)
-class Case:
+class RuleInput:
     """`events` are this very pod's, newest first."""
 
     pod: Pod

@@ -2,8 +2,10 @@
 
 import re
 
-from lwsctl.pods.rules.input import Case
-from lwsctl.pods.verdict import Cause, Evidence, Finding, brief, span
+from lwsctl.inputs.text import brief
+from lwsctl.inputs.times import span
+from lwsctl.pods.rules.input import RuleInput
+from lwsctl.pods.verdict import Cause, Evidence, RuleMatch
 
 OVERDUE_SECONDS = 40
 """How long past its grace period a terminating pod may stay before that is worth a word."""
@@ -35,8 +37,8 @@ _WORDS = {
 }
 
 
-def ended_by_node(case: Case) -> Finding | None:
-    status = case.pod.status
+def ended_by_node(given: RuleInput) -> RuleMatch | None:
+    status = given.pod.status
     if not status.reason:
         return None
     evidence = Evidence(status.reason, status.message)
@@ -44,11 +46,11 @@ def ended_by_node(case: Case) -> Finding | None:
     if cause is None and status.phase == "Failed":
         ran = any(each.state.terminated and each.state.terminated.started_at for each in status.container_statuses)
         cause = Cause.EVICTED if ran else Cause.ADMISSION_REJECTED
-    return _finding(case, cause, evidence) if cause else None
+    return _match(given, cause, evidence) if cause else None
 
 
-def disrupted(case: Case) -> Finding | None:
-    pod = case.pod
+def disrupted(given: RuleInput) -> RuleMatch | None:
+    pod = given.pod
     condition = next(
         (
             c
@@ -58,57 +60,57 @@ def disrupted(case: Case) -> Finding | None:
         None,
     )
     # An eviction that was begun and given up leaves its condition on a pod that runs on.
-    if condition is None or (pod.active and _looks_ready(case)):
+    if condition is None or (pod.active and _looks_ready(given)):
         return None
     evidence = Evidence(condition.reason, condition.message)
-    silent = condition.reason == "DeletionByTaintManager" and (_node_is_silent(case) or case.latest({"NodeNotReady"}))
+    silent = condition.reason == "DeletionByTaintManager" and (_node_is_silent(given) or given.latest({"NodeNotReady"}))
     cause = Cause.NODE_LOST if silent else _look_up(_DISRUPTIONS, evidence) or Cause.EVICTED
-    return _finding(case, cause, evidence)
+    return _match(given, cause, evidence)
 
 
-def node_lost(case: Case) -> Finding | None:
-    if not _node_is_silent(case):
+def node_lost(given: RuleInput) -> RuleMatch | None:
+    if not _node_is_silent(given):
         return None
-    event = case.latest({"NodeNotReady"})
-    return _finding(
-        case, Cause.NODE_LOST, Evidence("NodeNotReady", event.text if event else "the node stopped reporting")
+    event = given.latest({"NodeNotReady"})
+    return _match(
+        given, Cause.NODE_LOST, Evidence("NodeNotReady", event.text if event else "the node stopped reporting")
     )
 
 
-def terminating(case: Case) -> Finding | None:
-    meta = case.pod.metadata
+def terminating(given: RuleInput) -> RuleMatch | None:
+    meta = given.pod.metadata
     if meta.deletion_timestamp is None:
         return None
     # The timestamp is the end of the grace period, not its start.
-    overdue = case.seconds_since(meta.deletion_timestamp)
+    overdue = given.seconds_since(meta.deletion_timestamp)
     if overdue < OVERDUE_SECONDS:
-        return Finding(Cause.TERMINATING, "is being deleted")
+        return RuleMatch(Cause.TERMINATING, "is being deleted")
     if meta.finalizers:
         hint = f"It is held by finalizer {', '.join(meta.finalizers)}; check the controller that owns it."
     else:
-        hint = f"The kubelet on {case.pod.spec.node_name} has not confirmed that it stopped; check that node."
-    event = case.latest({"FailedKillPod"})
+        hint = f"The kubelet on {given.pod.spec.node_name} has not confirmed that it stopped; check that node."
+    event = given.latest({"FailedKillPod"})
     evidence = Evidence(event.reason, event.text) if event else Evidence()
     summary = f"is still there {span(overdue)} after its grace period"
-    return Finding(Cause.TERMINATING, summary, hint, evidence, meta.deletion_timestamp)
+    return RuleMatch(Cause.TERMINATING, summary, hint, evidence, meta.deletion_timestamp)
 
 
-def _looks_ready(case: Case) -> bool:
-    ready = case.pod.condition("Ready")
+def _looks_ready(given: RuleInput) -> bool:
+    ready = given.pod.condition("Ready")
     return ready is not None and ready.status == "True"
 
 
-def _node_is_silent(case: Case) -> bool:
+def _node_is_silent(given: RuleInput) -> bool:
     """The node controller clears Ready and touches nothing else, whereas a kubelet always gives a reason."""
-    pod, ready = case.pod, case.pod.condition("Ready")
+    pod, ready = given.pod, given.pod.condition("Ready")
     if pod.status.phase == "Unknown":
         return True
-    if pod.finished or _looks_ready(case):
+    if pod.finished or _looks_ready(given):
         return False
     containers = pod.status.container_statuses
     if ready and ready.reason in ("", "NodeNotReady") and containers and all(each.ready for each in containers):
         return True
-    return bool(case.events) and case.events[0].reason == "NodeNotReady" and not (ready and ready.reason)
+    return bool(given.events) and given.events[0].reason == "NodeNotReady" and not (ready and ready.reason)
 
 
 def _look_up(table: tuple[tuple[str, Cause], ...], evidence: Evidence) -> Cause | None:
@@ -116,9 +118,9 @@ def _look_up(table: tuple[tuple[str, Cause], ...], evidence: Evidence) -> Cause 
     return next((cause for pattern, cause in table if re.match(pattern, text)), None)
 
 
-def _finding(case: Case, cause: Cause, evidence: Evidence) -> Finding:
+def _match(given: RuleInput, cause: Cause, evidence: Evidence) -> RuleMatch:
     what, hint = _WORDS[cause]
-    ready = case.pod.condition("Ready")
+    ready = given.pod.condition("Ready")
     since = ready.last_transition_time if ready and ready.status != "True" else None
     said = f"{evidence.reason}: {evidence.message}" if evidence.message else evidence.reason
-    return Finding(cause, f"{what} ({brief(said)})", hint.format(node=case.pod.spec.node_name), evidence, since)
+    return RuleMatch(cause, f"{what} ({brief(said)})", hint.format(node=given.pod.spec.node_name), evidence, since)

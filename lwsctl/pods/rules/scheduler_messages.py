@@ -118,7 +118,7 @@ class Reason:
 
 
 @dataclass(frozen=True)
-class Refusal:
+class SchedulerMessage:
     """`reasons` holds all of them, those that decided the cause first."""
 
     cause: Cause
@@ -127,10 +127,10 @@ class Refusal:
 
 
 @lru_cache(maxsize=256)
-def read_refusal(message: str, accelerators: Accelerators) -> Refusal:
+def read_scheduler_message(message: str, accelerators: Accelerators) -> SchedulerMessage:
     total, reasons = _parse(message[:_MAX_MESSAGE])
     if not reasons:
-        return Refusal(Cause.UNSCHEDULABLE, (), ())
+        return SchedulerMessage(Cause.UNSCHEDULABLE, (), ())
     # Prose that no pattern knows is a real obstacle, and says more than the routine taint of the control plane.
     unexplained = any(reason.filter is Filter.UNKNOWN and reason.nodes for reason in reasons)
     ranked = sorted(reasons, key=lambda reason: (-reason.filter, -(reason.nodes or 0)))
@@ -147,7 +147,9 @@ def read_refusal(message: str, accelerators: Accelerators) -> Refusal:
     else:
         cause, deciding = _CAUSES[ranked[0].filter], ranked[:1]
     resources = sorted({reason.resource for reason in deciding if reason.resource})
-    return Refusal(cause, tuple(resources), (*deciding, *(reason for reason in ranked if reason not in deciding)))
+    return SchedulerMessage(
+        cause, tuple(resources), (*deciding, *(reason for reason in ranked if reason not in deciding))
+    )
 
 
 def _parse(message: str) -> tuple[int, list[Reason]]:

@@ -2,12 +2,14 @@
 
 import re
 
-from lwsctl.hardware.accelerators import effective_request, requested_names
+from lwsctl.inputs.text import brief
+from lwsctl.inputs.times import span
 from lwsctl.kube.types.pod import Pod
-from lwsctl.pods.identity import GANG
-from lwsctl.pods.rules.input import Case
-from lwsctl.pods.rules.scheduler_messages import ANY_ACCELERATOR, Filter, Refusal, read_refusal
-from lwsctl.pods.verdict import SHORT_OF_ROOM, Cause, Evidence, Finding, brief, span
+from lwsctl.kube.types.requests import effective_request, requested_names
+from lwsctl.pods.labels import GANG
+from lwsctl.pods.rules.input import RuleInput
+from lwsctl.pods.rules.scheduler_messages import ANY_ACCELERATOR, Filter, SchedulerMessage, read_scheduler_message
+from lwsctl.pods.verdict import SHORT_OF_ROOM, Cause, Evidence, RuleMatch
 
 _SCHEDULER_PATIENCE_SECONDS = 60
 _ACCELERATOR_CLAIM = re.compile(r"gpu|mig|tpu|npu|nvidia|neuron|gaudi|accel|[ahb][12]00", re.IGNORECASE)
@@ -28,8 +30,8 @@ def refusal_cause(message: str) -> Cause:
     return Cause.QUOTA_EXCEEDED if re.search(r"(exceeded|failed) quota", message) else Cause.ADMISSION_REJECTED
 
 
-def unscheduled(case: Case) -> Finding | None:
-    pod = case.pod
+def unscheduled(given: RuleInput) -> RuleMatch | None:
+    pod = given.pod
     condition = pod.condition("PodScheduled")
     if pod.spec.node_name or pod.status.phase != "Pending" or pod.status.container_statuses:
         return None
@@ -39,20 +41,20 @@ def unscheduled(case: Case) -> Finding | None:
     since = condition.last_transition_time if condition else None
     if pod.spec.scheduling_gates:
         gates = [gate.name for gate in pod.spec.scheduling_gates]
-        return Finding(
+        return RuleMatch(
             Cause.SCHEDULING_GATED, f"held by scheduling gate {', '.join(gates)}", _gate_hint(gates), evidence
         )
     # The scheduler overwrites a gate's condition only when it first tries the pod.
     just_released = evidence.reason == "SchedulingGated"
     if condition is None or just_released:
-        event = case.latest({"FailedScheduling"})
+        event = given.latest({"FailedScheduling"})
         if event is None:
-            return _unanswered(case, evidence, passing=just_released)
+            return _unanswered(given, evidence, passing=just_released)
         evidence = Evidence(event.reason, event.text)
-    refusal = read_refusal(evidence.message, case.accelerators)
-    cause, resources = _sharpen(case, refusal, evidence)
+    refusal = read_scheduler_message(evidence.message, given.accelerators)
+    cause, resources = _sharpen(given, refusal, evidence)
     nominated = pod.status.nominated_node_name
-    return Finding(
+    return RuleMatch(
         cause,
         brief("; ".join(map(str, refusal.reasons)) or f"the scheduler says {evidence.reason or 'nothing'}", 600),
         f"Other pods are being preempted to make room on {nominated}."
@@ -65,22 +67,22 @@ def unscheduled(case: Case) -> Finding | None:
     )
 
 
-def _unanswered(case: Case, evidence: Evidence, *, passing: bool) -> Finding:
-    waited, scheduler = case.seconds_since(None), case.pod.spec.scheduler_name
+def _unanswered(given: RuleInput, evidence: Evidence, *, passing: bool) -> RuleMatch:
+    waited, scheduler = given.seconds_since(None), given.pod.spec.scheduler_name
     if waited < _SCHEDULER_PATIENCE_SECONDS:
-        return Finding(Cause.STARTING, f"waiting for scheduler {scheduler}", evidence=evidence)
+        return RuleMatch(Cause.STARTING, f"waiting for scheduler {scheduler}", evidence=evidence)
     summary = f"scheduler {scheduler} has not looked at it in {span(waited)}"
     hint = f"Check that a scheduler named {scheduler} is running, or correct the pod's schedulerName."
-    return Finding(Cause.NO_SCHEDULER, summary, hint, evidence, passing=passing)
+    return RuleMatch(Cause.NO_SCHEDULER, summary, hint, evidence, passing=passing)
 
 
-def _sharpen(case: Case, refusal: Refusal, evidence: Evidence) -> tuple[Cause, tuple[str, ...]]:
+def _sharpen(given: RuleInput, refusal: SchedulerMessage, evidence: Evidence) -> tuple[Cause, tuple[str, ...]]:
     """Fills in from the pod's spec what the message leaves unnamed."""
-    spec = case.pod.spec
+    spec = given.pod.spec
     if refusal.cause is Cause.UNSCHEDULABLE and evidence.reason in ("Schedulable", "Undetermined"):
         return Cause.GANG_INCOMPLETE, ()  # Volcano, of a member that would fit
     if ANY_ACCELERATOR in refusal.resources:
-        return refusal.cause, tuple(sorted(filter(case.accelerators.includes, requested_names(spec))))
+        return refusal.cause, tuple(sorted(filter(given.accelerators.includes, requested_names(spec))))
     if refusal.reasons and refusal.reasons[0].filter is Filter.CLAIMS:
         names = " ".join(
             f"{c.name} {c.resource_claim_name} {c.resource_claim_template_name}" for c in spec.resource_claims
@@ -97,7 +99,7 @@ def _gate_hint(gates: list[str]) -> str:
     return "The controller that owns the gate has to remove it."
 
 
-def _hint(pod: Pod, cause: Cause, resources: tuple[str, ...], refusal: Refusal) -> str:
+def _hint(pod: Pod, cause: Cause, resources: tuple[str, ...], refusal: SchedulerMessage) -> str:
     if cause is Cause.UNTOLERATED_TAINT:
         key = refusal.reasons[0].taint_key
         return f"Add a toleration for {key or 'the taint (lwsctl node taints --all lists them)'}, or remove the taint."

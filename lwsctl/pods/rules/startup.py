@@ -1,10 +1,12 @@
 """Why a pod that has a node, and no failing container, is not ready yet."""
 
+from lwsctl.inputs.text import brief
+from lwsctl.inputs.times import span
 from lwsctl.kube.types.meta import LONG_AGO
 from lwsctl.kube.types.pod import ContainerStatus
 from lwsctl.pods.rules.containers import missing_object_hint
-from lwsctl.pods.rules.input import Case
-from lwsctl.pods.verdict import Cause, Evidence, Finding, brief, span
+from lwsctl.pods.rules.input import RuleInput
+from lwsctl.pods.verdict import Cause, Evidence, RuleMatch
 
 SETUP_EVENTS = {
     "FailedAttachVolume": Cause.VOLUME_MOUNT_ERROR,
@@ -25,22 +27,22 @@ _READINESS_PATIENCE_SECONDS = 60
 _SLOW_START_SECONDS = 600
 
 
-def failed_setup(case: Case) -> Finding | None:
+def failed_setup(given: RuleInput) -> RuleMatch | None:
     """Volumes, devices and the sandbox come before any container, and their failures show only in Events."""
-    pod = case.pod
+    pod = given.pod
     if pod.finished or any(
         each.state.running for each in pod.status.init_container_statuses + pod.status.container_statuses
     ):
         return None
-    sandbox, progress = pod.condition("PodReadyToStartContainers"), case.latest(_PAST_SETUP)
+    sandbox, progress = pod.condition("PodReadyToStartContainers"), given.latest(_PAST_SETUP)
     overcome = max(
         (sandbox.last_transition_time or LONG_AGO) if sandbox and sandbox.status == "True" else LONG_AGO,
         progress.last_seen if progress else LONG_AGO,
     )
-    attached = case.latest({"SuccessfulAttachVolume"})
+    attached = given.latest({"SuccessfulAttachVolume"})
     failures = [
         event
-        for event in case.events
+        for event in given.events
         if event.reason in SETUP_EVENTS
         and (overcome == LONG_AGO or event.last_seen > overcome)
         and not (event.reason == "FailedAttachVolume" and attached and attached.last_seen >= event.last_seen)
@@ -53,58 +55,60 @@ def failed_setup(case: Case) -> Finding | None:
     event = next(specific, failures[0])
     what, hint = _WORDS[cause]
     hint = missing_object_hint(event.text, pod.metadata.namespace) or hint.format(node=pod.spec.node_name)
-    return Finding(cause, f"{what}: {brief(event.text)}", hint, Evidence(event.reason, event.text))
+    return RuleMatch(cause, f"{what}: {brief(event.text)}", hint, Evidence(event.reason, event.text))
 
 
-def unready(case: Case) -> Finding:
+def unready(given: RuleInput) -> RuleMatch:
     """The last rule, which always answers."""
-    pod, ready = case.pod, case.pod.condition("Ready")
+    pod, ready = given.pod, given.pod.condition("Ready")
     evidence = Evidence(ready.reason, ready.message) if ready else Evidence(pod.status.reason, pod.status.message)
     if pod.status.phase == "Failed":
-        return Finding(Cause.EXITED_WITH_ERROR, "failed, and no container says why", "See the kubelet's log.", evidence)
+        return RuleMatch(
+            Cause.EXITED_WITH_ERROR, "failed, and no container says why", "See the kubelet's log.", evidence
+        )
     sidecars = {container.name for container in pod.spec.init_containers if container.is_sidecar}
     serving = [each for each in pod.status.init_container_statuses if each.name in sidecars]
     serving += pod.status.container_statuses
     for status in serving:
-        if status.state.running and not status.ready and _has_had_its_time(case, status):
-            miss = case.latest({"Unhealthy"}, container=status.name, saying="Readiness probe")
-            return Finding(
+        if status.state.running and not status.ready and _has_had_its_time(given, status):
+            miss = given.latest({"Unhealthy"}, container=status.name, saying="Readiness probe")
+            return RuleMatch(
                 Cause.NOT_READY,
                 f"container {status.name} runs but is not ready{f': {brief(miss.text)}' if miss else ''}",
                 "Check its readiness probe and its log; it may be waiting for a peer.",
                 Evidence(miss.reason, miss.text) if miss else evidence,
                 container=status.name,
             )
-    waited = case.seconds_since(ready.last_transition_time if ready else None)
+    waited = given.seconds_since(ready.last_transition_time if ready else None)
     starting = any(each.state.waiting or (each.state.running and not each.ready) for each in serving)
     if pod.status.phase == "Running" and not starting and waited >= _READINESS_PATIENCE_SECONDS:
         summary = f"is not ready: {brief(evidence.message or evidence.reason or 'no reason is given')}"
-        return Finding(Cause.NOT_READY, summary, "Check its readiness gates and finished containers.", evidence)
+        return RuleMatch(Cause.NOT_READY, summary, "Check its readiness gates and finished containers.", evidence)
     hint = f"It has been starting for {span(waited)}; check its log and Events." if waited > _SLOW_START_SECONDS else ""
-    return Finding(Cause.STARTING, _activity(case), hint, evidence)
+    return RuleMatch(Cause.STARTING, _activity(given), hint, evidence)
 
 
-def _has_had_its_time(case: Case, status: ContainerStatus) -> bool:
-    spec = next((c for c in case.pod.spec.init_containers + case.pod.spec.containers if c.name == status.name), None)
+def _has_had_its_time(given: RuleInput, status: ContainerStatus) -> bool:
+    spec = next((c for c in given.pod.spec.init_containers + given.pod.spec.containers if c.name == status.name), None)
     if status.started is False:
         return False  # its startup probe has not passed, and the kubelet will kill it if that takes too long
     started = status.state.running.started_at if status.state.running else None
-    ready = case.pod.condition("Ready")
+    ready = given.pod.condition("Ready")
     if started and ready and ready.last_transition_time and ready.last_transition_time > started:
         return True  # it has been ready
     probe = spec.readiness_probe if spec else None
     budget = probe.initial_delay_seconds + probe.period_seconds * probe.success_threshold if probe else 0
-    return case.seconds_since(started) >= budget + _READINESS_PATIENCE_SECONDS
+    return given.seconds_since(started) >= budget + _READINESS_PATIENCE_SECONDS
 
 
-def _activity(case: Case) -> str:
-    status = case.pod.status
+def _activity(given: RuleInput) -> str:
+    status = given.pod.status
     for each in status.init_container_statuses:
         if each.state.running and not each.ready:
             return f"init container {each.name} is running"
     for each in status.container_statuses:
         if each.state.running and not each.ready:
             return f"container {each.name} is starting"
-    if case.events and case.events[0].reason == "Pulling":
-        return brief(case.events[0].text)
+    if given.events and given.events[0].reason == "Pulling":
+        return brief(given.events[0].text)
     return "its containers are being created" if status.container_statuses else "waiting for its node to start it"

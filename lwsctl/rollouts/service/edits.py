@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 import msgspec
 
+from lwsctl.inputs.errors import InputError
 from lwsctl.kube.decoding import without_nulls
-from lwsctl.kube.errors import InputError
 from lwsctl.kube.patches import difference
 from lwsctl.kube.types.meta import Json
 from lwsctl.rollouts.service.model import ReplicationController, RollingService
-from lwsctl.rollouts.service.templates import read_template, revision_of, stored_template
+from lwsctl.rollouts.service.revisions import revision_of, stored_template
+from lwsctl.rollouts.templates import read_template
 
 
 def new_service(namespace: str, name: str, images: Sequence[str], replicas: int | None) -> Json:
@@ -51,6 +52,13 @@ def with_images(template: Json, images: Sequence[str]) -> Json:
 
 def upgrade(service: RollingService, images: Sequence[str]) -> Json:
     return _set_template(service, with_images(service.spec.template, images))
+
+
+def wake(service: RollingService, images: Sequence[str], replicas: int | None) -> Json:
+    if not service.spec.stopped and (images or replicas is not None):
+        raise InputError(f"{service.metadata.name} is already running; use lwsctl rollout upgrade or scale")
+    scaled = {} if replicas is None else {"replicas": replicas}
+    return {"stopped": False} | scaled | (upgrade(service, images) if images else {})
 
 
 def abort(service: RollingService) -> Json:

@@ -1,11 +1,12 @@
 """The RollingService and its ReplicationControllers, as they are stored."""
 
 from collections.abc import Iterable
-from typing import Literal
 
+from lwsctl.kube.decoding import require_shallow
 from lwsctl.kube.resources import Resource
-from lwsctl.kube.types.meta import Condition, Json, Object, Slim, Time, join_key, meta_of
-from lwsctl.pods.identity import SERVICE
+from lwsctl.kube.types.meta import Condition, Json, Object, Slim, find_condition, join_key, meta_of
+from lwsctl.pods.labels import SERVICE
+from lwsctl.rollouts.state import Failure, Progress
 
 REVISION = "lwsctl.io/revision"
 
@@ -15,11 +16,6 @@ TEMPLATE = "lwsctl.io/template"
 
 IMAGE_NOT_ALLOWED = "ImageNotAllowed"
 INVALID_TEMPLATE = "InvalidTemplate"
-ABORTED = "Aborted"
-DEADLINE_PASSED = "ProgressDeadlineExceeded"
-ROLLED_BACK_TO = "rolled back to"
-
-Phase = Literal["Healthy", "Progressing", "Paused", "Degraded", "Stopped"]
 
 
 class Strategy(Slim, frozen=True):
@@ -42,27 +38,8 @@ class Spec(Slim, frozen=True):
     aborted_revision: str = ""
     retry_token: str = ""
 
-
-class Failure(Slim, frozen=True):
-    cause: str = ""
-    message: str = ""
-    pod: str | None = None
-    revision: str = ""
-
-
-class Progress(Slim, frozen=True):
-    """The fields are described in the CRD."""
-
-    revision: str
-    last_progress_time: Time
-    high_water_mark: int = 0
-    held_since: Time | None = None
-    last_step_time: Time | None = None
-    replicas_at_start: int = 0
-    placed_at_start: int = 0
-    crowded_at_start: bool = False
-    suspect_pod: str | None = None
-    suspect_since: Time | None = None
+    def __post_init__(self) -> None:
+        require_shallow(self.template)
 
 
 class ObservedCondition(Condition, frozen=True):
@@ -120,6 +97,12 @@ class ReplicationController(Object, frozen=True):
     @property
     def was_healthy(self) -> bool:
         return self.metadata.annotations.get(WAS_HEALTHY) == "true"
+
+    @property
+    def refusal(self) -> Condition | None:
+        """Why it cannot create a pod, if it cannot."""
+        failure = find_condition(self.status.conditions, "ReplicaFailure")
+        return failure if failure and failure.status == "True" else None
 
 
 ROLLING_SERVICES = Resource("lwsctl.io/v1alpha1", "rollingservices", "RollingService", RollingService)

@@ -1,17 +1,18 @@
 """Counts a service's ReplicationControllers and pods into what the planner reads."""
 
 from collections.abc import Callable, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 
-from lwsctl.kube.types.meta import find_condition
+from lwsctl.inputs.text import brief
+from lwsctl.inputs.times import later
 from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.rules.removal import OVERDUE_SECONDS
 from lwsctl.pods.rules.scheduling import refusal_cause
 from lwsctl.pods.status import PodStatus
-from lwsctl.pods.verdict import SHORT_OF_ROOM, TAKEN_AWAY, Verdict, brief
+from lwsctl.pods.verdict import SHORT_OF_ROOM, TAKEN_AWAY, Verdict
 from lwsctl.rollouts.revisions import Observed, Revision
 from lwsctl.rollouts.service.model import REVISION, ReplicationController, RollingService, history_of
-from lwsctl.rollouts.signals import Gravity, Trouble, trouble_of
+from lwsctl.rollouts.signals import RolloutSignal, SignalLevel, signal_of
 
 
 def observe(
@@ -39,7 +40,7 @@ def observe(
         elif not pod.finished and owner.name == f"{service.metadata.name}-{meta.labels.get(REVISION)}":
             strays.append(pod)
 
-    warm_up = timedelta(seconds=service.spec.min_ready_seconds)
+    warm_up = service.spec.min_ready_seconds
     moments: list[datetime] = []
 
     def count(controller: ReplicationController) -> Revision:
@@ -47,10 +48,10 @@ def observe(
         live = [pod for pod in mine if pod.active]
         ready_since = {pod.metadata.uid: since for pod in live if (since := status_of(pod).ready)}
         # With no warm-up the kubelet's clock plays no part, so skew cannot hold a pod back.
-        warming = [since + warm_up for since in ready_since.values() if warm_up and since + warm_up > now]
+        warming = [warm for since in ready_since.values() if warm_up and (warm := later(since, warm_up)) > now]
         moments.extend(warming)
         verdicts = [(pod, verdict_of(pod)) for pod in mine if pod.metadata.uid not in ready_since]
-        troubles = [*filter(None, (trouble_of(*pair) for pair in verdicts)), *_refusals(controller, len(live))]
+        signals = [*filter(None, (signal_of(*pair) for pair in verdicts)), *_refusals(controller, len(live))]
         return Revision(
             controller.revision,
             controller.number,
@@ -64,7 +65,7 @@ def observe(
             terminating=len(mine) - len(live),
             without_room=sum(verdict.failing and verdict.cause in SHORT_OF_ROOM for _, verdict in verdicts),
             disrupted=any(verdict.cause in TAKEN_AWAY for _, verdict in verdicts),
-            troubles=tuple(sorted(troubles, key=Trouble.order)),
+            signals=tuple(sorted(signals, key=RolloutSignal.order)),
         )
 
     revisions = tuple(map(count, history))
@@ -75,7 +76,7 @@ def observe(
         *(pod for mine in owned.values() for pod in mine),
     ):
         if pod.metadata.deletion_timestamp:
-            moments.append(due := pod.metadata.deletion_timestamp + timedelta(seconds=OVERDUE_SECONDS))
+            moments.append(due := later(pod.metadata.deletion_timestamp, OVERDUE_SECONDS))
             overdue += [_overdue(pod)] if due <= now else []
     upcoming = min((moment for moment in moments if moment > now), default=None)
     staying = tuple(pod.metadata.name for pod in leftovers if not pod.metadata.terminating)
@@ -84,12 +85,11 @@ def observe(
     )
 
 
-def _refusals(controller: ReplicationController, live: int) -> list[Trouble]:
-    failure = find_condition(controller.status.conditions, "ReplicaFailure")
-    if failure is None or failure.status != "True" or live >= controller.spec.replicas:
+def _refusals(controller: ReplicationController, live: int) -> list[RolloutSignal]:
+    if (failure := controller.refusal) is None or live >= controller.spec.replicas:
         return []
     said = brief(failure.message.partition(" is forbidden: ")[2] or failure.message, 400)
-    return [Trouble(Gravity.SLOW, refusal_cause(failure.message), f"a pod cannot be created: {said}")]
+    return [RolloutSignal(SignalLevel.SLOW, refusal_cause(failure.message), f"a pod cannot be created: {said}")]
 
 
 def _overdue(pod: Pod) -> str:

@@ -1,25 +1,18 @@
 """Decides a service's next move from its spec, its status and what was observed. It is pure."""
 
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from msgspec.structs import replace
 
+from lwsctl.inputs.times import later
+from lwsctl.pods.verdict import Cause
 from lwsctl.rollouts import progress as clocks
 from lwsctl.rollouts.revisions import Observed, Revision
-from lwsctl.rollouts.service.model import (
-    ABORTED,
-    IMAGE_NOT_ALLOWED,
-    INVALID_TEMPLATE,
-    ROLLED_BACK_TO,
-    Failure,
-    Phase,
-    Progress,
-    Spec,
-    Status,
-)
+from lwsctl.rollouts.service.model import IMAGE_NOT_ALLOWED, INVALID_TEMPLATE, Spec, Status
 from lwsctl.rollouts.service.steps import bounds_of, hold, step_towards
-from lwsctl.rollouts.signals import Gravity
+from lwsctl.rollouts.signals import SignalLevel
+from lwsctl.rollouts.state import ABORTED, Failure, Phase, Progress, failure_message
 
 
 @dataclass(frozen=True)
@@ -38,7 +31,7 @@ class Plan:
     stable: str | None
     failure: Failure | None
     progress: Progress | None
-    phase: Phase = "Progressing"
+    phase: Phase = Phase.PROGRESSING
     message: str = ""
     ready: bool = False
     create: bool = False
@@ -105,7 +98,7 @@ class _Planner:
         if observed.footprint or observed.leftovers or observed.leftovers_leaving or not observed.settled:
             plan.message = "stopping: waiting for the pods to go"
         else:
-            plan.phase, plan.message = "Stopped", "stopped"
+            plan.phase, plan.message = Phase.STOPPED, "stopped"
 
     def _pause(self) -> None:
         plan, current = self.plan, self.current
@@ -115,7 +108,7 @@ class _Planner:
                 clocks.advance(plan.progress, current, self.now, held=True), suspect_pod=None, suspect_since=None
             )
         plan.ready = current is not None and current is self.stable and self._is_whole(current)
-        plan.phase, plan.message = "Degraded" if plan.failure else "Paused", f"paused; {self._counts(current)}"
+        plan.phase, plan.message = Phase.DEGRADED if plan.failure else Phase.PAUSED, f"paused; {self._counts(current)}"
 
     def _hold(self) -> None:
         running = next((each for each in reversed(self.observed.revisions) if each.desired), None)
@@ -127,11 +120,11 @@ class _Planner:
     def _after_failure(self, failure: Failure, *, aborted: bool) -> None:
         plan, stable = self.plan, self.fallback
         refused = failure.cause in (IMAGE_NOT_ALLOWED, INVALID_TEMPLATE)
-        plan.phase, plan.progress = "Degraded", None
+        plan.phase, plan.progress = Phase.DEGRADED, None
         if stable and (aborted or (self.spec.on_failure == "Rollback" and not refused)):
             plan.scale = step_towards(stable, None, self.observed, self.bounds)
             if self._is_whole(stable):
-                outcome = f"{ROLLED_BACK_TO} {stable.hash}"
+                outcome = f"rolled back to {stable.hash}"
                 self._prune()
             else:
                 short = f"{stable.available} of {self.spec.replicas} available"
@@ -139,7 +132,7 @@ class _Planner:
         else:
             self._hold()
             outcome = "it was not started" if refused else "its pods are left as they are"
-        plan.message = f"revision {failure.revision} failed ({failure.cause}: {failure.message}); {outcome}"
+        plan.message = failure_message(failure, outcome)
 
     def _roll(self, target: Revision) -> None:
         spec, plan, observed, now = self.spec, self.plan, self.observed, self.now
@@ -150,23 +143,23 @@ class _Planner:
             # With no replicas nothing is proven, so the rollout happens when the service scales up.
             if spec.replicas:
                 self._promote(target)
-            plan.phase, plan.ready, plan.failure, plan.progress = "Healthy", True, None, None
+            plan.phase, plan.ready, plan.failure, plan.progress = Phase.HEALTHY, True, None, None
             plan.message = f"{spec.replicas} of {spec.replicas} available"
             self._prune()
             return
 
         progress = plan.progress or clocks.begin(target.hash, observed, spec.replicas, now)
         # Pods that an earlier attempt left broken would fail this one before it had begun.
-        stale = [each.pod for each in target.troubles if each.pod and each.gravity is not Gravity.SLOW]
+        stale = [each.pod for each in target.signals if each.pod and each.level is not SignalLevel.SLOW]
         if plan.progress is None and target is not self.stable and stale:
             plan.delete_pods, plan.progress, plan.message = stale, progress, "replacing the pods that had failed"
             return
-        interval = timedelta(seconds=spec.strategy.step_interval_seconds)
-        rest_ends = progress.last_step_time and progress.last_step_time + interval
+        interval = spec.strategy.step_interval_seconds
+        rest_ends = progress.last_step_time and later(progress.last_step_time, interval)
         has_old = any(each.desired for each in observed.revisions if each is not target)
         resting = bool(interval and rest_ends and now < rest_ends and has_old)
         progress = clocks.advance(progress, target, now, held=resting or self._is_waiting_on_others(target, progress))
-        failure = clocks.condemn(progress, target, self.wanted.deadline, now)
+        failure = clocks.find_failure(progress, target, self.wanted.deadline, now)
         if failure and self.fallback:
             plan.failure = failure
             self._after_failure(failure, aborted=False)
@@ -184,7 +177,7 @@ class _Planner:
         if target is self.stable:
             # Outside a rollout nothing is condemned, but a shortfall that outlasts the deadline is reported.
             due = clocks.deadline_at(progress, self.wanted.deadline)
-            plan.phase = "Degraded" if due and now >= due else "Progressing"
+            plan.phase = Phase.DEGRADED if due and now >= due else Phase.PROGRESSING
         elif observed.footprint == target.footprint and clocks.only_extras_wait(
             progress, target, observed, spec.replicas
         ):
@@ -197,10 +190,8 @@ class _Planner:
         plan = self.plan
         plan.failure = (plan.failure or found) if target.available < target.desired else None
         if failure := plan.failure:
-            plan.phase = "Degraded"
-            plan.message = (
-                f"revision {target.hash} failed ({failure.cause}: {failure.message}); there is none to return to"
-            )
+            plan.phase = Phase.DEGRADED
+            plan.message = failure_message(failure, "there is none to return to")
 
     def _is_waiting_on_others(self, target: Revision, progress: Progress) -> bool:
         """Whether the time that passes now is not the new revision's doing."""
@@ -235,10 +226,10 @@ class _Planner:
         return f"{counts} updated and available, {old} old left" if old else f"{counts} available"
 
     def _obstacle(self, target: Revision) -> str:
-        trouble = target.troubles[0] if target.troubles else None
-        if trouble is None or trouble.cause == "Starting":
+        signal = target.signals[0] if target.signals else None
+        if signal is None or signal.cause is Cause.STARTING:
             return ""
-        return f"; {trouble.cause}: {trouble.message}{self._way_to_room(target)}"
+        return f"; {signal.cause}: {signal.message}{self._way_to_room(target)}"
 
     def _way_to_room(self, target: Revision) -> str:
         if target.without_room and self.observed.others_hold_room(target) and not self.bounds.replace:

@@ -7,12 +7,13 @@ from lwsctl.kube.types.meta import find_condition
 from lwsctl.rollouts.revisions import Observed
 from lwsctl.rollouts.service.model import ROLLING_SERVICES, ObservedCondition, RollingService, Status
 from lwsctl.rollouts.service.planner import Plan
+from lwsctl.rollouts.state import Phase
 from lwsctl.runtime.events import Note
 
 
 def status_after(service: RollingService, revision: str, plan: Plan, observed: Observed, now: datetime) -> Status:
     generation, current = service.metadata.generation, observed.find(revision)
-    reason = plan.failure.cause if plan.failure and plan.phase == "Degraded" else plan.phase
+    reason = plan.failure.cause if plan.failure and plan.phase == Phase.DEGRADED else plan.phase
 
     def condition(kind: str, holds: bool) -> ObservedCondition:
         before = find_condition(service.status.conditions, kind)
@@ -37,8 +38,8 @@ def status_after(service: RollingService, revision: str, plan: Plan, observed: O
         progress=plan.progress,
         conditions=(
             condition("Ready", plan.ready),
-            condition("Reconciling", plan.phase == "Progressing"),
-            condition("Stalled", plan.phase == "Degraded"),
+            condition("Reconciling", plan.phase == Phase.PROGRESSING),
+            condition("Stalled", plan.phase == Phase.DEGRADED),
         ),
     )
 
@@ -52,7 +53,7 @@ def only_counts_differ(service: RollingService, status: Status) -> bool:
         verdicts = (each.phase, each.failure, each.stable_revision, [condition.status for condition in each.conditions])
         return each.observed_generation, verdicts, progress and progress.revision, last_step
 
-    return status.phase == "Progressing" and essence(service.status) == essence(status)
+    return status.phase == Phase.PROGRESSING and essence(service.status) == essence(status)
 
 
 def announcements(service: RollingService, status: Status) -> Iterator[Note]:
@@ -62,5 +63,5 @@ def announcements(service: RollingService, status: Status) -> Iterator[Note]:
         yield Note(about, "Warning", status.failure.cause, status.message or "", essential=True)
     if status.stable_revision != before.stable_revision:
         yield Note(about, "Normal", "RolloutComplete", f"revision {status.stable_revision} is stable", essential=True)
-    if status.phase != before.phase and status.phase in ("Paused", "Stopped"):
+    if status.phase != before.phase and status.phase in (Phase.PAUSED, Phase.STOPPED):
         yield Note(about, "Normal", status.phase, status.message or "", essential=True)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from lwsctl.rollouts.amounts import share_of
 from lwsctl.rollouts.revisions import Observed, Revision
 from lwsctl.rollouts.service.model import Spec
 
@@ -18,16 +19,12 @@ class Bounds:
 
 def bounds_of(spec: Spec) -> Bounds:
     """Rounds as a Deployment does."""
-    surge = -_share(spec.strategy.max_surge, spec.replicas, sign=-1)
-    unavailable = _share(spec.strategy.max_unavailable, spec.replicas, sign=1)
+    surge = share_of(spec.strategy.max_surge, spec.replicas, round_up=True)
+    unavailable = share_of(spec.strategy.max_unavailable, spec.replicas, round_up=False)
     if surge == 0 and unavailable == 0:
         unavailable = 1
     floor = max(0, spec.replicas - unavailable)
     return Bounds(spec.replicas, floor, spec.replicas + surge, spec.strategy.when_full == "Replace")
-
-
-def _share(amount: int | str, replicas: int, *, sign: int) -> int:
-    return sign * amount if isinstance(amount, int) else sign * int(amount.rstrip("%")) * replicas // 100
 
 
 class _Sizes:

@@ -7,15 +7,17 @@ from datetime import datetime
 
 import msgspec
 
+from lwsctl.inputs.errors import LwsctlError
+from lwsctl.inputs.text import brief
 from lwsctl.kube.client import Api, Scope
 from lwsctl.kube.decoding import without_nulls
-from lwsctl.kube.errors import AlreadyExists, ApiError, Conflict, Forbidden, Invalid, LwsctlError, NotFound
+from lwsctl.kube.errors import AlreadyExists, ApiError, Conflict, Forbidden, Invalid, NotFound
 from lwsctl.kube.patches import difference
 from lwsctl.kube.resources import PODS
 from lwsctl.kube.types.meta import MANAGED_SELECTOR, Json, Object, split_key
 from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.status import PodStatus, PodStatusCache, status_of
-from lwsctl.pods.verdict import Verdict, brief
+from lwsctl.pods.verdict import Verdict
 from lwsctl.rollouts.revisions import Observed
 from lwsctl.rollouts.service.model import (
     INVALID_TEMPLATE,
@@ -23,7 +25,6 @@ from lwsctl.rollouts.service.model import (
     REPLICATION_CONTROLLERS,
     ROLLING_SERVICES,
     WAS_HEALTHY,
-    Failure,
     ReplicationController,
     RollingService,
     Status,
@@ -32,8 +33,10 @@ from lwsctl.rollouts.service.model import (
 )
 from lwsctl.rollouts.service.observe import observe
 from lwsctl.rollouts.service.planner import Plan, Wanted, plan
+from lwsctl.rollouts.service.revisions import new_controller, revision_of, stored_template
 from lwsctl.rollouts.service.status import announcements, only_counts_differ, status_after
-from lwsctl.rollouts.service.templates import new_controller, revision_of, stored_template, vet
+from lwsctl.rollouts.service.vetting import vet
+from lwsctl.rollouts.state import Failure
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.runtime.controller import RequeueAfter
 from lwsctl.runtime.events import Note, Recorder
@@ -70,6 +73,7 @@ class RolloutReconciler:
     """Plans from the caches. A plan that would change anything but counts is made again from a live read.
 
     A status in which only counts have changed is written at most once in `status_pace` seconds.
+    `catch_up`, given the service's own pods, may prove the pod cache as fresh as a live read, which spares the list.
     """
 
     def __init__(
@@ -83,6 +87,7 @@ class RolloutReconciler:
         statuses: PodStatusCache,
         verdict_of: Callable[[Pod], Verdict],
         allowed_image_prefixes: Sequence[str] = (),
+        catch_up: Callable[[Sequence[Pod]], bool] = lambda _: False,
         status_pace: float = 0.25,
         clock: Clock = REAL_CLOCK,
     ) -> None:
@@ -94,6 +99,7 @@ class RolloutReconciler:
         self._statuses = statuses
         self._verdict_of = verdict_of
         self._allowed_image_prefixes = allowed_image_prefixes
+        self._catch_up = catch_up
         self._status_pace = status_pace
         self._status_due: dict[str, float] = {}
         # Services whose cached controllers were once seen to match the server's. Only this process writes those, and
@@ -156,6 +162,9 @@ class RolloutReconciler:
         controllers = cached.controllers if trusted else self._live_controllers(service)
         if _versions(controllers) == _versions(cached.controllers):
             self._trusted.add(meta.key)
+        owners = {each.metadata.uid for each in history_of(service, controllers)}
+        if self._catch_up([pod for pod in cached.pods if (owner := pod.metadata.controller) and owner.uid in owners]):
+            return self._view(service, wanted, controllers, self._pods.by_index(by_service, meta.key))
         return self._view(
             service, wanted, controllers, self._api.list_all(PODS, Scope(meta.namespace, service.selector))
         )

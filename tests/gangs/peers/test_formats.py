@@ -4,7 +4,7 @@ import random
 import pytest
 import yaml
 
-from lwsctl.gangs.peers.peerlist import Hardware
+from lwsctl.hardware.site import Hardware
 from tests.support.gang_world import GangWorld
 from tests.support.manifests import node, pod_of, recorded, statefulset
 

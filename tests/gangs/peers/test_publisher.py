@@ -1,6 +1,7 @@
 import msgspec
 import pytest
 
+from lwsctl.gangs.peers import formats
 from lwsctl.kube import AlreadyExists, Conflict, Forbidden, NotFound, ServerError
 from lwsctl.kube.errors import StatusCause
 from lwsctl.kube.resources import CONFIG_MAPS
@@ -92,7 +93,7 @@ def test_a_failed_delete_is_tried_again_and_one_already_gone_counts_as_done(worl
         world.reconciler.sync_statefulset("default/train")
     for _ in range(2):
         assert world.reconciler.sync_statefulset("default/train") is None
-    assert verbs(world.api.actions) == ["delete train"] * 2
+    assert verbs(world.api.writes) == ["delete train"] * 2
 
 
 def test_nothing_is_made_for_a_dying_owner():

@@ -2,7 +2,9 @@ import pytest
 
 from lwsctl.inputs.documents import typed_scalar, yaml_documents
 from lwsctl.kube import InputError
-from lwsctl.rollouts.service.templates import is_allowed, revision_of, vet
+from lwsctl.rollouts.service import edits
+from lwsctl.rollouts.service.revisions import revision_of
+from lwsctl.rollouts.service.vetting import is_allowed, vet
 from tests.support.rollout_world import RolloutWorld
 
 TEMPLATE = {

@@ -1,0 +1,19 @@
+"""What a pod's own fields say about its admission."""
+
+from lwsctl.gangs import keys
+from lwsctl.kube.types.pod import Pod
+from lwsctl.pods.identity import gang_name_of
+from lwsctl.pods.labels import GANG
+
+
+def is_gated(pod: Pod) -> bool:
+    return pod.spec.has_gate(GANG) and pod.active
+
+
+def belongs_to_no_gang(pod: Pod) -> bool:
+    """Going by the pod alone, so that no cache miss can be mistaken for it."""
+    return gang_name_of(pod) is None
+
+
+def group_label(pod: Pod) -> str | None:
+    return pod.metadata.labels.get(keys.POD_GROUP)

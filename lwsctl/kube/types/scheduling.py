@@ -1,0 +1,67 @@
+"""The parts of a pod's spec that say where it may run."""
+
+import msgspec
+
+from lwsctl.kube.types.meta import Slim
+
+
+class Toleration(Slim, frozen=True):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+
+class NodeRequirement(Slim, frozen=True, omit_defaults=True):
+    key: str = ""
+    operator: str = ""
+    values: tuple[str, ...] = ()
+
+
+class NodeTerm(Slim, frozen=True, omit_defaults=True):
+    """These are all of a term's fields, so a list of terms can be written back."""
+
+    match_expressions: tuple[NodeRequirement, ...] = ()
+    match_fields: tuple[NodeRequirement, ...] = ()
+
+
+class NodeTerms(Slim, frozen=True):
+    node_selector_terms: tuple[NodeTerm, ...] = ()
+
+
+class PreferredNodeTerm(Slim, frozen=True):
+    weight: int = 1
+    preference: NodeTerm = NodeTerm()
+
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+class NodeAffinity(Slim, frozen=True, omit_defaults=True):
+    required: NodeTerms | None = msgspec.field(default=None, name=_REQUIRED)
+    preferred: tuple[PreferredNodeTerm, ...] = msgspec.field(
+        default=(), name="preferredDuringSchedulingIgnoredDuringExecution"
+    )
+
+
+class PodSelector(Slim, frozen=True):
+    match_expressions: tuple[NodeRequirement, ...] = ()
+
+
+class PodTerm(Slim, frozen=True):
+    label_selector: PodSelector = PodSelector()
+    topology_key: str = ""
+
+
+class PodAffinity(Slim, frozen=True):
+    required: tuple[PodTerm, ...] = msgspec.field(default=(), name=_REQUIRED)
+
+
+class Affinity(Slim, frozen=True):
+    node_affinity: NodeAffinity = NodeAffinity()
+    pod_affinity: PodAffinity = PodAffinity()
+    pod_anti_affinity: PodAffinity = PodAffinity()
+
+
+class SpreadConstraint(Slim, frozen=True):
+    when_unsatisfiable: str = ""

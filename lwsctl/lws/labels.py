@@ -1,0 +1,17 @@
+"""The labels and annotations that LeaderWorkerSet puts on its pods and StatefulSets."""
+
+from lwsctl.kube.types.meta import ObjectMeta
+
+LWS_NAME = "leaderworkerset.sigs.k8s.io/name"
+LWS_GROUP_INDEX = "leaderworkerset.sigs.k8s.io/group-index"
+LWS_WORKER_INDEX = "leaderworkerset.sigs.k8s.io/worker-index"
+LWS_REVISION = "leaderworkerset.sigs.k8s.io/template-revision-hash"
+LWS_GROUP_KEY = "leaderworkerset.sigs.k8s.io/group-key"
+LWS_LEADER_NAME = "leaderworkerset.sigs.k8s.io/leader-name"
+LWS_EXCLUSIVE_TOPOLOGY = "leaderworkerset.sigs.k8s.io/exclusive-topology"
+RECREATE_GROUP = "RecreateGroup"  # the reason of LWS's Event when it replaces a group
+LWS_SIZE = "leaderworkerset.sigs.k8s.io/size"
+
+
+def is_lws_leader(meta: ObjectMeta) -> bool:
+    return meta.labels.get(LWS_WORKER_INDEX) == "0" and LWS_NAME in meta.labels

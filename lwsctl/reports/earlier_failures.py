@@ -1,0 +1,87 @@
+"""What Events still say of pods that failed and are gone."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import msgspec
+
+from lwsctl.gangs import keys
+from lwsctl.kube.types.meta import LONG_AGO, MANAGER
+from lwsctl.kube.types.objects import Event
+from lwsctl.kube.types.pod import Pod
+from lwsctl.pods.rules.startup import SETUP_EVENTS
+from lwsctl.pods.verdict import Cause, Verdict
+
+# Release 0.1.0 named the pod and the node in the message alone.
+_RELEASED_RECORD = re.compile(r"\w+: pod (?P<pod>\S+)(?: on node (?P<node>\S+))?: ")
+# What a kubelet's own Events say of a pod that is gone. Each row is a pattern for "<reason>: <message>".
+_KUBELET_EVENTS = (
+    *((f"{reason}:", cause) for reason, cause in SETUP_EVENTS.items()),
+    (r"Failed: Failed to pull", Cause.IMAGE_PULL_ERROR),
+    (r"Killing: Container \S+ failed", Cause.LIVENESS_PROBE_FAILED),
+    (r"BackOff: Back-off restarting", Cause.CRASH_LOOP_BACK_OFF),
+    (r"Evicted:", Cause.EVICTED),
+    (r"UnexpectedAdmissionError:|OutOf", Cause.ADMISSION_REJECTED),
+)
+
+
+class EarlierFailures(msgspec.Struct, frozen=True):
+    """How often pods that are gone, or have since recovered, failed on one node."""
+
+    node: str | None
+    count: int
+    causes: dict[str, int]
+    pods: list[str]
+
+
+def earlier_failures(
+    events: Iterable[Event], pods: Sequence[Pod], verdicts: Sequence[Verdict], wanted: Callable[[str, str], bool]
+) -> list[EarlierFailures]:
+    """By node, the worst first. `wanted(namespace, pod name)` chooses, and `verdicts` are what is shown already."""
+    causes: dict[str | None, Counter[str]] = {}
+    names: dict[str | None, set[str]] = {}
+    for namespace, pod, node, cause, times in _failures(events, pods, verdicts):
+        if times > 0 and wanted(namespace, pod):
+            causes.setdefault(node, Counter())[cause] += times
+            names.setdefault(node, set()).add(pod)
+    found = [
+        EarlierFailures(node, seen.total(), dict(seen.most_common()), sorted(names[node]))
+        for node, seen in causes.items()
+    ]
+    return sorted(found, key=lambda each: (-each.count, each.node or ""))
+
+
+def _failures(
+    events: Iterable[Event], pods: Sequence[Pod], verdicts: Sequence[Verdict]
+) -> Iterator[tuple[str, str, str | None, str, int]]:
+    born = {pod.metadata.uid: pod.metadata.creation_timestamp or LONG_AGO for pod in pods}
+    current = {
+        (each.namespace, each.pod, each.node, str(each.cause)): born.get(each.uid, LONG_AGO) for each in verdicts
+    }
+    recorded: set[tuple[str, str, str | None]] = set()
+    from_kubelets: dict[str, tuple[str, str, str | None, str]] = {}
+    for event in sorted(events, key=lambda event: event.last_seen, reverse=True):
+        about = event.about
+        if event.origin.component == MANAGER and (place := _recorded_place(event)):
+            failure = (about.namespace, *place, event.reason)
+            recorded.add(failure[:3])
+            is_shown = failure in current and event.last_seen >= current.pop(failure)
+            times = 1 if event.combined else event.times
+            yield *failure, times - 1 if is_shown else times
+        elif about.kind == "Pod" and about.uid and about.uid not in born:
+            text = f"{event.reason}: {event.text}"
+            if cause := next((cause for pattern, cause in _KUBELET_EVENTS if re.match(pattern, text)), None):
+                from_kubelets.setdefault(
+                    about.uid, (about.namespace, about.name, event.origin.host or None, cause.value)
+                )
+    yield from ((*failure, 1) for failure in from_kubelets.values() if failure[:3] not in recorded)
+
+
+def _recorded_place(event: Event) -> tuple[str, str | None] | None:
+    """The pod and the node, if this Event of lwsctl's is the record of a failure."""
+    facts = event.metadata.annotations
+    if keys.FAILED_POD in facts:
+        return facts[keys.FAILED_POD], facts.get(keys.FAILED_NODE) or None
+    match = _RELEASED_RECORD.match(event.text)
+    return (match["pod"], match["node"]) if match else None

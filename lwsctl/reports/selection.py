@@ -1,0 +1,79 @@
+"""Which pods a report is about, and what must be read for it."""
+
+import re
+from dataclasses import dataclass
+
+from lwsctl.inputs.selectors import Matcher
+from lwsctl.inputs.targets import Kind, TargetName
+from lwsctl.kube.client import Scope, named
+from lwsctl.kube.resources import EVENTS, PODS, STATEFUL_SETS
+from lwsctl.kube.types.meta import ObjectMeta
+from lwsctl.kube.types.pod import Pod
+from lwsctl.lws.labels import LWS_NAME
+from lwsctl.lws.types import LEADER_WORKER_SETS
+from lwsctl.pods.identity import gang_name_of
+from lwsctl.pods.labels import SERVICE
+from lwsctl.reports.snapshot import Want
+from lwsctl.rollouts.service.model import REPLICATION_CONTROLLERS, ROLLING_SERVICES
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The pods of `target`, or else all, that are in `namespace` and satisfy every matcher."""
+
+    namespace: str | None = None
+    target: TargetName | None = None
+    matchers: tuple[Matcher, ...] = ()
+
+    @property
+    def kind(self) -> Kind | None:
+        return self.target.kind if self.target else None
+
+    @property
+    def name(self) -> str:
+        return self.target.name if self.target else ""
+
+    @property
+    def where(self) -> str:
+        return f" in namespace {self.namespace}" if self.namespace else ""
+
+    def names(self, meta: ObjectMeta) -> bool:
+        return meta.name == self.name and self.namespace in (None, meta.namespace)
+
+    def includes(self, pod: Pod) -> bool:
+        meta, owner = pod.metadata, pod.metadata.controller
+        if self.namespace not in (None, meta.namespace) or not all(holds(meta.labels) for holds in self.matchers):
+            return False
+        if self.target is None:
+            return True
+        names = {
+            Kind.POD: meta.name,
+            Kind.STATEFUL_SET: owner.name if owner and owner.kind == "StatefulSet" else None,
+            Kind.LWS: meta.labels.get(LWS_NAME),
+            Kind.GANG: gang_name_of(pod),
+            Kind.SERVICE: meta.labels.get(SERVICE),
+        }
+        return names[self.target.kind] == self.name
+
+    def includes_name(self, namespace: str, pod_name: str) -> bool:
+        """Going by the name alone, since between two incarnations there may be no such pod."""
+        ordinals = {Kind.GANG: r"(-\d+)?", Kind.STATEFUL_SET: r"-\d+", Kind.LWS: r"-\d+(-\d+)?"}
+        if self.matchers or self.namespace not in (None, namespace):
+            return False
+        if self.kind is None:
+            return True
+        return self.kind in ordinals and re.fullmatch(re.escape(self.name) + ordinals[self.kind], pod_name) is not None
+
+    def wants(self) -> list[Want]:
+        """What a diagnosis of these pods reads."""
+        everything = Scope(self.namespace)
+        wants = [
+            Want(PODS, named(self.namespace, self.name) if self.kind is Kind.POD else everything, required=True),
+            Want(EVENTS, everything, "mount, sandbox and probe failures may go unexplained"),
+            Want(STATEFUL_SETS, everything, "members that were never created may go unreported"),
+            Want(LEADER_WORKER_SETS, everything),
+        ]
+        if self.kind is Kind.SERVICE:
+            wants.append(Want(ROLLING_SERVICES, named(self.namespace, self.name), "its own verdict is unknown"))
+            wants.append(Want(REPLICATION_CONTROLLERS, Scope(self.namespace, f"{SERVICE}={self.name}")))
+        return wants

@@ -1,0 +1,42 @@
+"""What is stored about a rollout, whatever kind of workload it rolls."""
+
+from enum import StrEnum
+
+from lwsctl.kube.types.meta import Slim, Time
+
+ABORTED = "Aborted"
+DEADLINE_PASSED = "ProgressDeadlineExceeded"
+
+
+class Phase(StrEnum):
+    HEALTHY = "Healthy"
+    PROGRESSING = "Progressing"
+    PAUSED = "Paused"
+    DEGRADED = "Degraded"
+    STOPPED = "Stopped"
+
+
+class Failure(Slim, frozen=True):
+    cause: str = ""
+    message: str = ""
+    pod: str | None = None
+    revision: str = ""
+
+
+class Progress(Slim, frozen=True):
+    """The fields are described in the CRD."""
+
+    revision: str
+    last_progress_time: Time
+    high_water_mark: int = 0
+    held_since: Time | None = None
+    last_step_time: Time | None = None
+    replicas_at_start: int = 0
+    placed_at_start: int = 0
+    crowded_at_start: bool = False
+    suspect_pod: str | None = None
+    suspect_since: Time | None = None
+
+
+def failure_message(failure: Failure, outcome: str) -> str:
+    return f"revision {failure.revision} failed ({failure.cause}: {failure.message}); {outcome}"

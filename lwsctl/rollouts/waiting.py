@@ -1,0 +1,87 @@
+"""What someone who waits on a rollout is told, and the judge that they bring with them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from enum import Enum, StrEnum, auto
+from typing import TypeVar
+
+from lwsctl.inputs.errors import InputError
+from lwsctl.kube.types.meta import meta_of
+from lwsctl.kube.types.pod import Pod
+from lwsctl.pods.diagnosis import diagnose
+from lwsctl.rollouts import progress as clocks
+from lwsctl.rollouts.revisions import Observed, Revision
+from lwsctl.rollouts.signals import RolloutSignal, signal_of
+from lwsctl.rollouts.state import Failure, Progress
+from lwsctl.runtime.mutation_cache import has_reached
+from lwsctl.runtime.store import Lister
+
+T = TypeVar("T")
+
+
+class Goal(Enum):
+    """What a command that changed a workload waits for."""
+
+    ROLLED_OUT = auto()
+    SCALED = auto()
+    PAUSED = auto()
+    ROLLED_BACK = auto()
+    STOPPED = auto()
+
+
+class WaitState(StrEnum):
+    WAITING = "waiting"
+    UNANSWERED = "unanswered"
+    """A wait that only a running controller can end."""
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class WaitResult:
+    """`culprit` names the pod behind a failure."""
+
+    state: WaitState
+    message: str
+    culprit: str | None = None
+
+    @property
+    def final(self) -> bool:
+        return self.state in (WaitState.SUCCEEDED, WaitState.FAILED)
+
+
+def newest(start: T, cached: Lister[T]) -> T:
+    """The object as it is now. The first list may come from a server that has not yet seen the write of `start`."""
+    meta = meta_of(start)
+    if not has_reached(cached.resource_version, meta.resource_version):
+        return start
+    current = cached.get(meta.namespace, meta.name)
+    if current is None or meta_of(current).uid != meta.uid:
+        raise InputError(f"{meta.name} was deleted")
+    return current
+
+
+class WaitingJudge:
+    """The controller's fail-fast rules, for pods that no RollingService would find_failure."""
+
+    def __init__(self) -> None:
+        self._progress: Progress | None = None
+
+    def failure(
+        self,
+        revision: str,
+        pods: Sequence[Pod],
+        now: datetime,
+        *,
+        deadline: int | None,
+        extra: Sequence[RolloutSignal] = (),
+    ) -> Failure | None:
+        found = (signal_of(pod, diagnose(pod, (), now)) for pod in pods)
+        signals = tuple(sorted((*extra, *filter(None, found)), key=RolloutSignal.order))
+        ready = sum(pod.ready for pod in pods)
+        target = Revision(revision, 0, len(pods), available=ready, signals=signals)
+        if self._progress is None or self._progress.revision != revision:
+            self._progress = clocks.begin(revision, Observed(), len(pods), now)
+        self._progress = clocks.advance(self._progress, target, now, held=deadline is None)
+        return clocks.find_failure(self._progress, target, deadline or 0, now)
