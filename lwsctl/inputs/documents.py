@@ -1,10 +1,14 @@
 """Reads JSON and YAML files however they were saved, within limits on size and nesting."""
 
 import codecs
+import gzip
+import io
+import json
 import re
 import sys
+import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -16,6 +20,7 @@ T = TypeVar("T")
 
 MIB = 1024 * 1024
 MAX_DEPTH = 100
+GZIP_MAGIC = b"\x1f\x8b"
 MAX_ALIASED_VALUES = 5_000_000
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -193,3 +198,16 @@ def read_input(filename: str, limit: int, parse: Callable[[str], T]) -> T:
     """Parses a file, or standard input for `-`."""
     with naming_input(filename):
         return parse(read_stream(sys.stdin.buffer, limit) if filename == "-" else read_file(Path(filename), limit))
+
+
+@contextmanager
+def open_text_stream(filename: str) -> Iterator[IO[str]]:
+    """A file of any size, or standard input for `-`, gzipped or not. Bytes that are not text read as U+FFFD."""
+    try:
+        with ExitStack() as cleanup:
+            raw: Any = sys.stdin.buffer if filename == "-" else cleanup.enter_context(Path(filename).open("rb"))
+            if raw.peek(2).startswith(GZIP_MAGIC):
+                raw = gzip.GzipFile(fileobj=raw)
+            yield io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)[:4]), errors="replace")
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(getattr(error, "strerror", None) or f"it is damaged: {error}") from None
