@@ -1,9 +1,11 @@
 """The controllers that `lwsctl run` runs."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from lwsctl.gangs.controller import add_gang_controller
 from lwsctl.hardware.site import DEFAULT_HARDWARE, Hardware
+from lwsctl.incidents.controller import add_incident_recorder
 from lwsctl.pods.tracking import PodTracking
 from lwsctl.rollouts.service.controller import add_service_controller
 from lwsctl.runtime.manager import Manager
@@ -17,10 +19,13 @@ class Options:
     hardware: Hardware = DEFAULT_HARDWARE
     default_scheduler_ok: bool = False
     allowed_image_prefixes: tuple[str, ...] = ()
+    keep_logs: bool = True
+    disabled: Collection[str] = ()
 
 
 def add_controllers(manager: Manager, options: Options) -> Manager:
     pods = PodTracking(manager, options.hardware.accelerators)
+    add_incident_recorder(manager, pods, enabled="incidents" not in options.disabled, keep_logs=options.keep_logs)
     add_gang_controller(
         manager,
         pods,

@@ -80,12 +80,16 @@ def command(
             current = source.follow(snapshot, follower)
             for _ in follower.changes(pace=0.5):
                 found = examine(current(), selection, now := REAL_CLOCK.now(), accelerators)
-                gist = ([(each.uid, each.pod, each.cause) for each in found.verdicts], found.earlier)
+                gist = (
+                    [(each.uid, each.pod, each.cause) for each in (found.verdicts)],
+                    found.earlier,
+                    [(each.gang, each.cause, each.restarts) for each in found.gangs],
+                )
                 screen.show(_render(found, now, selection, output), gist=gist)
         return
     found = examine(snapshot, selection, now, accelerators)
     require_target(snapshot, selection, found)
-    if not (found.verdicts or found.earlier):
+    if found.is_empty:
         note(f"No pods found{selection.where}.")
         if output not in ("json", "yaml"):
             return
@@ -95,7 +99,14 @@ def command(
 
 def _render(found: Survey, now: datetime, selection: Selection, output: str | None) -> str:
     if output in ("json", "yaml"):
-        return structured({"items": found.verdicts, "earlierFailures": found.earlier}, output)
+        return structured(
+            {
+                "items": found.verdicts,
+                "earlierFailures": found.earlier,
+                "gangs": [each.as_json() for each in found.gangs],
+            },
+            output,
+        )
     if output == "name":
         return "\n".join(printable(f"pod/{each.pod}") for each in found.verdicts if each.severity != Severity.OK)
     several = selection.namespace is None and len({each.namespace for each in found.verdicts}) > 1

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import click
 
+from lwsctl.cli.gang_history import history, logs
 from lwsctl.cli.hardware import given_hardware, hardware_options
 from lwsctl.cli.live import Screen
 from lwsctl.cli.options import (
@@ -17,7 +18,18 @@ from lwsctl.cli.options import (
     one_namespace,
     open_client,
 )
-from lwsctl.cli.output import SEVERITY_COLOURS, coloured, listing, note, output_option, print_items, structured, warn
+from lwsctl.cli.output import (
+    SEVERITY_COLOURS,
+    age,
+    coloured,
+    folded,
+    listing,
+    note,
+    output_option,
+    print_items,
+    structured,
+    warn,
+)
 from lwsctl.cli.signals import until_signalled
 from lwsctl.cli.targets import TargetType
 from lwsctl.cli.text import one_line
@@ -48,11 +60,11 @@ _COLUMNS: dict[str, Callable[[Overview], object]] = {
 _WIDE_ONLY = {"WORKLOAD", "OPTED IN", "SUMMARY"}
 
 
-@click.group("gang")
+@click.group("gang", commands=[history, logs])
 @namespace_options
 @cluster_options
 def command() -> None:
-    """See gangs, and let gated ones through. A gang is an LWS group, or a StatefulSet that opts in."""
+    """See gangs and their past, and let gated ones through. A gang is an LWS group, or a StatefulSet that opts in."""
 
 
 @command.command("list")
@@ -101,14 +113,20 @@ def describe(target: TargetName, output: str | None) -> None:
 
 def _tree(gang: Overview) -> list[str]:
     state = f"{gang.placed} of {gang.size} placed, {gang.ready} ready, {'complete' if gang.complete else 'incomplete'}"
-    lines = [one_line(f"{gang.namespace}/{gang.name} ({gang.workload}): {state}")]
+    lines = folded(f"{gang.namespace}/{gang.name} ({gang.workload}): {state}")
     for member in gang.members:
         branch, stem = ("└─", "  ") if member is gang.members[-1] else ("├─", "│ ")
         verdict = member.verdict
         cause = coloured(verdict.cause, SEVERITY_COLOURS[verdict.severity]) if verdict else "does not exist"
         lines.append(f"{branch} {one_line(f'{member.rank} {member.name}')}: {cause}")
-        lines += [f"{stem}   {one_line(detail)}" for detail in _details(member) if detail]
-    return lines + [f"Warning: {one_line(warning)}" for warning in gang.warnings]
+        lines += [line for detail in _details(member) if detail for line in folded(detail, f"{stem}   ")]
+    if gang.failing:
+        lines += folded(f"{gang.cause}: {gang.summary}")
+    if incident := gang.latest_incident:
+        lines += folded(
+            f"{age(incident.last_seen)} ago, {counted(incident.count, 'time')}: {incident.story}", "Latest incident: "
+        )
+    return lines + [line for warning in gang.warnings for line in folded(warning, "Warning: ")]
 
 
 def _details(member: Rank) -> list[str]:

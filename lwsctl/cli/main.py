@@ -13,10 +13,12 @@ from lwsctl.cli.options import cluster_options, namespace_options, with_dry_run_
 from lwsctl.cli.text import one_line
 
 _COMMANDS = {
+    "status": "Show every workload, worst first.",
     "run": "Run the controller.",
     "gang": "List and describe gangs, or let gated ones through.",
     "peers": "Print a gang's peer list, or wait for it in a pod.",
     "diagnose": "Say why pods are stuck.",
+    "postmortem": "Name the rank that started a failure, from saved logs.",
     "rollout": "Roll a service to a new version, and back if it is bad.",
     "node": "List, label, taint, cordon and drain nodes.",
     "manifests": "Print the manifests that install the controller.",

@@ -1,7 +1,11 @@
 """Reading input files and printing results. Every cell goes through `printable`, and none is ever read as markup."""
 
 import json
+import math
 import os
+import shutil
+import sys
+import textwrap
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, TypeVar
@@ -18,6 +22,9 @@ from lwsctl.runtime.clock import REAL_CLOCK
 T = TypeVar("T")
 
 
+_NARROWEST = 40
+_IDENTIFYING = ("NAME", "WORKLOAD", "GANG")
+_PROSE = ("SUMMARY", "MESSAGE")
 SEVERITY_COLOURS = {"ok": "green", "waiting": "yellow", "failing": "red"}
 
 output_option: Callable[[Any], Any] = click.option(
@@ -31,15 +38,55 @@ def coloured(text: str, colour: str | None) -> str:
     return text if plain else click.style(text, fg=colour)
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]], colours: Sequence[str | None] = ()) -> list[str]:
-    """Lines in columns, as kubectl prints them. `colours` tints the first cell of each row."""
+def terminal_width() -> int | None:
+    """None in a pipe, where nothing is folded."""
+    return max(_NARROWEST, shutil.get_terminal_size().columns) if sys.stdout.isatty() else None
+
+
+def folded(text: str, lead: str = "") -> list[str]:
+    """One line after `lead`, or on a terminal as many as it takes. It breaks at spaces only, so no name is cut."""
+    line, width = one_line(text), terminal_width()
+    if width is None:
+        return [lead + line]
+    return textwrap.wrap(
+        line,
+        width,
+        initial_indent=lead,
+        subsequent_indent=" " * len(lead),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def table(
+    header: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    colours: Sequence[str | None] = (),
+    *,
+    notes: Sequence[Sequence[str]] = (),
+    indent: str = "",
+) -> list[str]:
+    """Lines in columns, as kubectl prints them. `colours` tints the first cell of each row; `notes` go under it.
+
+    On a terminal that is too narrow, the widest columns after the first move under their rows. Nothing is ever cut.
+    """
     cells = [list(header), *([printable(str(cell)) if cell not in (None, "") else "-" for cell in row] for row in rows)]
-    widths = [max(cell_len(row[column]) for row in cells) for column in range(len(header))]
+    widths = {column: max(cell_len(row[column]) for row in cells) for column in range(len(header))}
+    room, moved = (terminal_width() or math.inf) - len(indent), []
+    while len(widths) > 1 and sum(widths.values()) + 2 * (len(widths) - 1) > room:
+        moved.append(max(list(widths)[1:], key=lambda column: (header[column] not in _IDENTIFYING, widths[column])))
+        del widths[moved[-1]]
+
     lines = []
     for number, row in enumerate(cells):
-        padded = [cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        padded = [row[column] + " " * (width - cell_len(row[column])) for column, width in widths.items()]
         padded[0] = coloured(padded[0], colours[number - 1] if 0 < number <= len(colours) else None)
-        lines.append("  ".join(padded).rstrip())
+        lines.append(indent + "  ".join(padded).rstrip())
+        for column in sorted(moved) if number else ():
+            label = "" if header[column] in _PROSE else f"{header[column].lower()}: "
+            lines += folded(row[column], f"{indent}  {label}") if row[column] != "-" else []
+        for text in filter(None, notes[number - 1] if 0 < number <= len(notes) else ()):
+            lines += folded(text, f"{indent}  ")
     return lines
 
 

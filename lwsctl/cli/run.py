@@ -56,6 +56,7 @@ def _address(_ctx: click.Context, _parameter: click.Parameter, text: str | None)
     metavar="PREFIX",
     help="RollingServices may use only images under this registry or path. Repeatable; by default, any.",
 )
+@_setting("--no-log-text", is_flag=True, help="Keep each incident's verdict, and none of the log text behind it.")
 @_setting("--leader-elect", is_flag=True, help="Act only while holding a Lease, so that replicas can stand by.")
 @_setting("--leader-elect-namespace", metavar="NAME", help="By default the watched namespace, else the context's.")
 @_setting("--leader-elect-name", metavar="NAME", default="lwsctl")
@@ -104,6 +105,7 @@ def _run(flags: dict[str, Any]) -> None:
     )
     options = Options(
         workers=flags["workers"],
+        keep_logs=not flags["no_log_text"],
         hardware=given_hardware(),
         default_scheduler_ok=flags["default_scheduler_has_coscheduling"],
         allowed_image_prefixes=flags["allowed_image_prefix"],

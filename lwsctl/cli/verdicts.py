@@ -1,15 +1,17 @@
 """Verdicts as text."""
 
 from collections import Counter
+from collections.abc import Sequence
 from datetime import datetime
 
-from lwsctl.cli.output import SEVERITY_COLOURS, table
+from lwsctl.cli.output import SEVERITY_COLOURS, coloured, folded, table
 from lwsctl.cli.text import printable
 from lwsctl.inputs.text import counted, natural_order, some_of
 from lwsctl.inputs.times import span
 from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.status import MILESTONES, status_of
 from lwsctl.pods.verdict import Severity, Verdict
+from lwsctl.reports.gang_verdicts import GangVerdict
 from lwsctl.reports.survey import Survey
 
 
@@ -21,16 +23,13 @@ def survey_text(found: Survey, now: datetime, *, wide: bool = False, with_namesp
             rows.setdefault(number if wide else (verdict.cause, verdict.resources, verdict.severity), []).append(
                 verdict
             )
-    lines = []
+    lines = _gang_lines([gang for gang in found.gangs if gang.own], with_namespace)
     if rows:
         groups = list(rows.values())
         header = ("CAUSE", "PODS", "NODES", "FOR", "SUMMARY")
         cells = [_row(group, now, with_namespace) for group in groups]
-        head, *body = table(header, cells, [SEVERITY_COLOURS[group[0].severity] for group in groups])
-        lines.append(head)
-        for line, group in zip(body, groups, strict=True):
-            lines += [line, f"  -> {printable(group[0].hint)}"] if group[0].hint else [line]
-        lines.append("")
+        hints = [[f"-> {group[0].hint}"] if group[0].hint else [] for group in groups]
+        lines += [*table(header, cells, [SEVERITY_COLOURS[group[0].severity] for group in groups], notes=hints), ""]
     tally = Counter(each.cause.lower() if each.severity == Severity.OK else each.severity for each in found.verdicts)
     lines.append(f"{counted(len(found.verdicts), 'pod')}: " + ", ".join(f"{n} {what}" for what, n in tally.items()))
     if found.earlier:
@@ -40,6 +39,18 @@ def survey_text(found: Survey, now: datetime, *, wide: bool = False, with_namesp
         ]
         lines += ["", "Recent failures of earlier pods:", *table(("NODE", "FAILURES", "CAUSES", "PODS"), earlier)]
     return "\n".join(lines).removesuffix(": ")
+
+
+def _gang_lines(gangs: Sequence[GangVerdict], with_namespace: bool) -> list[str]:
+    alike: dict[tuple[object, ...], list[GangVerdict]] = {}
+    for gang in gangs:
+        alike.setdefault((gang.cause, gang.severity, gang.summary), []).append(gang)
+    lines = []
+    for first, *others in alike.values():
+        names = some_of([f"{each.namespace}/{each.gang}" if with_namespace else each.gang for each in (first, *others)])
+        lines.append(f"{coloured(first.cause, SEVERITY_COLOURS[first.severity])}  gang {printable(names)}")
+        lines += folded(first.summary, "  ") + (folded(first.hint, "  -> ") if first.hint else [])
+    return [*lines, ""] if lines else []
 
 
 def _row(group: list[Verdict], now: datetime, with_namespace: bool) -> tuple[object, ...]:

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 
 from lwsctl.gangs import keys
 from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.inputs.text import whole_number
 from lwsctl.kube.resources import PODS, STATEFUL_SETS
-from lwsctl.kube.types.meta import ObjectReference, join_key, owner_of
-from lwsctl.kube.types.objects import StatefulSet
+from lwsctl.kube.types.meta import LONG_AGO, ObjectReference, join_key, owner_of
+from lwsctl.kube.types.objects import STATEFUL_SET_REVISION, StatefulSet
 from lwsctl.kube.types.pod import Pod
-from lwsctl.lws.labels import LWS_GROUP_INDEX, LWS_NAME, LWS_SIZE, LWS_WORKER_INDEX, is_lws_leader
+from lwsctl.lws.labels import LWS_GROUP_INDEX, LWS_NAME, LWS_REVISION, LWS_SIZE, LWS_WORKER_INDEX, is_lws_leader
 from lwsctl.lws.types import LeaderWorkerSet
 from lwsctl.pods.identity import gang_name_of
 from lwsctl.pods.labels import GANG, GUARD, pod_opts_in
@@ -62,6 +63,21 @@ class Gang:
     def ready(self) -> bool:
         """Whether every member serves, and the gang is not on its way out."""
         return len(self.pods) == self.size and not self.terminating and all(pod.ready for pod in self.pods.values())
+
+    @property
+    def ready_since(self) -> datetime | None:
+        """When its last member turned ready, if it is ready."""
+        conditions = (pod.condition("Ready") for pod in self.pods.values())
+        times = (each.last_transition_time or LONG_AGO for each in conditions if each)
+        return max(times, default=LONG_AGO) if self.ready else None
+
+    @property
+    def revision(self) -> str:
+        """LWS's hash of its templates, or else the StatefulSet's of its last member's, which an update
+        reaches first.
+        """
+        labels = [pod.metadata.labels for pod in self.pods.values()] or [{}]
+        return labels[0].get(LWS_REVISION) or labels[-1].get(STATEFUL_SET_REVISION, "")
 
     @property
     def size_is_disputed(self) -> bool:

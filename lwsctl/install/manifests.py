@@ -15,8 +15,8 @@ def _load(filename: str) -> list[Json]:
     return list(yaml.safe_load_all((_FOLDER / filename).read_text(encoding="utf-8")))
 
 
-def rolling_service_crd() -> Json:
-    return _load("crd.yaml")[0]
+def own_crds() -> list[Json]:
+    return [obj for obj in manifests() if obj["kind"] == "CustomResourceDefinition"]
 
 
 def manifests(image: str | None = None) -> list[Json]:

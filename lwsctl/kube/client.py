@@ -2,12 +2,14 @@
 
 import copy
 import os
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal, Protocol, TypeVar
 
 import msgspec
 
+from lwsctl.inputs.documents import MIB
 from lwsctl.kube.credentials import Credentials
 from lwsctl.kube.decoding import UNDECODABLE, Page, decode_object, decode_page
 from lwsctl.kube.errors import Gone, NotFound, TransportError
@@ -231,6 +233,32 @@ class Client:
         }
         request = self._write("POST", PODS.path(meta.namespace, meta.name, "eviction"), body)
         self._transport.fetch(replace(request, retry=False))
+
+    def read_log(self, pod: Pod, container: str, *, previous: bool, lines: int) -> bytes:
+        """The end of a container's log, with timestamps, at most a MiB of it. The timeout bounds the whole reply.
+
+        It is by name, so it may be a successor's. A kubelet that fails may answer with its error as the log.
+        """
+        deadline = time.monotonic() + self._timeout
+
+        def last_bytes(pieces: Iterator[bytes]) -> bytes:
+            kept = b""
+            for piece in pieces:
+                kept = (kept + piece)[-MIB:]
+                if time.monotonic() > deadline:
+                    break
+            return kept
+
+        query: Json = {
+            "container": container,
+            "previous": "true" if previous else None,
+            "tailLines": lines,
+            "timestamps": "true",
+        }
+        path = PODS.path(pod.metadata.namespace, pod.metadata.name, "log")
+        return self._transport.stream(
+            Request("GET", path, query, timeout=self._timeout, retry=False, accept="*/*"), last_bytes
+        )
 
     def _delete_options(self, meta: ObjectMeta, grace_seconds: int | None) -> Json:
         # With a body, the server ignores options in the URL.

@@ -66,4 +66,5 @@ def diagnose(
         summary=found.summary,
         evidence=found.evidence,
         hint=found.hint,
+        drained=found.drained,
     )

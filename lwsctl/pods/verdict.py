@@ -16,6 +16,7 @@ class Severity(StrEnum):
 class Cause(StrEnum):
     """In the order in which a report lists them: what breaks a pod comes before what follows from another's trouble."""
 
+    RESTART_LOOP = "RestartLoop"  # only ever of a gang
     OOM_KILLED = "OOMKilled"
     INVALID_IMAGE_NAME = "InvalidImageName"
     IMAGE_PULL_ERROR = "ImagePullError"
@@ -59,6 +60,7 @@ class Cause(StrEnum):
 
 
 PRECEDENCE = {cause: position for position, cause in enumerate(Cause)}
+SEVERITY_ORDER = {Severity.FAILING: 0, Severity.WAITING: 1, Severity.OK: 2}
 TAKEN_AWAY = frozenset({Cause.EVICTED, Cause.PREEMPTED, Cause.NODE_LOST})
 SHORT_OF_ROOM = frozenset(cause for cause in Cause if cause.startswith("Insufficient"))
 
@@ -91,6 +93,7 @@ class RuleMatch:
     container: str | None = None
     resources: tuple[str, ...] = ()
     passing: bool = False
+    drained: bool = False
 
     @property
     def severity(self) -> Severity:
@@ -98,7 +101,10 @@ class RuleMatch:
 
 
 class Verdict(msgspec.Struct, frozen=True):
-    """Why one pod is as it is. `container` is set if one is at fault; `resources` are those that decided the cause."""
+    """Why one pod is as it is. `container` is set if one is at fault; `resources` are those that decided the cause.
+
+    `drained` tells an eviction that someone asked for, by a drain or a taint, from one by the kubelet.
+    """
 
     namespace: str
     pod: str
@@ -114,6 +120,7 @@ class Verdict(msgspec.Struct, frozen=True):
     summary: str
     evidence: Evidence
     hint: str
+    drained: bool = False
 
     @property
     def failing(self) -> bool:

@@ -33,7 +33,7 @@ def require_target(snapshot: Snapshot, selection: Selection, found: Survey) -> N
             return
         if snapshot.lists(ROLLING_SERVICES):
             raise missing
-    if found.verdicts or found.earlier or selection.matchers:
+    if not found.is_empty or selection.matchers:
         return
     if selection.kind is not Kind.POD and _named(snapshot.statefulsets, selection) is not None:
         return

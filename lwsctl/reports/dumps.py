@@ -7,17 +7,27 @@ from typing import Any
 
 import msgspec
 
+from lwsctl.incidents.model import Incident
 from lwsctl.inputs.documents import MAX_DEPTH, MIB, yaml_documents
 from lwsctl.inputs.errors import InputError
 from lwsctl.inputs.times import parse_time
 from lwsctl.kube.types.meta import Object
+from lwsctl.kube.types.node import Node
 from lwsctl.kube.types.objects import Event, StatefulSet
 from lwsctl.kube.types.pod import Pod
+from lwsctl.lws.types import LeaderWorkerSet
 from lwsctl.reports.snapshot import Snapshot
 
 MAX_DUMP_BYTES = 512 * MIB
 
-_VIEWS: dict[str, type[Object]] = {"Pod": Pod, "Event": Event, "StatefulSet": StatefulSet}
+_VIEWS: dict[str, type[Object]] = {
+    "Pod": Pod,
+    "Event": Event,
+    "StatefulSet": StatefulSet,
+    "LeaderWorkerSet": LeaderWorkerSet,
+    "Incident": Incident,
+    "Node": Node,
+}
 _RIGHT_COMMAND = "save it with: kubectl get pods,events -o json"
 _DESCRIBE = re.compile(r"^Name: +\S+\s*\nNamespace: ", re.MULTILINE)
 _TABLE = re.compile(r"^(NAMESPACE +)?(NAME +READY|LAST SEEN +TYPE)", re.MULTILINE)
@@ -50,11 +60,15 @@ def read_dump(text: str) -> Snapshot:
     except RecursionError:
         raise InputError(f"nested deeper than the limit of {MAX_DEPTH} levels") from None
     found = list(reader.objects.values())
-    pods = [obj for obj in found if isinstance(obj, Pod)]
-    if not pods and (reader.notes or reader.others or not (found or reader.lists)):
+
+    if not any(isinstance(obj, Pod | Incident) for obj in found) and (
+        reader.notes or reader.others or not (found or reader.lists)
+    ):
         raise InputError(reader.notes[0] if reader.notes else f"it holds no pods; {_RIGHT_COMMAND}")
-    events = [obj for obj in found if isinstance(obj, Event)]
-    return Snapshot(pods, events, [obj for obj in found if isinstance(obj, StatefulSet)], notes=reader.notes)
+    snapshot = Snapshot(notes=reader.notes)
+    for kind, view in _VIEWS.items():
+        snapshot.put(kind, [obj for obj in found if isinstance(obj, view)])
+    return snapshot
 
 
 def _documents(text: str) -> Iterator[Any]:

@@ -1,5 +1,6 @@
 """How each gang stands, for people to read. It is pure, and needs no controller."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime
 
@@ -12,12 +13,14 @@ from lwsctl.gangs.peers.peerlist import build_peer_list
 from lwsctl.gangs.settings import read_settings
 from lwsctl.hardware.nics import Nic
 from lwsctl.hardware.site import Hardware
+from lwsctl.incidents.model import Incident, Report, latest_of
 from lwsctl.kube.client import EVERYTHING
 from lwsctl.kube.resources import NODES, STATEFUL_SETS, WHOLE_NODES
-from lwsctl.kube.types.meta import Object, ObjectMeta
+from lwsctl.kube.types.meta import Object, ObjectMeta, join_key
 from lwsctl.kube.types.node import Node
 from lwsctl.pods.status import status_of
 from lwsctl.pods.verdict import Severity, Verdict, root_cause_first
+from lwsctl.reports.gang_verdicts import GangVerdict
 from lwsctl.reports.selection import Selection
 from lwsctl.reports.snapshot import Snapshot, Want
 from lwsctl.reports.survey import survey
@@ -57,6 +60,7 @@ class Overview(msgspec.Struct, frozen=True, rename="camel"):
     failing: bool
     warnings: list[str]
     members: list[Rank]
+    latest_incident: Report | None = None
 
 
 def overview_wants(namespace: str | None, *, with_nics: bool) -> list[Want]:
@@ -74,7 +78,20 @@ def overviews(snapshot: Snapshot, hardware: Hardware, now: datetime) -> list[Ove
         nodes = [Node(ObjectMeta(name)) for name in {pod.spec.node_name for pod in snapshot.pods}]
     found = survey(snapshot, Selection(), now, hardware.accelerators)
     verdicts, known = {(each.namespace, each.pod): each for each in found.verdicts}, Store.of(nodes)
-    return [_overview(gang, verdicts, known, hardware) for gang in snapshot.gangs]
+    judged = {join_key(each.namespace, each.gang): each for each in found.gangs}
+    return [
+        _over_time(
+            _overview(gang, verdicts, known, hardware), judged[gang.key], snapshot.incidents_by_gang.get(gang.key, ())
+        )
+        for gang in snapshot.gangs
+    ]
+
+
+def _over_time(overview: Overview, verdict: GangVerdict, incidents: Iterable[Incident]) -> Overview:
+    if verdict.own and verdict.severity is Severity.FAILING:
+        overview = msgspec.structs.replace(overview, cause=verdict.cause.value, summary=verdict.summary, failing=True)
+    latest = latest_of(incidents)
+    return msgspec.structs.replace(overview, latest_incident=latest.report) if latest else overview
 
 
 def _overview(

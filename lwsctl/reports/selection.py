@@ -1,8 +1,10 @@
 """Which pods a report is about, and what must be read for it."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from lwsctl.incidents.model import INCIDENTS
 from lwsctl.inputs.selectors import Matcher
 from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.kube.client import Scope, named
@@ -64,6 +66,14 @@ class Selection:
             return True
         return self.kind in ordinals and re.fullmatch(re.escape(self.name) + ordinals[self.kind], pod_name) is not None
 
+    def includes_gang(self, namespace: str, name: str, workload: str, pods: Iterable[Pod]) -> bool:
+        if self.matchers or self.kind in (Kind.POD, Kind.SERVICE):
+            return any(map(self.includes, pods))
+        is_named = (
+            self.target is None or workload == str(self.target) or (self.kind is not Kind.LWS and name == self.name)
+        )
+        return is_named and self.namespace in (None, namespace)
+
     def wants(self) -> list[Want]:
         """What a diagnosis of these pods reads."""
         everything = Scope(self.namespace)
@@ -72,6 +82,7 @@ class Selection:
             Want(EVENTS, everything, "mount, sandbox and probe failures may go unexplained"),
             Want(STATEFUL_SETS, everything, "members that were never created may go unreported"),
             Want(LEADER_WORKER_SETS, everything),
+            Want(INCIDENTS, everything, "earlier failures of a gang are not known"),
         ]
         if self.kind is Kind.SERVICE:
             wants.append(Want(ROLLING_SERVICES, named(self.namespace, self.name), "its own verdict is unknown"))

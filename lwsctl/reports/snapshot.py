@@ -8,14 +8,17 @@ from typing import Any
 from lwsctl.gangs.admission.gate import is_gated
 from lwsctl.gangs.admission.podgroup import POD_GROUPS
 from lwsctl.gangs.membership import Gang, GangFinder
+from lwsctl.incidents.model import Incident
 from lwsctl.kube.client import Client, Scope
 from lwsctl.kube.listing import Gap, Listing, try_listing
-from lwsctl.kube.resources import Resource
+from lwsctl.kube.resources import STATEFUL_SETS, Resource
+from lwsctl.kube.types.meta import Object, join_key, owner_of
 from lwsctl.kube.types.node import Node
 from lwsctl.kube.types.objects import Event, StatefulSet
 from lwsctl.kube.types.pod import Pod
-from lwsctl.lws.types import LeaderWorkerSet
+from lwsctl.lws.types import LEADER_WORKER_SETS, LeaderWorkerSet
 from lwsctl.rollouts.service.model import ReplicationController, RollingService
+from lwsctl.runtime.election import Lease
 from lwsctl.runtime.follower import Follower
 
 _FIELD_OF_KIND = {
@@ -26,6 +29,8 @@ _FIELD_OF_KIND = {
     "RollingService": "services",
     "ReplicationController": "controllers",
     "Node": "nodes",
+    "Incident": "incidents",
+    "Lease": "leases",
 }
 
 
@@ -43,6 +48,8 @@ class Snapshot:
     services: Sequence[RollingService] = ()
     controllers: Sequence[ReplicationController] = ()
     nodes: Sequence[Node] = ()
+    incidents: Sequence[Incident] = ()
+    leases: Sequence[Lease] = ()
     notes: list[str] = field(default_factory=list)
     listed: set[str] = field(default_factory=set)
     gaps: dict[str, Gap] = field(default_factory=dict)
@@ -57,6 +64,23 @@ class Snapshot:
     @cached_property
     def gangs(self) -> list[Gang]:
         return GangFinder.over(self.statefulsets, self.pods, self.leader_worker_sets).all()
+
+    @cached_property
+    def incidents_by_gang(self) -> dict[str, list[Incident]]:
+        """By `namespace/name`, without those of a predecessor that the garbage collector has yet to take."""
+        present = {(kind, each.metadata.key): each.metadata.uid for kind, owners in self._owners() for each in owners}
+        found: dict[str, list[Incident]] = {}
+        for incident in self.incidents:
+            owner = owner_of(incident.metadata)
+            if (
+                owner is None
+                or present.get((owner.kind, join_key(owner.namespace, owner.name)), owner.uid) == owner.uid
+            ):
+                found.setdefault(join_key(incident.metadata.namespace, incident.report.gang), []).append(incident)
+        return found
+
+    def _owners(self) -> list[tuple[str, Sequence[Object]]]:
+        return [(LEADER_WORKER_SETS.kind, self.leader_worker_sets), (STATEFUL_SETS.kind, self.statefulsets)]
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from lwsctl.pods.diagnosis import diagnose
 from lwsctl.pods.rules.scheduling import refusal_cause
 from lwsctl.pods.verdict import Cause, Evidence, Severity, Verdict, root_cause_first
 from lwsctl.reports.earlier_failures import EarlierFailures, earlier_failures
+from lwsctl.reports.gang_verdicts import GangVerdict, judge_gangs
 from lwsctl.reports.selection import Selection
 from lwsctl.reports.snapshot import Snapshot
 
@@ -36,10 +37,17 @@ class Survey:
 
     verdicts: list[Verdict]
     earlier: list[EarlierFailures] = field(default_factory=list)
+    gangs: list[GangVerdict] = field(default_factory=list)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.verdicts or self.earlier or any(gang.own for gang in self.gangs))
 
     @property
     def failing(self) -> bool:
-        return any(verdict.failing for verdict in self.verdicts)
+        return any(each.failing for each in self.verdicts) or any(
+            each.severity is Severity.FAILING for each in self.gangs
+        )
 
 
 def survey(
@@ -65,7 +73,9 @@ def survey(
         return (namespace, name) in names or selection.includes_name(namespace, name)
 
     return Survey(
-        sorted(verdicts, key=root_cause_first), earlier_failures(snapshot.events, snapshot.pods, verdicts, wanted)
+        sorted(verdicts, key=root_cause_first),
+        earlier_failures(snapshot.events, snapshot.pods, verdicts, wanted),
+        judge_gangs(snapshot, selection, verdicts, now),
     )
 
 

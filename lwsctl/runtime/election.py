@@ -7,10 +7,12 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 
 import structlog
 
 from lwsctl.inputs.errors import InputError, LwsctlError
+from lwsctl.inputs.times import later, parse_time
 from lwsctl.kube.client import Api
 from lwsctl.kube.errors import AlreadyExists, Conflict, NotFound
 from lwsctl.kube.resources import Resource
@@ -38,6 +40,12 @@ class Lease(Object, frozen=True):
 
 
 LEASES = Resource("coordination.k8s.io/v1", "leases", "Lease", Lease)
+
+
+def is_held(lease: Lease, now: datetime) -> bool:
+    """By the wall clock, which is good enough to tell a person and not for an election."""
+    renewed = parse_time(lease.spec.renew_time)
+    return bool(lease.spec.holder_identity and renewed and now < later(renewed, 2 * lease.spec.lease_duration_seconds))
 
 
 class NotLeader(LwsctlError):

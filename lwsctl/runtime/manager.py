@@ -72,6 +72,10 @@ class ManagedController(Controller):
         self.informers += informers
         self._needed += informers
 
+    def reads(self, *informers: SharedInformer[Any]) -> None:
+        """Declares optional informers whose first list it waits for, though it does not watch them."""
+        self.informers += informers
+
     @property
     def is_on(self) -> bool:
         return all(each.synced.is_set() for each in self.informers) and all(each.available for each in self._needed)

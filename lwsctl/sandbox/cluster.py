@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self, TypeVar
 
-from lwsctl.install.manifests import rolling_service_crd
+from lwsctl.install.manifests import own_crds
 from lwsctl.kube.client import Client, connect
 from lwsctl.kube.errors import NotFound
 from lwsctl.kube.resources import NODES, PODS, STATEFUL_SETS, Resource
@@ -37,7 +37,7 @@ _NODES_IN_A_RACK = 4
 
 def default_crds(real_lws: RealLws | None = None) -> list[Json]:
     return [
-        rolling_service_crd(),
+        *own_crds(),
         *(real_lws.crds() if real_lws else [shapes.lws_crd()]),
         shapes.minimal_crd(shapes.POD_GROUPS),
     ]

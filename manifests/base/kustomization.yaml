@@ -3,6 +3,7 @@ kind: Kustomization
 resources:
 - namespace.yaml
 - crd.yaml
+- incident-crd.yaml
 - rbac.yaml
 - user-roles.yaml
 - controller.yaml

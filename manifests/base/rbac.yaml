@@ -21,6 +21,8 @@ rules:
 - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch, create, patch, delete]}
 - {apiGroups: [lwsctl.io], resources: [rollingservices], verbs: [get, list, watch]}
 - {apiGroups: [lwsctl.io], resources: [rollingservices/status], verbs: [patch]}
+- {apiGroups: [lwsctl.io], resources: [incidents], verbs: [list, watch, create, patch, delete]}
+- {apiGroups: [""], resources: [pods/log], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

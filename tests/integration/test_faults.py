@@ -139,7 +139,26 @@ def freeze_the_leader_past_its_lease(scene, leader):
     assert len(late) <= 2 * WORKERS
 
 
+def hold_back_every_watch_and_stop_the_leader(scene, leader):
+    scene.proxy.doom("hold")
+    scene.churn()
+    leader.stop()
+    eventually(scene.keep_running)
+    scene.proxy.doom(None)
+
+
+def revoke_every_right_but_the_lease(scene, leader):
+    sandbox = scene.space.sandbox
+    sandbox.run_kubectl("delete", "clusterrolebinding", "lwsctl")
+    scene.proxy.doom("close")
+    scene.churn()
+    eventually(lambda: any(each.logged("a feature is off") for each in scene.replicas))
+    sandbox.grant_shipped_rights()
+
+
 FAULTS = [
+    hold_back_every_watch_and_stop_the_leader,
+    revoke_every_right_but_the_lease,
     restart_the_api_server,
     compact_etcd,
     cut_a_watch_in_mid_line,

@@ -5,9 +5,7 @@ import shutil
 import signal
 
 import pytest
-import urllib3
 import yaml
-from prometheus_client.parser import text_string_to_metric_families
 
 from lwsctl import __version__
 from lwsctl.gangs.admission.podgroup import POD_GROUPS
@@ -17,6 +15,7 @@ from lwsctl.kube.resources import CONFIG_MAPS, PODS, STATEFUL_SETS
 from lwsctl.runtime.election import LEASES
 from tests.support import ROOT
 from tests.support.cluster import ACCOUNT, LWSCTL
+from tests.support.metrics import answer_to, samples
 from tests.support.waiting import eventually
 
 GATE = [{"name": "lwsctl.io/gang"}]
@@ -148,26 +147,13 @@ def test_a_standby_is_ready_writes_nothing_and_takes_over_a_released_lease(space
     standby = space.start_controller(*flags, kubeconfig=space.kubeconfig)
     space.add_statefulset("train", 1)
     space.true_list("train", 1)
-    assert fetch(standby, "readyz").status == 200
+    assert answer_to(standby, "readyz").status == 200
     assert samples(standby)["leader_election_master_status", "lwsctl"] == 0
     assert not [key for key in samples(standby) if key[0] == "rest_client_requests_total" and "GET" not in key]
     assert leader.stop(signal.SIGTERM) == 0
     space.patch(STATEFUL_SETS, "train", {"spec": {"replicas": 2}})
     space.true_list("train", 2)
     assert space.get(LEASES, "lwsctl").spec.lease_transitions == 1
-
-
-def fetch(controller, path):
-    return urllib3.request("GET", f"http://127.0.0.1:{controller.logged('serving')[0]['port']}/{path}", retries=False)
-
-
-def samples(controller):
-    families = text_string_to_metric_families(fetch(controller, "metrics").data.decode())
-    return {
-        (each.name, *map(each.labels.get, sorted(each.labels))): each.value
-        for family in families
-        for each in family.samples
-    }
 
 
 def test_the_metrics_describe_the_workloads_and_the_alerts_use_them(space):

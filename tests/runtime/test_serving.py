@@ -1,6 +1,7 @@
 import threading
 
 import pytest
+import structlog
 import urllib3
 
 from lwsctl.kube import InputError
@@ -58,3 +59,14 @@ def test_the_queues_metrics():
     assert values("unfinished_work_seconds", "longest_running_processor_seconds") == [5, 4]
     queue.done("a")
     assert values("work_duration_seconds_sum", "unfinished_work_seconds") == [4, 1]
+
+
+def test_a_thread_that_dies_of_logging_still_fails_the_health_check():
+    def broken(*_):
+        raise BrokenPipeError
+
+    structlog.configure(processors=[broken])
+    threads = ThreadGroup()
+    threads.go("watch", lambda: structlog.get_logger().info("hello"))
+    assert threads.join(30)
+    assert "thread watch died" in threads.trouble()

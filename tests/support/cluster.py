@@ -32,11 +32,16 @@ class AuditedSandbox(Sandbox):
 
     def __enter__(self):
         super().__enter__()
-        access = [obj for obj in manifests() if obj["kind"] in ("Namespace", "ServiceAccount") or "Role" in obj["kind"]]
-        self.run_kubectl("apply", "-f", "-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": access}))
+        self.grant_shipped_rights()
         self.account = {"token": self.token_for("lwsctl-system", "lwsctl")}
         self.account_kubeconfig = self.control_plane.write_kubeconfig(self.folder / "account", self.account)
         return self
+
+    def grant_shipped_rights(self, without=()):
+        access = [obj for obj in manifests() if obj["kind"] in ("Namespace", "ServiceAccount") or "Role" in obj["kind"]]
+        for role in (obj for obj in access if "rules" in obj):
+            role["rules"] = [rule for rule in role["rules"] if set(without).isdisjoint(rule["resources"])]
+        self.run_kubectl("apply", "-f", "-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": access}))
 
     def token_for(self, namespace, account, *flags):
         return self.run_kubectl("create", "token", account, "-n", namespace, "--duration=2h", *flags).strip()
@@ -110,6 +115,9 @@ class Space:
         if wait:
             eventually(lambda: controller.logged("caches synced"))
         return controller
+
+    def start_cluster_wide_controller(self, *flags, **options):
+        return self.start_controller("-A", *flags, **options)
 
     def lwsctl(self, *arguments, expect=0, env=None):
         process = self.spawn(*LWSCTL, *arguments, env=env)

@@ -29,7 +29,10 @@ class FaultyProxy:
         self.doom("close")
 
     def doom(self, fate):
-        """For the connections that are open now: `close`, `cut` in the middle of the next reply, or `swallow`."""
+        """For the connections that are open now: `close`, `cut` in the middle of the next reply, or `swallow`.
+
+        `hold` keeps replies back until the fate is None again, or the client asks anew: it makes watches lag.
+        """
         self._fates.update(dict.fromkeys(list(self._fates), fate))
 
     def _serve(self, listener):
@@ -43,10 +46,12 @@ class FaultyProxy:
             for end in (client, server):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while self._fates[client] != "close":
-                swallowing = self._fates[client] == "swallow"
+                swallowing = self._fates[client] in ("swallow", "hold")
                 for source in select.select([client] if swallowing else [client, server], [], [], 0.05)[0]:
                     if not (data := source.recv(65536)):
                         raise ConnectionError
+                    if self._fates[client] == "hold" and source is client:
+                        self._fates[client] = None
                     if self._fates[client] == "cut" and source is server:
                         client.sendall(data[: len(data) // 2])
                         self.cuts += 1

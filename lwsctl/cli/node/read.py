@@ -93,7 +93,7 @@ def _section(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]
     if rows is None:
         return [f"{title}: unknown"]
     listed = list(rows)
-    return [f"{title}:", *(f"  {line}" for line in table(header, listed))] if listed else [f"{title}: none"]
+    return [f"{title}:", *table(header, listed, indent="  ")] if listed else [f"{title}: none"]
 
 
 def _describe(it: NodeDescription) -> Iterable[str]:

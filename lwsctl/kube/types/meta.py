@@ -1,9 +1,11 @@
 """Object metadata and identity, for slim structs and plain dicts alike."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
 
 import msgspec
+
+from lwsctl.inputs.times import MAX_SECONDS
 
 Json = dict[str, Any]
 Time = Annotated[datetime, msgspec.Meta(tz=True)]
@@ -52,6 +54,13 @@ class ObjectMeta(Slim, frozen=True):
     @property
     def terminating(self) -> bool:
         return self.deletion_timestamp is not None
+
+    @property
+    def deletion_began(self) -> datetime | None:
+        """`deletion_timestamp` is the end of the grace period, and this its start."""
+        if self.deletion_timestamp is None:
+            return None
+        return self.deletion_timestamp - timedelta(seconds=min(self.deletion_grace_period_seconds, MAX_SECONDS))
 
     @property
     def controller(self) -> OwnerReference | None:

@@ -6,6 +6,7 @@ from lwsctl.kube.types.meta import LONG_AGO, Object, ObjectMeta, ObjectReference
 from lwsctl.kube.types.pod import PodTemplate
 
 COMBINED_PREFIX = "(combined from similar events): "
+STATEFUL_SET_REVISION = "controller-revision-hash"
 
 
 class Ordinals(Slim, frozen=True):

@@ -1,6 +1,7 @@
 """Why a pod was refused by its node, taken away, or is on its way out."""
 
 import re
+from dataclasses import replace
 
 from lwsctl.inputs.text import brief
 from lwsctl.inputs.times import span
@@ -65,7 +66,8 @@ def disrupted(given: RuleInput) -> RuleMatch | None:
     evidence = Evidence(condition.reason, condition.message)
     silent = condition.reason == "DeletionByTaintManager" and (_node_is_silent(given) or given.latest({"NodeNotReady"}))
     cause = Cause.NODE_LOST if silent else _look_up(_DISRUPTIONS, evidence) or Cause.EVICTED
-    return _match(given, cause, evidence)
+    drained = cause is Cause.EVICTED and condition.reason != "TerminationByKubelet"
+    return replace(_match(given, cause, evidence), drained=drained)
 
 
 def node_lost(given: RuleInput) -> RuleMatch | None:

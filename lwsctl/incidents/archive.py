@@ -1,0 +1,80 @@
+"""Stores reports as Incidents: repeats fold into one, and old ones go."""
+
+import hashlib
+from contextlib import suppress
+
+import msgspec
+
+from lwsctl.incidents.history import KEPT_SECONDS, surplus
+from lwsctl.incidents.model import INCIDENTS, KEPT_TIMES, Incident, Report, WholeReport, by_gang_key, by_workload
+from lwsctl.inputs.times import later
+from lwsctl.kube.client import Api, named
+from lwsctl.kube.decoding import without_nulls
+from lwsctl.kube.errors import AlreadyExists, Conflict, NotFound
+from lwsctl.kube.types.meta import MANAGED_BY, MANAGER, ObjectReference
+from lwsctl.runtime.clock import Clock
+from lwsctl.runtime.mutation_cache import MutationCache
+from lwsctl.runtime.store import Lister
+
+
+class Archive:
+    """Calls for one gang must not overlap. `lister` shows its writes at once."""
+
+    def __init__(self, api: Api, incidents: Lister[Incident], clock: Clock) -> None:
+        self._api = api
+        self._clock = clock
+        self.lister = MutationCache(incidents, clock)
+
+    def store(self, owner: ObjectReference, report: WholeReport) -> bool:
+        """Counts the report's failure, unless it is counted already, and keeps its members.
+
+        Returns whether it did count.
+        """
+        name = _name_of(owner, report)
+        stored = self.lister.get(owner.namespace, name)
+        try:
+            if stored is None:
+                metadata = {
+                    "name": name,
+                    "namespace": owner.namespace,
+                    "labels": {MANAGED_BY: MANAGER},
+                    "ownerReferences": [msgspec.to_builtins(owner.as_controller())],
+                }
+                body = {"metadata": metadata, "report": without_nulls(msgspec.to_builtins(report))}
+                self.lister.wrote(self._api.create(INCIDENTS, body))
+                return True
+            before, is_new = stored.report, report.first_failure != stored.report.first_failure
+            if report.last_seen < before.last_seen:
+                return False  # late news of a failure that a later one has replaced
+            count, recent = (
+                (before.count + 1, before.recent + report.recent) if is_new else (before.count, before.recent)
+            )
+            folded = msgspec.structs.replace(
+                report, count=count, first_seen=before.first_seen, recent=recent[-KEPT_TIMES:]
+            )
+            self.lister.wrote(self._api.patch(INCIDENTS, stored, {"report": folded}, if_unchanged=True))
+        except (AlreadyExists, NotFound) as error:
+            raise Conflict(str(error)) from None  # the cache is behind
+        return is_new
+
+    def prune(self, gang_key: str) -> float | None:
+        """Deletes what the gang's workload has too much of. Returns the seconds until the gang's next one expires."""
+        own, now = self.lister.by_index(by_gang_key, gang_key), self._clock.now()
+        for workload in {key for each in own for key in by_workload(each)}:
+            for incident in surplus(self.lister.by_index(by_workload, workload), now):
+                meta = incident.metadata
+                # A repeat that the cache has not seen would make it worth keeping.
+                live = self._api.list_all(INCIDENTS, named(meta.namespace, meta.name))
+                if [each.metadata.resource_version for each in live] == [meta.resource_version]:
+                    with suppress(NotFound, Conflict):
+                        self._api.delete(INCIDENTS, incident)
+                    self.lister.deleted(incident)
+        ends = [later(each.report.last_seen, KEPT_SECONDS) for each in own]
+        return min(((end - now).total_seconds() for end in ends if end > now), default=None)
+
+
+def _name_of(owner: ObjectReference, report: Report) -> str:
+    """What makes two failures repeats of each other."""
+    culprit = (report.culprit.rank, report.culprit.node) if report.culprit else None
+    sameness = msgspec.json.encode((owner.uid, report.revision, report.cause, report.signature, culprit))
+    return f"{report.gang[:200].rstrip('.-')}-{hashlib.sha256(sameness).hexdigest()[:10]}"

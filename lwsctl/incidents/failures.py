@@ -1,0 +1,149 @@
+"""Tells a failure that starts an incident from what follows one, and from what someone asked for. It is pure."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import NamedTuple
+
+from lwsctl.gangs.membership import Gang
+from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS
+from lwsctl.inputs.times import later
+from lwsctl.kube.types.meta import LONG_AGO
+from lwsctl.kube.types.pod import ContainerStatus, Pod, Terminated
+from lwsctl.pods.rules.input import RuleInput
+from lwsctl.pods.rules.removal import disrupted, ended_by_node, node_lost
+from lwsctl.pods.verdict import TAKEN_AWAY, Cause
+
+# Gloo waits 30 minutes for a peer, and NCCL 10. A rank that dies later than that has a reason of its own.
+_AFTERMATH_SECONDS = 35 * 60
+# What a starting controller finds in old statuses is history, whose logs are long gone.
+_FRESH_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class MemberFailure:
+    """One run of a container that ended, or a pod that the cluster took. `run` counts a container's runs from 0."""
+
+    pod_uid: str
+    cause: Cause
+    at: datetime
+    started: datetime
+    container: str | None = None
+    run: int = 0
+    exit_code: int | None = None
+    message: str = ""
+    restarted: bool = field(default=False, compare=False)
+
+    @property
+    def identity(self) -> str:
+        return f"{self.pod_uid}/{self.container or ''}/{self.run}"
+
+
+class LastIncident(NamedTuple):
+    incarnation: str
+    first_failure: str
+    at: datetime
+
+
+def failures_of(pod: Pod, now: datetime) -> list[MemberFailure]:
+    """All that its status shows, the earliest first."""
+    found = [
+        failure
+        for statuses, is_init in ((pod.status.init_container_statuses, True), (pod.status.container_statuses, False))
+        for status in statuses
+        for failure in _deaths(pod, status, now, is_init=is_init)
+    ]
+    if pod.spec.node_name and not pod.ready and (taken := _taken_away(pod, now)):
+        # Its containers end because it was taken, whatever their clocks say.
+        return [replace(taken, at=min([taken.at, *(each.at for each in found if not each.restarted)])), *found]
+    return sorted(found, key=lambda each: each.at)
+
+
+def _deaths(pod: Pod, status: ContainerStatus, now: datetime, *, is_init: bool) -> Iterator[MemberFailure]:
+    last, current, count = status.last_state.terminated, status.state.terminated, status.restart_count
+    # The kubelet raises the count when it starts the next run, and not while that is waiting.
+    for end, run in ((last, count if status.state.waiting else count - 1), (current, count)):
+        if end is None or not (end.exit_code or end.reason == "OOMKilled" or not is_init):
+            continue
+        if end.exit_code or pod.spec.restart_policy == "Always":
+            at = end.finished_at or now
+            times = (at, end.started_at or at)
+            yield MemberFailure(
+                pod.metadata.uid, _cause_of(end), *times, status.name, run, end.exit_code, end.message, end is last
+            )
+
+
+def _cause_of(end: Terminated) -> Cause:
+    if end.reason == "OOMKilled":
+        return Cause.OOM_KILLED
+    if end.reason in ("StartError", "ContainerCannotRun"):
+        return Cause.START_ERROR
+    if end.reason in ("ContainerStatusUnknown", "Unknown"):
+        return Cause.NODE_LOST
+    return {0: Cause.CRASH_LOOP_BACK_OFF, 137: Cause.KILLED, 143: Cause.KILLED}.get(
+        end.exit_code, Cause.EXITED_WITH_ERROR
+    )
+
+
+def _taken_away(pod: Pod, now: datetime) -> MemberFailure | None:
+    given = RuleInput(pod, [], now, KNOWN_ACCELERATORS)
+    found = ended_by_node(given) or disrupted(given) or node_lost(given)
+    if found is None or found.cause not in TAKEN_AWAY or found.drained:
+        return None
+    notice = pod.condition("DisruptionTarget")
+    moments = (notice.last_transition_time if notice else found.since, pod.metadata.deletion_began)
+    at = min(filter(None, moments), default=now)
+    return MemberFailure(
+        pod.metadata.uid, found.cause, at, pod.metadata.creation_timestamp or at, message=found.summary
+    )
+
+
+def first_new_failure(
+    gang: Gang, last: LastIncident | None, removed_at: datetime | None, now: datetime
+) -> tuple[int, MemberFailure] | None:
+    """The rank and the failure that start a new incident, if the gang shows one.
+
+    `removed_at` is when a member of this incarnation, which may be gone by now, last began to be deleted.
+    """
+    parts = [*gang.pods.values(), *filter(None, [gang.statefulset])]
+    removal = min(filter(None, (each.metadata.deletion_began for each in parts)), default=None)
+    candidates = [
+        (rank, failure)
+        for rank, pod in gang.pods.items()
+        for failure in failures_of(pod, now)
+        if now < later(failure.at, _FRESH_SECONDS)
+        and not (last and _belongs_to(last, failure, gang))
+        and not (removal and _follows_removal(failure, removal))
+        and not (removed_at and _lacks_removed_peer(failure, pod, gang, removed_at))
+    ]
+    return min(candidates, key=lambda pair: (pair[1].at, not pair[1].restarted), default=None)
+
+
+def _belongs_to(last: LastIncident, failure: MemberFailure, gang: Gang) -> bool:
+    if failure.identity == last.first_failure or failure.at < last.at:
+        return True
+    if gang.owner.uid != last.incarnation:
+        return False
+    if gang.lws_name and (gang.lws is None or gang.lws.recreates_groups):
+        return True
+    # Ranks that restart in place begin a new incarnation with each run.
+    is_next_run = failure.identity.rpartition("/")[0] == last.first_failure.rpartition("/")[0]
+    return not is_next_run and failure.started <= last.at and failure.at < later(last.at, _AFTERMATH_SECONDS)
+
+
+def _follows_removal(failure: MemberFailure, removal: datetime) -> bool:
+    """Times are whole seconds.
+
+    Within one, a restart or a notice came first: a pod that is being deleted gets neither.
+    """
+    came_first = failure.restarted or failure.container is None
+    return failure.at > removal or (failure.at == removal and not came_first)
+
+
+def _lacks_removed_peer(failure: MemberFailure, pod: Pod, gang: Gang, removed_at: datetime) -> bool:
+    """Whether a survivor died of a member's removal: it was talking to it, or has been waiting for its replacement."""
+    is_survivor = (pod.metadata.creation_timestamp or LONG_AGO) < removed_at
+    if failure.container is None or not is_survivor or not _follows_removal(failure, removed_at):
+        return False
+    was_talking = failure.started <= removed_at and failure.at < later(removed_at, _AFTERMATH_SECONDS)
+    return was_talking or sum(each.status.phase == "Running" for each in gang.pods.values()) < gang.size

@@ -1,0 +1,56 @@
+"""What a gang's incidents add up to, and how long they are kept. It is pure."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from lwsctl.gangs.membership import Gang
+from lwsctl.incidents.model import Incident
+from lwsctl.inputs.times import later
+
+LOOP_INCIDENTS = 3
+LOOP_SECONDS = 3600
+HEALED_SECONDS = 600
+
+KEPT_SECONDS = 7 * 86400
+KEPT_BESIDES_LATEST = 20
+KEPT_AT_MOST = 256
+
+
+def times_of(incidents: Iterable[Incident]) -> list[datetime]:
+    """When each failure happened, oldest first, as far back as is kept."""
+    return sorted(moment for each in incidents for moment in each.report.recent or (each.report.last_seen,))
+
+
+def count_since(incidents: Iterable[Incident], since: datetime) -> int:
+    return sum(
+        each.report.count if each.report.first_seen >= since else sum(moment >= since for moment in times_of([each]))
+        for each in incidents
+    )
+
+
+def has_healed(gang: Gang | None, last_failure: datetime, now: datetime) -> bool:
+    since = gang.ready_since if gang else None
+    return since is not None and now >= later(max(since, last_failure), HEALED_SECONDS)
+
+
+def is_in_restart_loop(times: Sequence[datetime], gang: Gang | None, now: datetime) -> bool:
+    """It has failed three times in an hour, the last of them in the past hour, and has not stayed ready since."""
+    if len(times) < LOOP_INCIDENTS or has_healed(gang, times[-1], now):
+        return False
+    return times[-1] <= later(times[-LOOP_INCIDENTS], LOOP_SECONDS) and now <= later(times[-1], LOOP_SECONDS)
+
+
+def surplus(incidents: Iterable[Incident], now: datetime) -> list[Incident]:
+    """Those of one workload's that are to go.
+
+    Each gang's latest outranks the rest, so a mass failure keeps them all.
+    """
+    latest: dict[str, Incident] = {}
+    earlier, expired = [], []
+    for incident in sorted(incidents, key=lambda each: each.report.last_seen, reverse=True):
+        if now >= later(incident.report.last_seen, KEPT_SECONDS):
+            expired.append(incident)
+        elif latest.setdefault(incident.report.gang, incident) is not incident:
+            earlier.append(incident)
+    kept = [*latest.values(), *earlier[:KEPT_BESIDES_LATEST]]
+    return [*expired, *earlier[KEPT_BESIDES_LATEST:], *kept[KEPT_AT_MOST:]]

@@ -1,0 +1,246 @@
+"""Notices a gang's first failure, has its members' logs read before they vanish, and writes the Incident."""
+
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import datetime
+
+from prometheus_client import Counter as CounterMetric
+
+from lwsctl.gangs.membership import Gang, GangFinder
+from lwsctl.incidents.archive import Archive
+from lwsctl.incidents.evidence import LogEvidence
+from lwsctl.incidents.failures import LastIncident, failures_of, first_new_failure
+from lwsctl.incidents.model import KEEP_LOGS, by_gang_key, latest_of
+from lwsctl.incidents.recording import MemberRecord, Recording
+from lwsctl.inputs.times import later
+from lwsctl.kube.metrics import REGISTRY
+from lwsctl.kube.resources import STATEFUL_SETS
+from lwsctl.kube.types.meta import ObjectReference, join_key, owner_of, split_key
+from lwsctl.kube.types.pod import Pod
+from lwsctl.lws.types import LEADER_WORKER_SETS
+from lwsctl.runtime.clock import REAL_CLOCK, Clock
+from lwsctl.runtime.controller import RequeueAfter
+from lwsctl.runtime.events import Note, Recorder
+from lwsctl.runtime.handlers import Change
+from lwsctl.runtime.store import Lister
+from lwsctl.runtime.workqueue import WorkQueue
+
+# Victims of a silent death take two to four seconds to say so.
+_SETTLE_SECONDS = 5.0
+# A hung culprit speaks only when it is stopped, which takes the default grace period of 30 s.
+_CLOSE_SECONDS = 45.0
+_GIVE_UP_SECONDS = 600.0
+_HEAD_START_SECONDS = 0.5
+# Eight local ranks print a traceback each, and their launcher one more.
+_FIRST_LINES = 3000
+_OTHER_LINES = 600
+_FORGET_REMOVAL_SECONDS = 3600
+
+_INCIDENTS = CounterMetric(
+    "lwsctl_incidents", "Failures of gangs.", ("namespace", "cause", "signature"), registry=REGISTRY
+)
+
+ReadLog = Callable[[Pod, str, bool, int], LogEvidence]
+"""From a pod, a container, whether to read its previous run, and a number of lines."""
+
+
+@dataclass(frozen=True)
+class RecorderQueues:
+    """The log of a first failure has workers of its own, so that it never waits behind a victim's."""
+
+    incidents: WorkQueue
+    first_logs: WorkQueue
+    other_logs: WorkQueue
+
+
+class IncidentRecorder:
+    """`on_pod` runs on the watch thread, `read` on the log workers, and `sync_incident` on the writers."""
+
+    queues: RecorderQueues
+
+    def __init__(
+        self,
+        finder: GangFinder,
+        pods: Lister[Pod],
+        archive: Archive,
+        recorder: Recorder,
+        read_log: ReadLog,
+        *,
+        keep_logs: bool = True,
+        clock: Clock = REAL_CLOCK,
+    ) -> None:
+        self._finder = finder
+        self._pods = pods
+        self._archive = archive
+        self._recorder = recorder
+        self._read_log = read_log
+        self._keep_logs = keep_logs
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._open: dict[str, list[Recording]] = {}
+        self._removals: dict[str, tuple[str, datetime]] = {}
+        self.may_read_logs = True
+        self.on_stored: list[Callable[[Gang], None]] = []
+
+    def is_deciding(self, gang_key: str) -> bool:
+        """Whether a failure of this gang is known and about to be written."""
+        with self._lock:
+            soon = self._clock.monotonic() - _SETTLE_SECONDS - 1
+            return any(each.stored is None and each.opened > soon for each in self._open.get(gang_key, ()))
+
+    def on_pod(self, change: Change[Pod]) -> Iterable[str]:
+        """Returns the keys of the gangs whose Incident may now be due."""
+        pod = change.sides[-1]
+        has_died = any(
+            each.last_state.terminated for each in pod.status.container_statuses + pod.status.init_container_statuses
+        )
+        if (pod.ready and not has_died) or not pod.spec.node_name:
+            return ()
+        keys = [join_key(pod.metadata.namespace, name) for name in self._finder.names_for(pod)]
+        now = self._clock.now()
+        known = {each.identity for each in failures_of(change.old, now)} if change.old and change.new else set()
+        has_failed = any(each.identity not in known for each in failures_of(pod, now))
+        with self._lock:
+            for key in keys:
+                self._follow(key, pod, gone=change.new is None)
+                if has_failed:
+                    self._open_if_new(key, now)
+                if began := pod.metadata.deletion_began:
+                    self._note_removal(key, began, now)
+            return [key for key in keys if key in self._open]
+
+    def _follow(self, key: str, pod: Pod, *, gone: bool) -> None:
+        for recording in self._open.get(key, ()):
+            member = recording.observe(pod, self._clock.now(), self._clock.monotonic(), gone=gone)
+            if member and member.wanted and member.failure:
+                self._queue_for(recording, member).add(_read_key(key, member))
+
+    def _open_if_new(self, key: str, now: datetime) -> None:
+        outline = self._finder.outline(*split_key(key))
+        gang = self._finder.find(*split_key(key)) if outline and outline.opted_in else None
+        if gang is None:
+            return
+        owner_uid, removed_at = self._removals.get(key, ("", None))
+        found = first_new_failure(
+            gang, self._last_incident(key), removed_at if owner_uid == gang.owner.uid else None, now
+        )
+        if found:
+            recording = Recording(gang, *found, now, self._clock.monotonic())
+            self._open.setdefault(key, []).append(recording)
+            for member in recording.members.values():
+                delay = 0 if member.rank == recording.first_rank else _HEAD_START_SECONDS
+                self._queue_for(recording, member).add_after(_read_key(key, member), delay)
+
+    def _last_incident(self, key: str) -> LastIncident | None:
+        if recordings := self._open.get(key):
+            last = recordings[-1]
+            return LastIncident(last.gang.owner.uid, last.first.identity, last.first.at)
+        stored = latest_of(self._archive.lister.by_index(by_gang_key, key))
+        return (
+            LastIncident(stored.report.incarnation, stored.report.first_failure, stored.report.last_seen)
+            if stored
+            else None
+        )
+
+    def _note_removal(self, key: str, began: datetime, now: datetime) -> None:
+        gang = self._finder.outline(*split_key(key))
+        if gang and gang.opted_in:
+            self._removals.pop(key, None)
+            self._removals[key] = (gang.owner.uid, began)
+        while self._removals and later(next(iter(self._removals.values()))[1], _FORGET_REMOVAL_SECONDS) < now:
+            del self._removals[next(iter(self._removals))]
+
+    def _queue_for(self, recording: Recording, member: MemberRecord) -> WorkQueue:
+        return self.queues.first_logs if member.rank == recording.first_rank else self.queues.other_logs
+
+    def read(self, read_key: str) -> None:
+        """Reads the log that is wanted of one member, for each recording that it is in."""
+        key, _, rank = read_key.rpartition(":")
+        for recording in list(self._open.get(key, ())):
+            if member := recording.members.get(int(rank)):
+                self._read_member(key, recording, member)
+        self.queues.incidents.add(key)
+
+    def _read_member(self, key: str, recording: Recording, member: MemberRecord) -> None:
+        with self._lock:
+            if not member.wanted:
+                return
+            member.wanted, member.reading = False, True
+            pod, container, previous = member.pod, member.container, member.is_previous
+        is_first = member.rank == recording.first_rank
+        try:
+            found = self._read_log(pod, container, previous, _FIRST_LINES if is_first else _OTHER_LINES)
+            if found.scan or found.forbidden:
+                self.may_read_logs = not found.forbidden
+            namesake = self._pods.get(pod.metadata.namespace, pod.metadata.name)
+            is_its_own = namesake is None or namesake.metadata.uid == pod.metadata.uid
+            if is_its_own and (member.log is None or found.worth >= member.log.worth):
+                member.log = found
+        finally:
+            member.reading = False
+        if is_first and not recording.is_decided:
+            for other in (each for each in recording.members.values() if each.wanted):
+                self._queue_for(recording, other).add(_read_key(key, other))
+
+    def sync_incident(self, key: str) -> RequeueAfter | None:
+        """Writes the gang's recordings that are due, in order, and prunes its workload's Incidents."""
+        delays = []
+        for recording in list(self._open.get(key, ())):
+            age = self._clock.monotonic() - recording.opened
+            with self._lock:
+                closing = recording.is_complete or age >= _CLOSE_SECONDS
+                due = closing or (recording.stored is None and (age >= _SETTLE_SECONDS or recording.is_decided))
+            if due and age < _GIVE_UP_SECONDS:
+                self._write(recording)
+            if closing:
+                with self._lock:
+                    self._open[key].remove(recording)
+                    if not self._open[key]:
+                        del self._open[key]
+            elif recording.stored is None:
+                return RequeueAfter(_SETTLE_SECONDS - age)
+            else:
+                delays.append(_CLOSE_SECONDS - age)
+        delays += filter(None, [self._archive.prune(key)])
+        return RequeueAfter(min(delays)) if delays else None
+
+    def _write(self, recording: Recording) -> None:
+        gang = recording.gang
+        with self._lock:
+            report = recording.report(with_logs=self._keep_logs and _allows_logs(gang))
+        if report == recording.stored:
+            return
+        owner = _workload_of(gang)
+        # Members that come in late must not count a failure again after the next one has been folded in.
+        latest = latest_of(self._archive.lister.by_index(by_gang_key, gang.key))
+        superseded = recording.stored is not None and (
+            latest is None or latest.report.first_failure != report.first_failure
+        )
+        if not superseded and self._archive.store(owner, report):
+            _INCIDENTS.labels(gang.namespace, report.cause, report.signature or "").inc()
+            self._recorder.record(Note(owner, "Warning", "Incident", f"gang {gang.name}: {report.headline}"))
+        recording.stored = report
+        for listener in self.on_stored:
+            listener(gang)
+
+
+def _read_key(gang_key: str, member: MemberRecord) -> str:
+    return f"{gang_key}:{member.rank}"
+
+
+def _workload_of(gang: Gang) -> ObjectReference:
+    if gang.leaders and (owner := owner_of(gang.leaders.metadata)):
+        return owner
+    if gang.lws:
+        return LEADER_WORKER_SETS.reference(gang.lws)
+    statefulset = gang.leaders or gang.statefulset
+    return STATEFUL_SETS.reference(statefulset) if statefulset else gang.owner
+
+
+def _allows_logs(gang: Gang) -> bool:
+    """Anything but "true" keeps text out, and so does an LWS that cannot be read, whose wish is not known."""
+    if gang.lws_name and gang.lws is None:
+        return False
+    sources = filter(None, (gang.lws, gang.statefulset, *gang.pods.values()))
+    return all(each.metadata.annotations.get(KEEP_LOGS, "true") == "true" for each in sources)

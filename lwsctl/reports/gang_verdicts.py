@@ -1,0 +1,165 @@
+"""Judges gangs as wholes and over time, which the pods of one instant cannot show. It is pure."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+import msgspec
+
+from lwsctl.gangs.membership import Gang
+from lwsctl.incidents.history import HEALED_SECONDS, LOOP_INCIDENTS, count_since, is_in_restart_loop, times_of
+from lwsctl.inputs.targets import Kind, TargetName
+from lwsctl.inputs.text import counted, natural_order, whole_number
+from lwsctl.inputs.times import later, span
+from lwsctl.kube.resources import STATEFUL_SETS
+from lwsctl.kube.types.meta import Json, join_key, split_key
+from lwsctl.lws.labels import RECREATE_GROUP
+from lwsctl.lws.types import LEADER_WORKER_SETS
+from lwsctl.pods.labels import GANG
+from lwsctl.pods.verdict import PRECEDENCE, SEVERITY_ORDER, Cause, Severity, Verdict, root_cause_first
+from lwsctl.reports.selection import Selection
+from lwsctl.reports.snapshot import Snapshot
+
+_HOUR = timedelta(hours=1)
+# What the victims of a failure show. The Incident says more than any of these.
+_AFTERMATH = (Cause.EXITED_WITH_ERROR, Cause.KILLED, Cause.CRASH_LOOP_BACK_OFF, Cause.NOT_READY)
+_RECREATED = re.compile(r"Worker pod (\S+) failed, deleted leader pod (\S+) ")
+
+
+class GangVerdict(msgspec.Struct, frozen=True):
+    """`own` marks a verdict that says more than those of the gang's pods."""
+
+    namespace: str
+    gang: str
+    workload: str
+    cause: Cause
+    severity: Severity
+    summary: str
+    hint: str = ""
+    restarts: int = 0
+    own: bool = False
+
+    def as_json(self) -> Json:
+        return {name: getattr(self, name) for name in self.__struct_fields__ if name != "own"}
+
+
+def worst_first(verdict: GangVerdict) -> tuple[int, int, str, tuple[str | int, ...]]:
+    """A sort key."""
+    return SEVERITY_ORDER[verdict.severity], PRECEDENCE[verdict.cause], verdict.namespace, natural_order(verdict.gang)
+
+
+@dataclass
+class _Past:
+    """A gang's failures: from its Incidents, or failing those from LWS's Events."""
+
+    workload: str
+    times: list[datetime]
+    last_hour: int
+    summary: str
+    hint: str
+    cause: Cause
+
+
+def judge_gangs(
+    snapshot: Snapshot, selection: Selection, verdicts: Sequence[Verdict], now: datetime
+) -> list[GangVerdict]:
+    """A verdict for each gang that exists, and for each that is between two incarnations of a restart loop."""
+    of_pods: defaultdict[str, list[Verdict]] = defaultdict(list)
+    for verdict in verdicts:
+        of_pods[join_key(verdict.namespace, verdict.gang or "")].append(verdict)
+    gangs = {gang.key: gang for gang in snapshot.gangs}
+    pasts = _from_events(snapshot, now) | _from_incidents(snapshot, now)
+    found = []
+    for key in gangs.keys() | pasts.keys():
+        gang, past, (namespace, name) = gangs.get(key), pasts.get(key), split_key(key)
+        workload = str(gang.workload) if gang else pasts[key].workload
+        if not selection.includes_gang(namespace, name, workload, gang.pods.values() if gang else ()):
+            continue
+        blank = GangVerdict(
+            namespace, name, workload, Cause.HEALTHY, Severity.OK, "is ready", restarts=past.last_hour if past else 0
+        )
+        if (
+            past
+            and is_in_restart_loop(past.times, gang, now)
+            and (gang or _is_due(snapshot, namespace, name, workload))
+        ):
+            summary = f"{past.summary}; {counted(past.last_hour, 'time')} in the last hour"
+            found.append(_saying(blank, Cause.RESTART_LOOP, Severity.FAILING, summary, past.hint, own=True))
+        elif gang:
+            found.append(_at_present(blank, gang, of_pods[key], past, now))
+    return sorted(found, key=worst_first)
+
+
+def _saying(
+    blank: GangVerdict, cause: Cause, severity: Severity, summary: str, hint: str, *, own: bool = False
+) -> GangVerdict:
+    return msgspec.structs.replace(blank, cause=cause, severity=severity, summary=summary, hint=hint, own=own)
+
+
+def _at_present(
+    blank: GangVerdict, gang: Gang, verdicts: Sequence[Verdict], past: _Past | None, now: datetime
+) -> GangVerdict:
+    worst = min(verdicts, key=root_cause_first, default=None)
+    failing = worst is not None and worst.failing
+    is_recent = past is not None and now < later(past.times[-1], HEALED_SECONDS)
+    if (
+        past
+        and is_recent
+        and past.cause is not Cause.RESTART_LOOP
+        and (not failing or (worst and worst.cause in _AFTERMATH))
+    ):
+        summary = f"{span((now - past.times[-1]).total_seconds())} ago {past.summary}"
+        return _saying(
+            blank, past.cause, Severity.FAILING if failing else Severity.WAITING, summary, past.hint, own=True
+        )
+    if worst and worst.severity is not Severity.OK:
+        return _saying(blank, worst.cause, worst.severity, f"{worst.pod}: {worst.summary}", worst.hint)
+    if (absent := next((rank for rank in range(gang.size) if rank not in gang.pods), None)) is not None:
+        return _saying(blank, Cause.GANG_INCOMPLETE, Severity.WAITING, f"{gang.pod_name(absent)} does not exist", "")
+    return blank
+
+
+def _is_due(snapshot: Snapshot, namespace: str, name: str, workload: str) -> bool:
+    """Whether a gang that has no pod should have one.
+
+    It need not after a scale-down, or once its workload is deleted.
+    """
+    kind, _, owner = workload.partition("/")
+    if kind != Kind.LWS or not snapshot.lists(LEADER_WORKER_SETS):
+        return kind == Kind.LWS or not snapshot.lists(STATEFUL_SETS)
+    index = whole_number(name.rpartition("-")[2]) or 0
+    return any(
+        each.metadata.key == join_key(namespace, owner) and index < each.spec.replicas
+        for each in snapshot.leader_worker_sets
+    )
+
+
+def _from_incidents(snapshot: Snapshot, now: datetime) -> dict[str, _Past]:
+    pasts = {}
+    for key, incidents in snapshot.incidents_by_gang.items():
+        report = max((each.report for each in incidents), key=lambda each: each.last_seen)
+        cause = Cause(report.cause) if report.cause in set(Cause) else Cause.EXITED_WITH_ERROR
+        hint = f"{report.hint} lwsctl gang logs -n {split_key(key)[0]} {report.gang} shows the log.".strip()
+        pasts[key] = _Past(
+            report.workload, times_of(incidents), count_since(incidents, now - _HOUR), report.story, hint, cause
+        )
+    return pasts
+
+
+def _from_events(snapshot: Snapshot, now: datetime) -> dict[str, _Past]:
+    """LWS says the same when a worker is deleted by hand, so these count only once they amount to a loop."""
+    current = {each.metadata.key: each.metadata.uid for each in snapshot.leader_worker_sets}
+    hint = f"To keep the logs and learn which rank starts it, run the controller and label the LWS {GANG}=true."
+    pasts: dict[str, _Past] = {}
+    recreations = (each for each in snapshot.events if each.reason == RECREATE_GROUP and each.last_seen >= now - _HOUR)
+    for event in sorted(recreations, key=lambda each: each.last_seen):
+        about, match = event.about, _RECREATED.match(event.text)
+        if match and about.uid in ("", current.get(join_key(about.namespace, about.name), about.uid)):
+            blank = _Past(str(TargetName(Kind.LWS, about.name)), [], 0, "", hint, Cause.RESTART_LOOP)
+            past = pasts.setdefault(join_key(about.namespace, match[2]), blank)
+            past.times += [event.last_seen] * min(event.times, LOOP_INCIDENTS)
+            past.last_hour += event.times
+            past.summary = f"LWS keeps recreating it, most recently for pod {match[1]}"
+    return pasts

@@ -1,0 +1,134 @@
+"""What `lwsctl status` shows: a row for each workload, worst first."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+
+import msgspec
+
+from lwsctl.gangs.membership import Gang
+from lwsctl.hardware.accelerators import Accelerators
+from lwsctl.incidents.model import INCIDENTS
+from lwsctl.inputs.targets import Kind, TargetName
+from lwsctl.inputs.text import counted, natural_order, some_of
+from lwsctl.kube.client import Scope, named
+from lwsctl.kube.listing import Gap
+from lwsctl.kube.types.meta import MANAGER
+from lwsctl.lws.types import LeaderWorkerSet
+from lwsctl.pods.verdict import SEVERITY_ORDER, Cause, Severity
+from lwsctl.reports.gang_verdicts import GangVerdict
+from lwsctl.reports.selection import Selection
+from lwsctl.reports.snapshot import Snapshot, Want
+from lwsctl.reports.survey import survey
+from lwsctl.rollouts.service.model import ROLLING_SERVICES, RollingService
+from lwsctl.rollouts.state import Phase
+from lwsctl.runtime.election import LEASES, is_held
+
+
+class WorkloadStatus(msgspec.Struct, frozen=True):
+    """`ready` and `desired` count groups, or a RollingService's pods. `restarts` are those of the last hour."""
+
+    namespace: str
+    workload: str
+    ready: int
+    desired: int
+    revision: str | None
+    phase: str
+    restarts: int = 0
+    cause: str | None = None
+    severity: Severity = Severity.OK
+    summary: str = ""
+
+
+def status_wants(namespace: str | None) -> list[Want]:
+    return [
+        *Selection(namespace).wants(),
+        Want(ROLLING_SERVICES, Scope(namespace), "RollingServices are left out"),
+        Want(LEASES, named(None, MANAGER)),
+    ]
+
+
+def statuses(snapshot: Snapshot, now: datetime, accelerators: Accelerators) -> list[WorkloadStatus]:
+    found = survey(snapshot, Selection(), now, accelerators)
+    verdicts: defaultdict[tuple[str, str], list[GangVerdict]] = defaultdict(list)
+    for verdict in found.gangs:
+        verdicts[verdict.namespace, verdict.workload].append(verdict)
+    gangs: defaultdict[tuple[str, str], list[Gang]] = defaultdict(list)
+    for gang in snapshot.gangs:
+        gangs[gang.namespace, str(gang.workload)].append(gang)
+    sets = {
+        (each.metadata.namespace, str(TargetName(Kind.LWS, each.metadata.name))): each
+        for each in snapshot.leader_worker_sets
+    }
+    rows = [_of_gangs(*place, sets.get(place), gangs[place], verdicts[place], now) for place in {*gangs, *sets}]
+    rows += [_of_service(each) for each in snapshot.services]
+    return sorted(
+        rows, key=lambda row: (SEVERITY_ORDER[row.severity], -row.restarts, row.namespace, natural_order(row.workload))
+    )
+
+
+def history_notes(snapshot: Snapshot, now: datetime) -> list[str]:
+    """Why the rows may know too little of the past."""
+    if snapshot.gaps.get(INCIDENTS.kind) is Gap.NOT_INSTALLED:
+        return ["history is missing: the controller is not installed, so restarts are only what LWS's Events show"]
+    if not snapshot.incidents and not any(is_held(lease, now) for lease in snapshot.leases) and snapshot.lists(LEASES):
+        return (
+            ["history is missing: no incident is on record, and no controller holds a lease"] if snapshot.gangs else []
+        )
+    outside = sorted({str(gang.workload) for gang in snapshot.gangs if not gang.opted_in})
+    return [f"history is missing for {some_of(outside)}: lwsctl enable opts a workload in"] if outside else []
+
+
+def _of_gangs(
+    namespace: str,
+    workload: str,
+    lws: LeaderWorkerSet | None,
+    gangs: Sequence[Gang],
+    verdicts: Sequence[GangVerdict],
+    now: datetime,
+) -> WorkloadStatus:
+    desired, ready = lws.spec.replicas if lws else len(gangs), sum(gang.ready for gang in gangs)
+    revisions = list(dict.fromkeys(gang.revision for gang in reversed(gangs) if gang.revision))
+    row = WorkloadStatus(
+        namespace,
+        workload,
+        ready,
+        desired,
+        next(iter(revisions), None),
+        Phase.HEALTHY,
+        sum(each.restarts for each in verdicts),
+    )
+    worst = verdicts[0] if verdicts and verdicts[0].severity is not Severity.OK else None
+    if worst:
+        phase = Phase.DEGRADED if worst.severity is Severity.FAILING else Phase.PROGRESSING
+        summary = f"{worst.gang}: {worst.summary}" if worst.own else worst.summary
+        row = msgspec.structs.replace(row, phase=phase, cause=worst.cause, severity=worst.severity, summary=summary)
+    elif len(gangs) < desired:
+        summary = f"{counted(desired - len(gangs), 'group')} yet to be made"
+        row = msgspec.structs.replace(
+            row, phase=Phase.PROGRESSING, cause=Cause.STARTING, severity=Severity.WAITING, summary=summary
+        )
+    elif len(revisions) > 1:
+        row = msgspec.structs.replace(row, phase=Phase.PROGRESSING, summary=f"runs {len(revisions)} revisions")
+    return row
+
+
+def _of_service(service: RollingService) -> WorkloadStatus:
+    meta, status = service.metadata, service.status
+    severities = {
+        Phase.DEGRADED.value: Severity.FAILING,
+        Phase.HEALTHY.value: Severity.OK,
+        Phase.STOPPED.value: Severity.OK,
+    }
+    severity = severities.get(status.phase or "", Severity.WAITING)
+    return WorkloadStatus(
+        meta.namespace,
+        str(TargetName(Kind.SERVICE, meta.name)),
+        status.available_replicas or 0,
+        service.spec.replicas,
+        status.update_revision,
+        status.phase or Phase.PROGRESSING,
+        cause=status.failure.cause if status.failure else None,
+        severity=severity,
+        summary="" if severity is Severity.OK else status.message or "no controller has answered",
+    )

@@ -1,0 +1,237 @@
+import json
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from lwsctl.incidents.evidence import LogEvidence, read_evidence
+from lwsctl.incidents.history import surplus
+from lwsctl.incidents.logs.excerpt import stored_size
+from lwsctl.incidents.model import KEEP_LOGS, Incident, Report
+from lwsctl.inputs.times import later, timestamp
+from lwsctl.kube.types.meta import ObjectMeta
+from tests.support import DATA
+from tests.support.incident_world import IncidentWorld
+from tests.support.manifests import as_pod, pod_of, statefulset
+from tests.support.scripted import Reply
+
+OOM = "torch.OutOfMemoryError: CUDA out of memory."
+LOST = "RuntimeError: Connection closed by peer [198.18.0.2]:1"
+
+
+class Train(IncidentWorld):
+    """A running StatefulSet, whose ranks restart in place."""
+
+    def __init__(self, size=3, **options):
+        super().__init__(**options)
+        self.statefulsets.add(owner := statefulset(replicas=size))
+        self.members = [pod_of(owner, rank, on=f"node-{rank}") for rank in range(size)]
+        for rank, member in enumerate(self.members):
+            member["metadata"]["creationTimestamp"] = self.now
+            member["status"] |= {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+            self.show(rank, restartCount=0, ready=True, state={"running": {"startedAt": self.now}})
+        self.clock.advance(100)
+
+    @property
+    def now(self):
+        return timestamp(self.clock.now())
+
+    def show(self, rank, **container):
+        status = self.members[rank]["status"].setdefault("containerStatuses", [{"name": "main"}])[0]
+        status |= container
+        self.see(self.members[rank])
+
+    def die(self, rank, log, code=1, **end):
+        self.logs[f"train-{rank}"] = log
+        started = self.members[rank]["status"]["containerStatuses"][0]["state"]["running"]["startedAt"]
+        self.show(
+            rank,
+            ready=False,
+            state={"terminated": {"exitCode": code, "startedAt": started, "finishedAt": self.now} | end},
+        )
+
+    def rise(self, rank):
+        status = self.members[rank]["status"]["containerStatuses"][0]
+        running = {"running": {"startedAt": self.now}}
+        self.show(rank, ready=True, restartCount=status["restartCount"] + 1, lastState=status["state"], state=running)
+
+    def delete(self, rank, reason=None):
+        member = self.members[rank]
+        member["metadata"] |= {
+            "deletionTimestamp": timestamp(later(self.clock.now(), 30)),
+            "deletionGracePeriodSeconds": 30,
+        }
+        if reason:
+            member["status"]["conditions"].append({"type": "DisruptionTarget", "status": "True", "reason": reason})
+        self.see(member)
+
+
+def who(reports):
+    return [(each.count, each.cause, each.signature, each.culprit and each.culprit.rank) for each in reports]
+
+
+@pytest.mark.parametrize("killed_at", [None, 19.5, 21, 23, 53, 71])
+def test_the_recorded_crash_loop_is_one_incident_of_two_whenever_the_controller_dies(killed_at):
+    world = IncidentWorld(datetime(2026, 12, 25, 17, 3, 31, tzinfo=UTC))
+    logs = json.loads((DATA / "log-cases/real-missing-file.json").read_text())["logs"]
+    kills = [killed_at] if killed_at else []
+    world.logs = dict(zip(("crash-0", "crash-0-1", "crash-0-2"), logs.values(), strict=True))
+    world.sets.add({"metadata": {"name": "crash", "namespace": "default", "uid": "lws"}})
+    for line in map(json.loads, (DATA / "recorded/lws-crash-loop.jsonl").read_text().splitlines()):
+        world.work(line["at"] - world.clock.monotonic())
+        if kills and line["at"] > kills[0]:
+            kills.pop()
+            world.restart()
+        pod = line["object"]
+        if (owner := pod["metadata"]["ownerReferences"][0])["name"] == "crash-0":
+            leader = {
+                "kind": "Pod",
+                "name": "crash-0",
+                "uid": world.pods.get("default", "crash-0").metadata.uid,
+                "controller": True,
+            }
+            meta = {"name": "crash-0", "namespace": "default", "uid": owner["uid"], "ownerReferences": [leader]}
+            world.statefulsets.add({"metadata": meta, "spec": {"replicas": 2, "ordinals": {"start": 1}}})
+        world.see(pod, gone=line["type"] == "DELETED")
+    (report,) = world.work(60)
+    assert who([report]) == [(2, "ExitedWithError", None, 2)]
+    assert "FileNotFoundError" in report.culprit.line
+    # Killed at 71 s, it has written the second failure, and its successor does not take up the victims.
+    victims = None if killed_at == 71 else 1
+    assert [(each.rank, each.exit_code) for each in report.members] == [(2, 1), (0, victims), (1, victims)]
+    assert 'open("/data/shard-00017.bin")' in report.members[0].log
+
+
+def test_ranks_that_restart_in_place_count_once_a_round():
+    world = Train()
+    for _ in range(3):
+        world.die(1, OOM)
+        world.work(1)
+        world.rise(1)
+        for victim in (0, 2):
+            world.work(1)
+            world.die(victim, LOST)
+            world.rise(victim)
+        world.work(4)
+    assert who(world.work(60)) == [(3, "ExitedWithError", "GPUOutOfMemory", 1)]
+    assert world.recorder.reasons == ["Incident"] * 3
+
+
+def test_a_known_error_is_written_before_any_other_log_is_read():
+    world = Train()
+    world.die(1, OOM)
+    assert (who(world.work()), world.reads) == ([(1, "ExitedWithError", "GPUOutOfMemory", 1)], [("train-1", False)])
+
+
+def test_the_first_to_die_may_be_a_victim():
+    world = Train()
+    world.logs["train-2"] = OOM
+    world.die(0, LOST)
+    assert who(world.work()) == [(1, "ExitedWithError", "GPUOutOfMemory", 2)]
+
+
+def test_a_log_that_had_already_moved_is_read_again_as_the_previous_one():
+    world = Train()
+    world.die(1, "")
+    assert world.work(1) == []
+    world.logs["train-1"] = OOM
+    world.rise(1)
+    assert (who(world.work()), world.reads[-1]) == ([(1, "ExitedWithError", "GPUOutOfMemory", 1)], ("train-1", True))
+
+
+def test_the_termination_message_stands_in_for_a_lost_log_and_a_missing_one_is_explained():
+    world = Train()
+    world.logs["train-0"] = LogEvidence(missing="the kubelet did not answer")
+    world.die(1, LogEvidence(missing="gone"), message=OOM)
+    world.work(1)
+    (report,) = world.work(60)
+    assert [(each.log, each.log_missing) for each in report.members[:2]] == [
+        (OOM, None),
+        (None, "the kubelet did not answer"),
+    ]
+
+
+@pytest.mark.parametrize("reason", [None, "EvictionByEvictionAPI"])
+def test_a_deletion_or_a_drain_is_no_incident_and_neither_are_the_deaths_that_it_causes(reason):
+    world = Train()
+    world.delete(1, reason)
+    world.die(1, "stopping", 143)
+    world.see(world.members[1], gone=True)
+    world.work(3)
+    world.die(0, LOST)
+    world.rise(0)
+    world.work(300)
+    world.die(0, "TimeoutError: no peers")
+    assert (world.work(60), world.reads) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("reason", "cause"),
+    [("PreemptionByScheduler", "Preempted"), ("TerminationByKubelet", "Evicted"), ("DeletionByPodGC", "NodeLost")],
+)
+def test_what_the_cluster_takes_is_an_incident(reason, cause):
+    world = Train()
+    world.delete(1, reason)
+    world.work(1)
+    world.die(1, "stopping", 143)
+    world.die(0, LOST)
+    assert who(world.work(60)) == [(1, cause, None, 1)]
+
+
+def test_an_old_restart_is_not_news_to_a_controller_that_starts():
+    world = Train()
+    world.subject.on_pod = lambda _: ()
+    world.die(1, OOM)
+    world.rise(1)
+    world.clock.advance(3600)
+    world.restart()
+    assert world.work(60) == []
+
+
+@pytest.mark.parametrize("annotated", [False, True])
+def test_verdicts_can_be_kept_without_log_text(annotated):
+    world = Train(keep_logs=annotated)
+    world.members[0]["metadata"]["annotations"] = {KEEP_LOGS: "false"} if annotated else {}
+    world.show(0)
+    world.die(1, OOM)
+    reports = world.work(60)
+    assert (who(reports), "CUDA" in str(reports)) == ([(1, "ExitedWithError", "GPUOutOfMemory", 1)], False)
+
+
+@pytest.mark.parametrize("node", ["n", "n" * 250])
+def test_a_gang_of_512_fits_in_256_kib(node):
+    world = Train(512)
+    for rank, member in enumerate(world.members):
+        world.logs[f"train-{rank}"] = ("<é>" * 100 + "\n") * 30 + LOST
+        member["spec"]["nodeName"] = node
+        world.show(rank)
+    world.die(7, ("<é>" * 300 + "\n") * 100 + OOM)
+    world.work(1)
+    (report,) = world.work(60)
+    assert (stored_size(report) < 250 * 1024, len(report.members), report.members[0].log.endswith(OOM)) == (
+        True,
+        512,
+        True,
+    )
+
+
+def test_a_workload_keeps_each_gangs_latest_and_twenty_more_for_a_week():
+    now = datetime(2026, 1, 9, tzinfo=UTC)
+
+    def incident(gang, minutes):
+        return Incident(ObjectMeta(f"{gang}-{minutes}"), Report(gang=gang, last_seen=now - timedelta(minutes=minutes)))
+
+    incidents = [
+        *(incident(f"g{n}", 500) for n in range(100)),
+        *(incident("busy", n) for n in range(23)),
+        incident("old", 7 * 1440),
+    ]
+    assert {each.metadata.name for each in surplus(incidents, now)} == {"busy-21", "busy-22", "old-10080"}
+
+
+@pytest.mark.parametrize(
+    "body", [b"unable to retrieve container logs for containerd://1f", b'failed to try resolving symlinks in path "/x"']
+)
+def test_a_kubelets_error_under_http_200_is_no_log(server, body):
+    server.script(Reply(body))
+    found = read_evidence(server.client(), as_pod(pod_of(statefulset(), 0)), "main", previous=False, lines=10)
+    assert (found.scan, found.missing) == (None, body.decode())

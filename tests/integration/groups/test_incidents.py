@@ -1,0 +1,80 @@
+import signal
+
+from lwsctl.incidents.model import WHOLE_INCIDENTS
+from lwsctl.kube.resources import NODES, PODS
+from lwsctl.lws.labels import RECREATE_GROUP
+from lwsctl.sandbox.kubelet import LOGS
+from tests.support.groups import crashing
+from tests.support.manifests import OPT_IN
+from tests.support.waiting import eventually
+
+
+def history(space):
+    return [each.report for each in space.all(WHOLE_INCIDENTS)]
+
+
+def test_a_crash_loop_is_one_incident_that_names_its_rank_through_a_kill(space):
+    controller = space.start_controller()
+    space.apply("job", 4, space.template("app:rank-crash", annotations=crashing(2, after=2)), labels=OPT_IN)
+    eventually(lambda: history(space))
+    controller.stop(signal.SIGKILL)
+    space.start_controller()
+    eventually(lambda: history(space)[0].count >= 3 and all(each.exit_code for each in history(space)[0].members))
+
+    (report,) = space.json("gang", "history", "lws/job")["items"]
+    assert abs(report["count"] - sum(event.times for event in space.events(RECREATE_GROUP))) <= 1
+    assert (report["signature"], report["culprit"]["rank"], report["culprit"]["pod"]) == (
+        "GPUOutOfMemory",
+        2,
+        "job-0-2",
+    )
+    assert "CUDA out of memory" in report["culprit"]["line"]
+    assert 'File "/app/serve.py"' in space.lwsctl("gang", "logs", "job-0").stdout
+    assert "joined" in space.lwsctl("gang", "logs", "job-0", "--rank", "1").stdout
+    assert "rank 2" in space.events("Incident")[0].text
+
+    for _ in range(5):
+        (gang,) = space.json("diagnose", "lws/job", expect=3)["gangs"]
+        assert (gang["cause"], "CUDA out of memory" in gang["summary"]) == ("RestartLoop", True)
+    (row,) = space.json("status", expect=3)["items"]
+    assert (row["workload"], row["cause"], row["restarts"] >= 3) == ("lws/job", "RestartLoop", True)
+
+    (space.folder / "dump").write_text(space.kubectl("get", "pods,events,incidents", "-o", "yaml"))
+    assert space.lwsctl("diagnose", "-f", space.folder / "dump", expect=3).stdout.startswith("RestartLoop")
+    space.kubectl("delete", "lws", "job")
+    eventually(lambda: not history(space))
+
+
+def test_without_a_controller_a_restart_loop_shows_in_lwss_events(space):
+    space.apply("job", 2, space.template("app:crash"))
+    eventually(lambda: sum(event.times for event in space.events(RECREATE_GROUP)) >= 3)
+    shown = space.lwsctl("status", expect=3)
+    assert ("RestartLoop" in shown.stdout, "history is missing" in shown.stderr) == (True, True)
+
+
+def test_a_rollout_a_scale_down_and_a_drain_are_no_incidents_and_cost_no_request(space):
+    space.start_controller()
+    node = space.add_node()
+    space.apply("job", 2, space.template("app:job", gpus=1), labels=OPT_IN, replicas=2)
+    space.wait_for_versions("job", "job", "job")
+    space.apply("job", 2, space.template("other:job", gpus=1), labels=OPT_IN, replicas=1)
+    eventually(lambda: [pod.spec.containers[0].image for pod in space.all(PODS) if pod.ready] == ["other:job"] * 2)
+    space.add_node("spare")
+    space.lwsctl("node", "drain", node, "--yes")
+    space.wait_for_versions("job", "job")
+    assert history(space) == []
+    assert not [entry for entry in space.requests() if entry["objectRef"].get("subresource") == "log"]
+
+
+def test_a_kubelet_that_hangs_costs_only_its_own_members_log(space):
+    space.start_controller()
+    silent = space.add_node()
+    space.patch(NODES, silent, {"metadata": {"annotations": {LOGS: "hang"}}})
+    worker = space.template(
+        "app:rank-crash", annotations=crashing(1, after=2), nodeSelector={"kubernetes.io/hostname": space.nodes[0]}
+    )
+    space.apply(
+        "job", 2, worker, labels=OPT_IN, group={"leaderTemplate": space.template(gpus=1), "restartPolicy": "None"}
+    )
+    eventually(lambda: "did not answer" in (history(space)[0].members[1].log_missing or "") if history(space) else None)
+    assert history(space)[0].culprit.rank == 1

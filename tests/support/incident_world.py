@@ -1,0 +1,76 @@
+from datetime import UTC, datetime
+
+import msgspec
+
+from lwsctl.gangs.membership import GangFinder
+from lwsctl.incidents.archive import Archive
+from lwsctl.incidents.evidence import LogEvidence
+from lwsctl.incidents.model import INCIDENTS, WholeReport
+from lwsctl.incidents.recorder import IncidentRecorder, RecorderQueues
+from lwsctl.kube.resources import PODS, STATEFUL_SETS
+from lwsctl.lws.types import LEADER_WORKER_SETS
+from lwsctl.runtime.fakes import FakeClock, FakeLister, FakeRecorder, RecordingClient
+from lwsctl.runtime.handlers import Change
+from lwsctl.runtime.workqueue import WorkQueue
+from tests.support.manifests import as_pod
+
+
+class IncidentWorld:
+    """The recorder on fakes, with its queues worked off by hand. `logs` maps a pod's name to what its kubelet has."""
+
+    def __init__(self, start=datetime(2026, 1, 1, tzinfo=UTC), **options):
+        self.api, self.recorder, self.clock = RecordingClient(), FakeRecorder(), FakeClock(start)
+        self.pods, self.statefulsets = FakeLister(PODS), FakeLister(STATEFUL_SETS)
+        self.sets, self.incidents = FakeLister(LEADER_WORKER_SETS), FakeLister(INCIDENTS)
+        self.logs, self.reads, self._options, self.bodies = {}, [], options, {}
+        self.restart()
+
+    def restart(self):
+        """As after kill -9: all memory is lost, and every pod arrives anew."""
+        finder, archive = (
+            GangFinder(self.statefulsets, self.pods, self.sets),
+            Archive(self.api, self.incidents, self.clock),
+        )
+        self.subject = IncidentRecorder(
+            finder, self.pods, archive, self.recorder, self._read, clock=self.clock, **self._options
+        )
+        self.subject.queues = RecorderQueues(*(WorkQueue(clock=self.clock) for _ in range(3)))
+        for pod in self.pods.list():
+            self._tell(Change(None, pod))
+
+    def _read(self, pod, container, previous, lines):
+        self.reads.append((pod.metadata.name, previous))
+        log = self.logs.get(pod.metadata.name, "")
+        return log if isinstance(log, LogEvidence) else LogEvidence.of(log)
+
+    def _tell(self, change):
+        for key in self.subject.on_pod(change):
+            self.subject.queues.incidents.add(key)
+
+    def see(self, manifest, *, gone=False):
+        new = as_pod(manifest)
+        old = self.pods.get(new.metadata.namespace, new.metadata.name)
+        if gone:
+            self.pods.remove(new.metadata.namespace, new.metadata.name)
+        else:
+            self.pods.add(new)
+        self._tell(Change(new, None) if gone else Change(old, new))
+
+    def work(self, seconds=0):
+        self.clock.advance(seconds)
+        queues = self.subject.queues
+        jobs = [
+            (queues.first_logs, self.subject.read),
+            (queues.other_logs, self.subject.read),
+            (queues.incidents, self.subject.sync_incident),
+        ]
+        while job := next((job for job in jobs if len(job[0])), None):
+            waiting, handle = job
+            if result := handle(key := waiting.get()):
+                waiting.add_after(key, result.seconds)
+            waiting.done(key)
+            for write in self.api.writes:
+                self.incidents.add(write.result)
+                self.bodies[write.key] = msgspec.convert(msgspec.to_builtins(write.body["report"]), WholeReport)
+            self.api.actions.clear()
+        return list(self.bodies.values())
