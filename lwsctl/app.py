@@ -7,6 +7,7 @@ from lwsctl.gangs.controller import add_gang_controller
 from lwsctl.hardware.site import DEFAULT_HARDWARE, Hardware
 from lwsctl.incidents.controller import add_incident_recorder
 from lwsctl.pods.tracking import PodTracking
+from lwsctl.rollouts.guard.controller import add_guard
 from lwsctl.rollouts.service.controller import add_service_controller
 from lwsctl.runtime.manager import Manager
 
@@ -25,7 +26,9 @@ class Options:
 
 def add_controllers(manager: Manager, options: Options) -> Manager:
     pods = PodTracking(manager, options.hardware.accelerators)
-    add_incident_recorder(manager, pods, enabled="incidents" not in options.disabled, keep_logs=options.keep_logs)
+    incidents = add_incident_recorder(
+        manager, pods, enabled="incidents" not in options.disabled, keep_logs=options.keep_logs
+    )
     add_gang_controller(
         manager,
         pods,
@@ -36,4 +39,6 @@ def add_controllers(manager: Manager, options: Options) -> Manager:
     add_service_controller(
         manager, pods, workers=options.workers, allowed_image_prefixes=options.allowed_image_prefixes
     )
+    if "guard" not in options.disabled:
+        add_guard(manager, pods, incidents, workers=min(options.workers, 4))
     return manager

@@ -11,16 +11,11 @@ from lwsctl.hardware.nics import nic_entries
 from lwsctl.kube.types.meta import Object, join_key
 from lwsctl.kube.types.objects import StatefulSet
 from lwsctl.kube.types.pod import Pod
-from lwsctl.lws.labels import LWS_NAME, is_lws_leader
+from lwsctl.lws.labels import leaders_by_lws
 from lwsctl.lws.types import LeaderWorkerSet
 from lwsctl.pods.identity import by_node
 from lwsctl.pods.labels import pod_opts_in
 from lwsctl.runtime.handlers import Change
-
-
-def _leaders_by_lws(pod: Pod) -> Iterable[str]:
-    meta = pod.metadata
-    return (join_key(meta.namespace, meta.labels[LWS_NAME]),) if is_lws_leader(meta) else ()
 
 
 def stray_keys(change: Change[Pod]) -> Iterable[str]:
@@ -57,7 +52,7 @@ class GangTriggers:
         if old and new and _lws_essence(old) == _lws_essence(new):
             return ()
         meta = change.sides[0].metadata
-        leaders = self._caches.pods.by_index(_leaders_by_lws, meta.key)
+        leaders = self._caches.pods.by_index(leaders_by_lws, meta.key)
         return self._ours(meta.namespace, (leader.metadata.name for leader in leaders))
 
     def node(self, change: Change[Object]) -> Iterator[str]:

@@ -18,20 +18,12 @@ from lwsctl.incidents.model import KEPT_TIMES, MAX_BYTES, Culprit, MemberReport,
 from lwsctl.kube.types.objects import STATEFUL_SET_REVISION
 from lwsctl.kube.types.pod import Pod
 from lwsctl.lws.labels import LWS_REVISION
-from lwsctl.pods.verdict import TAKEN_AWAY, Cause
+from lwsctl.pods.verdict import TAKEN_AWAY, Cause, general_hint
 
 _CULPRIT_LOG_BYTES = 24 * 1024
 _MEMBER_LOG_BYTES = 6 * 1024
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 _SPEAKS_FOR_ITSELF = TAKEN_AWAY | {Cause.OOM_KILLED, Cause.START_ERROR}
-_HINTS = {
-    Cause.OOM_KILLED: "Raise the container's memory limit, or make it use less.",
-    Cause.START_ERROR: "Check the container's command and mounts, and the runtime and drivers on its node.",
-    Cause.EVICTED: "Its node ran short: raise the pod's requests, or see what else runs there.",
-    Cause.PREEMPTED: "Give it a higher priority class, or add capacity.",
-    Cause.NODE_LOST: "Check its node. If that is dead, power it off and taint it out-of-service.",
-    Cause.CRASH_LOOP_BACK_OFF: "It exited with code 0. Give it a command that keeps running, and check its probes.",
-}
 
 
 @dataclass
@@ -67,9 +59,8 @@ class MemberRecord:
     @property
     def evidence(self) -> LogEvidence:
         """The termination message stands in for a log that says nothing."""
-        log = self.log or LogEvidence(
-            missing="the pod was gone before it could be read" if self.gone else "not read yet"
-        )
+        unread = "the pod was gone before it could be read" if self.gone and not self.reading else "not read yet"
+        log = self.log or LogEvidence(missing=unread)
         if self.failure and self.failure.container and self.failure.message:
             return max(log, LogEvidence.of(self.failure.message), key=lambda each: each.worth)
         return log
@@ -155,7 +146,7 @@ class Recording:
             cause=cause.value,
             signature=verdict.signature,
             culprit=_culprit(culprit, line) if culprit else None,
-            hint=verdict.hint if verdict.signature else _HINTS.get(cause, verdict.hint),
+            hint=verdict.hint if verdict.signature or cause is Cause.EXITED_WITH_ERROR else general_hint(cause),
             recent=(self.first.at,),
             incarnation=self.gang.owner.uid,
             first_failure=self.first.identity,

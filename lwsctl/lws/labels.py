@@ -1,6 +1,9 @@
 """The labels and annotations that LeaderWorkerSet puts on its pods and StatefulSets."""
 
-from lwsctl.kube.types.meta import ObjectMeta
+from collections.abc import Iterable
+from typing import Any
+
+from lwsctl.kube.types.meta import Object, ObjectMeta, join_key, meta_of
 
 LWS_NAME = "leaderworkerset.sigs.k8s.io/name"
 LWS_GROUP_INDEX = "leaderworkerset.sigs.k8s.io/group-index"
@@ -15,3 +18,13 @@ LWS_SIZE = "leaderworkerset.sigs.k8s.io/size"
 
 def is_lws_leader(meta: ObjectMeta) -> bool:
     return meta.labels.get(LWS_WORKER_INDEX) == "0" and LWS_NAME in meta.labels
+
+
+def by_lws(obj: Any) -> Iterable[str]:
+    """Indexes a pod, a StatefulSet or a revision under the key of the LeaderWorkerSet that its label names."""
+    meta = meta_of(obj)
+    return (join_key(meta.namespace, meta.labels[LWS_NAME]),) if LWS_NAME in meta.labels else ()
+
+
+def leaders_by_lws(pod: Object) -> Iterable[str]:
+    return by_lws(pod) if is_lws_leader(pod.metadata) else ()

@@ -1,7 +1,11 @@
 """The parts of a LeaderWorkerSet that lwsctl reads."""
 
+import msgspec
+
+from lwsctl.inputs.errors import InputError
+from lwsctl.kube.decoding import without_nulls
 from lwsctl.kube.resources import Resource
-from lwsctl.kube.types.meta import Object, Slim
+from lwsctl.kube.types.meta import Json, Object, Slim
 from lwsctl.kube.types.pod import Container, PodSpec, PodTemplate
 from lwsctl.lws.labels import LWS_EXCLUSIVE_TOPOLOGY
 
@@ -84,3 +88,14 @@ class LeaderWorkerSet(Object, frozen=True):
 
 
 LEADER_WORKER_SETS = Resource("leaderworkerset.x-k8s.io/v1", "leaderworkersets", "LeaderWorkerSet", LeaderWorkerSet)
+
+
+RAW_LEADER_WORKER_SETS: Resource[Json] = LEADER_WORKER_SETS.decoded_as(dict)
+
+
+def as_lws(raw: Json) -> LeaderWorkerSet:
+    """Raises InputError if it does not have the shape of one."""
+    try:
+        return msgspec.convert(without_nulls(raw), LeaderWorkerSet)
+    except (msgspec.ValidationError, RecursionError) as error:
+        raise InputError(f"not a LeaderWorkerSet: {error}") from None

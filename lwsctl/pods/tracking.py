@@ -41,6 +41,7 @@ class PodTracking:
     def __init__(self, manager: Manager, accelerators: Accelerators) -> None:
         self._manager = manager
         self._claims: list[_Claim] = []
+        self._listeners: list[Callable[[Pod, Verdict], None]] = []
         self.informer = manager.informers.informer(PODS, transform=PartSharer())
         self.statuses = PodStatusCache(self._announce)
         self.informer.add_mirror(self.statuses)
@@ -58,6 +59,10 @@ class PodTracking:
         """Has these pods tracked. Both functions run on the watch thread."""
         self._claims.append(_Claim(manages, on_failure))
 
+    def on_any_failure(self, listener: Callable[[Pod, Verdict], None]) -> None:
+        """Hears of the failures of pods that others have claimed."""
+        self._listeners.append(listener)
+
     def _start(self, group: ThreadGroup) -> None:
         self.informer.add_handler(self.failures.on_change, inline=True)
         group.go("failures", lambda: self.failures.run(group.stopping))
@@ -69,6 +74,8 @@ class PodTracking:
         for claim in self._claims:
             if claim.manages(pod):
                 claim.on_failure(pod, verdict)
+        for listener in self._listeners:
+            listener(pod, verdict)
 
     def _announce(self, pod: Pod, milestone: str, reached: datetime) -> None:
         # What the first list holds was reached before this process started, and announced by its predecessor.

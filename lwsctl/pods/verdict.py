@@ -130,3 +130,26 @@ class Verdict(msgspec.Struct, frozen=True):
 def root_cause_first(verdict: Verdict) -> tuple[bool, int, str, str]:
     """A sort key."""
     return not verdict.failing, PRECEDENCE[verdict.cause], verdict.namespace, verdict.pod
+
+
+GENERAL_HINTS = {
+    Cause.OOM_KILLED: "Raise the container's memory limit, or make it use less.",
+    Cause.INVALID_IMAGE_NAME: "Correct the image reference.",
+    Cause.IMAGE_PULL_ERROR: "Push the image, or correct its name, its tag or the pod's imagePullSecrets.",
+    Cause.CONFIG_ERROR: "Create the Secret or ConfigMap that it names, or correct the reference.",
+    Cause.CREATE_CONTAINER_ERROR: "Check the container's command and mounts, and the runtime on its node.",
+    Cause.START_ERROR: "Check the container's command and mounts, and the runtime and drivers on its node.",
+    Cause.VOLUME_MOUNT_ERROR: "Check the volume, and its storage driver.",
+    Cause.EVICTED: "Its node ran short: raise the pod's requests, or see what else runs there.",
+    Cause.PREEMPTED: "Give it a higher priority class, or add capacity.",
+    Cause.NODE_LOST: "Check its node. If that is dead, power it off and taint it out-of-service.",
+    Cause.LIVENESS_PROBE_FAILED: "Correct the probe, or allow a slow start with a longer startupProbe.",
+    Cause.EXITED_WITH_ERROR: "Its log says why; in a gang that opted in, lwsctl gang logs has kept it.",
+    Cause.KILLED: "Nothing in the pod says who killed it; its node's kernel log may.",
+    Cause.CRASH_LOOP_BACK_OFF: "Give it a command that keeps running, and check its probes.",
+}
+"""For when the pod is gone, and only its cause is known."""
+
+
+def general_hint(cause: str) -> str:
+    return next((hint for each, hint in GENERAL_HINTS.items() if each == cause), "")

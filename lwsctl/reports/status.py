@@ -14,12 +14,15 @@ from lwsctl.inputs.text import counted, natural_order, some_of
 from lwsctl.kube.client import Scope, named
 from lwsctl.kube.listing import Gap
 from lwsctl.kube.types.meta import MANAGER
+from lwsctl.lws.labels import LWS_REVISION
 from lwsctl.lws.types import LeaderWorkerSet
 from lwsctl.pods.verdict import SEVERITY_ORDER, Cause, Severity
 from lwsctl.reports.gang_verdicts import GangVerdict
 from lwsctl.reports.selection import Selection
 from lwsctl.reports.snapshot import Snapshot, Want
 from lwsctl.reports.survey import survey
+from lwsctl.rollouts.guard.settings import is_guarded
+from lwsctl.rollouts.guard.state import holds_partition, state_of, why_unguardable
 from lwsctl.rollouts.service.model import ROLLING_SERVICES, RollingService
 from lwsctl.rollouts.state import Phase
 from lwsctl.runtime.election import LEASES, is_held
@@ -110,7 +113,34 @@ def _of_gangs(
         )
     elif len(revisions) > 1:
         row = msgspec.structs.replace(row, phase=Phase.PROGRESSING, summary=f"runs {len(revisions)} revisions")
-    return row
+    return _with_guard(row, lws, gangs) if lws else row
+
+
+def _with_guard(row: WorkloadStatus, lws: LeaderWorkerSet, gangs: Sequence[Gang]) -> WorkloadStatus:
+    """A failing group outranks a rollout that is merely under way."""
+
+    def saying(phase: Phase, cause: str | None, severity: Severity, summary: str) -> WorkloadStatus:
+        return msgspec.structs.replace(row, phase=phase, cause=cause, severity=severity, summary=summary)
+
+    state, why = state_of(lws), why_unguardable(lws) if is_guarded(lws) else None
+    leaders = next((gang.leaders for gang in gangs if gang.leaders), None)
+    wanted = leaders.metadata.labels.get(LWS_REVISION) if leaders else None
+    if holds_partition(lws) and wanted and wanted != (state.update_revision if state else row.revision):
+        summary = (
+            f"nobody is acting on revision {wanted}: start the controller, or lwsctl rollout release {row.workload}"
+        )
+        return saying(Phase.PAUSED, "Unattended", Severity.FAILING, summary)
+    if state and state.failure and not why:
+        return saying(Phase.DEGRADED, state.failure.cause, Severity.FAILING, state.message)
+    if row.severity is Severity.FAILING:
+        return row
+    if why:
+        return saying(Phase(row.phase), "CannotGuard", Severity.WAITING, f"it is not guarded: {why}")
+    return (
+        saying(state.phase, row.cause, Severity.WAITING, state.message)
+        if state and state.phase is not Phase.HEALTHY
+        else row
+    )
 
 
 def _of_service(service: RollingService) -> WorkloadStatus:

@@ -36,6 +36,7 @@ class RolloutSignal:
     cause: Cause
     message: str
     pod: str | None = None
+    hint: str = ""
 
     def order(self) -> tuple[int, int, str]:
         return self.level, PRECEDENCE[self.cause], self.pod or ""
@@ -59,4 +60,4 @@ def signal_of(pod: Pod, verdict: Verdict) -> RolloutSignal | None:
     else:
         # Without a container at fault, a mount error is the node's or the volume's.
         level = SignalLevel.SUSPECT if cause in _MAY_PASS and verdict.container else SignalLevel.SLOW
-    return RolloutSignal(level, cause, f"pod {pod.metadata.name}: {summary}", pod.metadata.name)
+    return RolloutSignal(level, cause, f"pod {pod.metadata.name}: {summary}", pod.metadata.name, verdict.hint)

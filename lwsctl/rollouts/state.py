@@ -40,3 +40,7 @@ class Progress(Slim, frozen=True):
 
 def failure_message(failure: Failure, outcome: str) -> str:
     return f"revision {failure.revision} failed ({failure.cause}: {failure.message}); {outcome}"
+
+
+REVISION = "lwsctl.io/revision"
+WAS_HEALTHY = "lwsctl.io/was-healthy"

@@ -1,9 +1,11 @@
 """What a rollout reads in a pod template: its images, and how long it may take to start."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from lwsctl.inputs.errors import InputError
 from lwsctl.kube.decoding import without_nulls
 from lwsctl.kube.types.meta import Json, Slim
 from lwsctl.kube.types.pod import Container, PodSpec, PodTemplate, Volume
@@ -57,3 +59,42 @@ def images_of(template: Json) -> list[str]:
         return list(read_template(template).images())
     except msgspec.ValidationError:
         return []
+
+
+def with_images(template: Json, images: Sequence[str]) -> Json:
+    """`images` are `[CONTAINER=]REF`. The container may be left out if there is only one."""
+    try:
+        read_template(template)
+    except msgspec.ValidationError as error:
+        raise InputError(f"the template is not valid: {error}") from None
+    changed: Json = copy.deepcopy(without_nulls(template))
+    main = changed.get("spec", {}).get("containers", [])
+    by_name = {each.get("name", ""): each for each in main + changed.get("spec", {}).get("initContainers", [])}
+    named: set[str] = set()
+    for container, image in map(split_image, images):
+        name = container or (main[0].get("name", "") if len(main) == 1 else None)
+        if name is None or name not in by_name:
+            problem = (
+                f"there is no container {container!r}" if container else "say which container: --image CONTAINER=REF"
+            )
+            raise InputError(f"{problem} (it has {', '.join(by_name)})")
+        if name in named:
+            raise InputError(f"container {name} is given two images")
+        named.add(name)
+        by_name[name]["image"] = image
+    return changed
+
+
+def split_image(argument: str) -> tuple[str, str]:
+    container, _, image = argument.rpartition("=")
+    if not image or image != "".join(image.split()):
+        raise InputError(f"{argument!r} is not an image reference")
+    return container, image
+
+
+def container_names(template: Json) -> list[str]:
+    try:
+        spec = read_template(template).spec
+    except msgspec.ValidationError:
+        return []
+    return [each.name for each in spec.containers + spec.init_containers]

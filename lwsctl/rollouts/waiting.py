@@ -10,6 +10,7 @@ from lwsctl.inputs.errors import InputError
 from lwsctl.kube.types.meta import meta_of
 from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.diagnosis import diagnose
+from lwsctl.pods.verdict import general_hint
 from lwsctl.rollouts import progress as clocks
 from lwsctl.rollouts.revisions import Observed, Revision
 from lwsctl.rollouts.signals import RolloutSignal, signal_of
@@ -40,11 +41,20 @@ class WaitState(StrEnum):
 
 @dataclass(frozen=True)
 class WaitResult:
-    """`culprit` names the pod behind a failure."""
+    """`culprit` names the pod behind a failure, and `hint` says what to do if that pod can no longer say."""
 
     state: WaitState
     message: str
     culprit: str | None = None
+    hint: str = ""
+
+    @classmethod
+    def failed(cls, failure: Failure | None, message: str | None = None) -> "WaitResult":
+        if failure is None:
+            return cls(WaitState.FAILED, message or "")
+        return cls(
+            WaitState.FAILED, message or f"{failure.cause}: {failure.message}", failure.pod, general_hint(failure.cause)
+        )
 
     @property
     def final(self) -> bool:

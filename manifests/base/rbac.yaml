@@ -23,6 +23,8 @@ rules:
 - {apiGroups: [lwsctl.io], resources: [rollingservices/status], verbs: [patch]}
 - {apiGroups: [lwsctl.io], resources: [incidents], verbs: [list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+- {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get, patch]}
+- {apiGroups: [apps], resources: [controllerrevisions], verbs: [list, create, patch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

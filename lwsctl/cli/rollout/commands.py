@@ -1,16 +1,18 @@
 """`lwsctl rollout`."""
 
+import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import click
 
 from lwsctl.cli.options import (
-    DURATION,
     chosen_namespace,
     cluster_options,
     dry_run_option,
     dry_run_suffix,
+    given,
     given_namespace,
     namespace_option,
     namespace_options,
@@ -18,19 +20,36 @@ from lwsctl.cli.options import (
     open_client,
     stack,
 )
-from lwsctl.cli.output import age, note, output_option, print_items, structured
+from lwsctl.cli.output import note
 from lwsctl.cli.rollout.follow import follow_lws, follow_service
+from lwsctl.cli.rollout.read import history, list_rollouts, status, target_argument, timeout_option
 from lwsctl.cli.targets import TargetType
 from lwsctl.inputs.documents import MIB, naming_input, read_input
-from lwsctl.inputs.errors import InputError
+from lwsctl.inputs.errors import ExitCode, InputError
 from lwsctl.inputs.targets import Kind, TargetName
-from lwsctl.kube.client import Client, Scope
-from lwsctl.kube.errors import NotFound
-from lwsctl.kube.types.meta import Json
+from lwsctl.kube.client import Client
+from lwsctl.kube.errors import ApiError, NotFound
+from lwsctl.kube.types.meta import Json, meta_of
+from lwsctl.lws.types import LeaderWorkerSet, as_lws
+from lwsctl.rollouts.guard.changes import (
+    LwsEdit,
+    abort_lws,
+    change_lws,
+    get_lws,
+    guarded_or_held,
+    pause_lws,
+    release_lws,
+    resume_lws,
+    retry_lws,
+    undo_lws,
+    upgrade_lws,
+)
+from lwsctl.rollouts.guard.history import kept_revisions
+from lwsctl.rollouts.guard.settings import guard_settings
+from lwsctl.rollouts.guard.state import state_of
 from lwsctl.rollouts.service import edits
 from lwsctl.rollouts.service.changes import (
     change_service,
-    crd_installed,
     create_service,
     get_service,
     list_history,
@@ -38,11 +57,8 @@ from lwsctl.rollouts.service.changes import (
 )
 from lwsctl.rollouts.service.manifest import placed, read_manifest
 from lwsctl.rollouts.service.model import (
-    ROLLING_SERVICES,
     RollingService,
 )
-from lwsctl.rollouts.service.revisions import revision_of, stored_template
-from lwsctl.rollouts.templates import images_of
 from lwsctl.rollouts.waiting import Goal
 
 _MAX_MANIFEST_BYTES = 3 * MIB
@@ -57,22 +73,21 @@ def _service_name(_ctx: click.Context, _parameter: click.Parameter, target: Targ
 
 
 _name_argument = click.argument("name", type=TargetType(Kind.SERVICE), callback=_service_name)
-_timeout_option = click.option("--timeout", type=DURATION, help="Give up waiting after this long, such as 90s or 10m.")
 _images_help = "[CONTAINER=]REF. Repeatable."
 _writer_options: Callable[[Any], Any] = stack(
     click.option("--no-wait", is_flag=True, help="Return at once instead of following the rollout."),
-    _timeout_option,
+    timeout_option,
     dry_run_option,
     namespace_option,
     cluster_options,
 )
 
 
-@click.group("rollout")
+@click.group("rollout", commands=[status, list_rollouts, history])
 @namespace_options
 @cluster_options
 def command() -> None:
-    """Roll a RollingService to a new version, and back by itself if that is bad.
+    """Roll a RollingService, or a LeaderWorkerSet as lws/NAME, to a new version, and back by itself if that is bad.
 
     Commands that change something follow the rollout, and exit with 3 if it fails. Ctrl-C only stops watching.
     """
@@ -97,6 +112,27 @@ def _report(client: Client, service: RollingService, done: str | None, goal: Goa
     if goal is Goal.ROLLED_OUT:
         require_rolling(service, changed=done is not None)
     follow_service(client, service, goal, timeout=flags["timeout"], pinned=goal is Goal.ROLLED_OUT)
+
+
+def _change_either(
+    target: TargetName,
+    done: str,
+    goal: Goal,
+    service_edit: Callable[[Client, RollingService], Json],
+    lws_edit: Callable[[Client, LeaderWorkerSet, Json], Json],
+    flags: dict[str, Any],
+) -> None:
+    client = open_client()
+    if target.kind is Kind.SERVICE:
+        _change(client, target.name, done, goal, partial(service_edit, client), flags)
+        return
+    raw, changed = change_lws(client, one_namespace(client), target.name, partial(lws_edit, client), flags["dry_run"])
+    click.echo(f"leaderworkerset/{target.name} {done if changed else 'unchanged'}{dry_run_suffix(flags['dry_run'])}")
+    if flags["dry_run"] or flags["no_wait"]:
+        return
+    if goal is Goal.ROLLED_OUT and changed and guard_settings(meta_of(raw).annotations).paused:
+        raise InputError(f"{target} is paused, so nothing rolls out until lwsctl rollout resume {target}")
+    follow_lws(client, raw, goal, timeout=flags["timeout"], pinned=goal is Goal.ROLLED_OUT)
 
 
 @command.command()
@@ -138,12 +174,19 @@ def _create(client: Client, manifest: Json, flags: dict[str, Any]) -> None:
 
 
 @command.command()
-@_name_argument
+@target_argument
 @click.option("--image", "images", multiple=True, required=True, metavar="REF", help=_images_help)
 @_writer_options
-def upgrade(name: str, images: tuple[str, ...], **flags: Any) -> None:
+def upgrade(target: TargetName, images: tuple[str, ...], **flags: Any) -> None:
     """Roll out a new image."""
-    _change(open_client(), name, "updated", Goal.ROLLED_OUT, lambda service: edits.upgrade(service, images), flags)
+    _change_either(
+        target,
+        "updated",
+        Goal.ROLLED_OUT,
+        lambda _, service: edits.upgrade(service, images),
+        lambda _, lws, spec: upgrade_lws(lws, spec, images),
+        flags,
+    )
 
 
 @command.command()
@@ -156,118 +199,97 @@ def scale(name: str, replicas: int, **flags: Any) -> None:
 
 
 @command.command()
-@_name_argument
+@target_argument
 @click.option("--to-revision", metavar="NUMBER", help="By default the last one that was healthy.")
 @_writer_options
-def undo(name: str, to_revision: str | None, **flags: Any) -> None:
+def undo(target: TargetName, to_revision: str | None, **flags: Any) -> None:
     """Put an earlier revision's template back into the spec."""
-    client = open_client()
-    _change(
-        client,
-        name,
+    to = to_revision and to_revision.rpartition("/")[2]
+    _change_either(
+        target,
         "rolled back",
         Goal.ROLLED_OUT,
-        lambda it: edits.undo(it, list_history(client, it), to_revision),
+        lambda client, service: edits.undo(service, list_history(client, service), to),
+        lambda client, lws, spec: undo_lws(lws, spec, kept_revisions(client, lws), to),
         flags,
     )
 
 
-def _simple(verb: str, done: str, goal: Goal, edit: Callable[[RollingService], Json], summary: str) -> None:
-    @command.command(verb, help=summary)
-    @_name_argument
-    @_writer_options
-    def run(name: str, **flags: Any) -> None:
-        _change(open_client(), name, done, goal, edit, flags)
-
-
-_simple("pause", "paused", Goal.PAUSED, lambda _: {"paused": True}, "Hold a rollout where it is.")
-_simple("resume", "resumed", Goal.ROLLED_OUT, lambda _: {"paused": False}, "Go on with a paused rollout.")
-_simple("abort", "aborted", Goal.ROLLED_BACK, edits.abort, "Give up the rollout and return to the stable revision.")
-_simple("retry", "retried", Goal.ROLLED_OUT, edits.retry, "Try a failed revision again.")
-_simple("stop", "stopped", Goal.STOPPED, lambda _: {"stopped": True}, "Remove every pod, and keep the history.")
-
-
 @command.command()
-@click.argument("target", metavar="NAME|lws/NAME", type=TargetType(Kind.SERVICE, Kind.LWS))
-@click.option("--image", metavar="REF", help="First wait for this image to reach the spec.")
-@_timeout_option
-@click.option(
-    "-o", "--output", type=click.Choice(["json", "yaml"]), help="Print the object at the end, and no progress."
-)
-@namespace_option
-@cluster_options
-def status(target: TargetName, image: str | None, timeout: float | None, output: str | None) -> None:
-    """Wait for a rollout. Exits with 0 once it has succeeded, and with 3 if it fails."""
-    if image is not None and not image.strip():
-        raise click.UsageError("--image is empty")
-    client, name = open_client(), target.name
-    if target.kind is Kind.LWS:
-        follow_lws(client, one_namespace(client), name, image=image, timeout=timeout, output=output)
-    else:
-        follow_service(client, _get(client, name), Goal.ROLLED_OUT, image=image, timeout=timeout, output=output)
-
-
-@command.command("list")
-@output_option
-@namespace_options
-@cluster_options
-def list_services(output: str | None) -> None:
-    """List the services and their phases."""
-    client = open_client()
-    scope = Scope(chosen_namespace(client))
-    with crd_installed():
-        if output in ("json", "yaml"):
-            click.echo(structured({"items": client.list_all(ROLLING_SERVICES.decoded_as(dict), scope)}, output))
-            return
-        services = client.list_all(ROLLING_SERVICES, scope)
-    columns: dict[str, Callable[[RollingService], object]] = {
-        "NAMESPACE": lambda it: it.metadata.namespace,
-        "NAME": lambda it: it.metadata.name,
-        "PHASE": lambda it: it.status.phase or "(no controller has answered)",
-        "AVAILABLE": lambda it: f"{it.status.available_replicas or 0}/{it.spec.replicas}",
-        "UPDATED": lambda it: it.status.updated_replicas or 0,
-        "IMAGES": lambda it: ",".join(images_of(it.spec.template)),
-        "CAUSE": lambda it: it.status.failure and it.status.failure.cause,
-        "AGE": lambda it: age(it.metadata.creation_timestamp),
-        "MESSAGE": lambda it: it.status.message,
-    }
-    hidden = {"NAMESPACE"} if scope.namespace else set()
-    print_items(services, output, "rollingservice", columns, wide_only={"MESSAGE"}, hidden=hidden)
+@target_argument
+@_writer_options
+def retry(target: TargetName, **flags: Any) -> None:
+    """Try a failed revision again."""
+    _change_either(
+        target,
+        "retried",
+        Goal.ROLLED_OUT,
+        lambda _, service: edits.retry(service),
+        lambda client, lws, spec: retry_lws(lws, spec, kept_revisions(client, lws)),
+        flags,
+    )
 
 
 @command.command()
 @_name_argument
-@output_option
-@namespace_option
+@_writer_options
+def stop(name: str, **flags: Any) -> None:
+    """Remove every pod, and keep the history."""
+    _change(open_client(), name, "stopped", Goal.STOPPED, lambda _: {"stopped": True}, flags)
+
+
+@command.command()
+@click.argument("target", metavar="[lws/NAME]", required=False, type=TargetType(Kind.LWS))
+@click.option("--all", "everything", is_flag=True, help="Every LeaderWorkerSet that is guarded or still held.")
+@dry_run_option
+@namespace_options
 @cluster_options
-def history(name: str, output: str | None) -> None:
-    """List a service's revisions."""
-    client = open_client()
-    service = _get(client, name)
-    items = [
-        {
-            "name": each.metadata.name,
-            "number": each.number,
-            "revision": each.revision,
-            "replicas": each.spec.replicas,
-            "wasHealthy": each.was_healthy,
-            "stable": each.revision == service.status.stable_revision,
-            "current": each.revision == revision_of(service.spec.template),
-            "images": images_of(stored_template(each) or {}),
-            "created": each.metadata.creation_timestamp,
-        }
-        for each in list_history(client, service)
-    ]
-    columns: dict[str, Callable[[Json], object]] = {
-        "NUMBER": lambda it: it["number"],
-        "REVISION": lambda it: it["revision"],
-        "ROLE": lambda it: ",".join(role for role in ("stable", "current") if it[role]),
-        "PODS": lambda it: it["replicas"],
-        "WAS HEALTHY": lambda it: "yes" if it["wasHealthy"] else "no",
-        "IMAGES": lambda it: ",".join(it["images"]),
-        "AGE": lambda it: age(it["created"]),
-        "NAME": lambda it: it["name"],
-    }
-    print_items(items, output, "replicationcontroller", columns, wide_only={"NAME"})
-    if service.status.failure and output is None:
-        note(service.status.message or "")
+def release(target: TargetName | None, everything: bool, dry_run: str | None) -> None:
+    """Stop guarding, and hand the partition back to LWS. It needs no controller.
+
+    LWS then rolls out the template in the spec by itself, even one that has failed.
+    """
+    if (target is None) != everything:
+        raise click.UsageError("give lws/NAME, or --all")
+    client, failed = open_client(), False
+    if target:
+        sets = [as_lws(get_lws(client, one_namespace(client), target.name))]
+    else:
+        sets = guarded_or_held(client, chosen_namespace(client))
+    for lws in sets:
+        meta, state = lws.metadata, state_of(lws)
+        name = f"leaderworkerset/{meta.name}" + (f" in {meta.namespace}" if given("all_namespaces") else "")
+        try:
+            _, changed = change_lws(client, meta.namespace, meta.name, release_lws, dry_run)
+        except ApiError as error:
+            note(f"Error: {name}: {error}")
+            failed = True
+            continue
+        click.echo(f"{name} {'released' if changed else 'unchanged'}{dry_run_suffix(dry_run)}")
+        if state and state.failure and state.failure.revision == state.update_revision:
+            note(f"Warning: {name}: LWS now rolls out revision {state.update_revision}, which had failed")
+    if not sets:
+        note("No guarded LeaderWorkerSets found.")
+    sys.exit(ExitCode.COULD_NOT if failed else ExitCode.FINE)
+
+
+def _simple(
+    verb: str, done: str, goal: Goal, edit: Callable[[RollingService], Json], lws_edit: LwsEdit, summary: str
+) -> None:
+    @command.command(verb, help=summary)
+    @target_argument
+    @_writer_options
+    def run(target: TargetName, **flags: Any) -> None:
+        _change_either(target, done, goal, lambda _, it: edit(it), lambda _, lws, spec: lws_edit(lws, spec), flags)
+
+
+_simple("pause", "paused", Goal.PAUSED, lambda _: {"paused": True}, pause_lws, "Hold a rollout where it is.")
+_simple("resume", "resumed", Goal.ROLLED_OUT, lambda _: {"paused": False}, resume_lws, "Go on with a paused rollout.")
+_simple(
+    "abort",
+    "aborted",
+    Goal.ROLLED_BACK,
+    edits.abort,
+    abort_lws,
+    "Give up the rollout and return to the stable revision.",
+)

@@ -11,26 +11,28 @@ from lwsctl.cli.live import Screen
 from lwsctl.cli.output import SEVERITY_COLOURS, coloured, note, structured, table
 from lwsctl.cli.text import one_line
 from lwsctl.cli.verdicts import milestone_marks
-from lwsctl.inputs.errors import ExitCode, InputError, LwsctlError
+from lwsctl.inputs.errors import ExitCode, LwsctlError
 from lwsctl.kube.client import Client, Scope, named
-from lwsctl.kube.errors import NotFound
-from lwsctl.kube.resources import PODS, STATEFUL_SETS, Resource
-from lwsctl.kube.types.meta import Object
+from lwsctl.kube.resources import PODS, Resource
+from lwsctl.kube.types.meta import Json, meta_of
 from lwsctl.kube.types.pod import Pod
-from lwsctl.lws.labels import LWS_NAME, LWS_REVISION
-from lwsctl.lws.types import LEADER_WORKER_SETS
+from lwsctl.lws.labels import LWS_NAME
+from lwsctl.lws.types import RAW_LEADER_WORKER_SETS
 from lwsctl.pods.diagnosis import diagnose
 from lwsctl.pods.status import MILESTONES, status_of
-from lwsctl.pods.verdict import root_cause_first
-from lwsctl.rollouts.lws_follow import LwsFollower
+from lwsctl.pods.verdict import Verdict, root_cause_first
+from lwsctl.rollouts.guard.follow import clock_of
+from lwsctl.rollouts.guard.watching import LwsWatch
 from lwsctl.rollouts.service.follow import ServiceFollower
-from lwsctl.rollouts.service.model import REVISION, ROLLING_SERVICES, RollingService
+from lwsctl.rollouts.service.model import ROLLING_SERVICES, RollingService
 from lwsctl.rollouts.service.revisions import revision_of
+from lwsctl.rollouts.state import REVISION
 from lwsctl.rollouts.waiting import Goal, WaitResult, WaitState, newest
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.runtime.follower import Follower
 
-T = TypeVar("T", bound=Object)
+T = TypeVar("T")
+
 
 _MENTION_SILENCE_SECONDS = 5.0
 _GIVE_UP_SILENCE_SECONDS = 30.0  # longer than a standby takes to replace a killed leader
@@ -55,30 +57,62 @@ def follow_service(
         return judge.look(current, pods, REAL_CLOCK.now())
 
     with Follower(client) as follower:
-        _Watcher(client, follower, "lwsctl", output).run(ROLLING_SERVICES, service, service.selector, look, timeout)
-
-
-def follow_lws(
-    client: Client, namespace: str, name: str, *, image: str | None, timeout: float | None, output: str | None
-) -> None:
-    try:
-        lws = client.get(LEADER_WORKER_SETS, namespace, name)
-    except NotFound as error:
-        raise InputError("the LeaderWorkerSet CRD is not installed") if error.whole_resource else error from None
-    judge, selector = LwsFollower(image), f"{LWS_NAME}={name}"
-    with Follower(client) as follower:
-        statefulsets = follower.follow(STATEFUL_SETS, Scope(namespace, selector))
-        _Watcher(client, follower, "LeaderWorkerSet", output).run(
-            LEADER_WORKER_SETS,
-            lws,
-            selector,
-            lambda current, pods: judge.look(current, statefulsets.list(), pods, REAL_CLOCK.now()),
-            timeout,
+        _Watcher(client, follower, "lwsctl", output, _pod_table).run(
+            ROLLING_SERVICES, service, service.selector, look, timeout
         )
 
 
+def follow_lws(
+    client: Client, lws: Json, goal: Goal, *, timeout: float | None, output: str | None = None, **options: Any
+) -> None:
+    """`options` are those of LwsWatch."""
+    with Follower(client) as follower:
+        watch = LwsWatch(client, follower, lws, goal, **options)
+        controller = "lwsctl" if watch.follows_guard else "LeaderWorkerSet"
+        watcher = _Watcher(client, follower, controller, output, lambda _: _group_table(watch))
+        watcher.run(RAW_LEADER_WORKER_SETS, lws, f"{LWS_NAME}={watch.lws.metadata.name}", watch.look, timeout)
+
+
+def _group_table(watch: LwsWatch) -> list[str]:
+    now, gangs = REAL_CLOCK.now(), sorted(watch.gangs.values(), key=lambda gang: gang.ready)
+    rows = [
+        (
+            gang.name,
+            gang.revision,
+            f"{sum(pod.ready for pod in gang.pods.values())}/{gang.size}",
+            clock_of(watch.lws, gang, now),
+        )
+        for gang in gangs
+    ]
+    return _limited(
+        ("GROUP", "REVISION", "READY", "WAITING ON"), rows, ["green" if gang.ready else "yellow" for gang in gangs]
+    )
+
+
+def _pod_table(judged: Sequence[tuple[Verdict, Pod]]) -> list[str]:
+    rows = [
+        (pod.metadata.name, pod.metadata.labels.get(REVISION), *milestone_marks(pod), verdict.cause)
+        for verdict, pod in judged
+    ]
+    header = ("POD", "REVISION", *(name.upper() for name in MILESTONES), "STATE")
+    return _limited(header, rows, [SEVERITY_COLOURS[verdict.severity] for verdict, _ in judged])
+
+
+def _limited(header: Sequence[str], rows: Sequence[Sequence[object]], colours: Sequence[str]) -> list[str]:
+    more = [f"and {len(rows) - _MAX_ROWS} more"] if len(rows) > _MAX_ROWS else []
+    return [*table(header, rows[:_MAX_ROWS], colours), *more]
+
+
 class _Watcher:
-    def __init__(self, client: Client, follower: Follower, controller: str, output: str | None) -> None:
+    def __init__(
+        self,
+        client: Client,
+        follower: Follower,
+        controller: str,
+        output: str | None,
+        draw: Callable[[Sequence[tuple[Verdict, Pod]]], list[str]],
+    ) -> None:
+        self._draw = draw
         self._client = client
         self._follower = follower
         self._controller = controller
@@ -96,7 +130,7 @@ class _Watcher:
         look: Callable[[T, Sequence[Pod]], WaitResult],
         timeout: float | None,
     ) -> None:
-        meta = start.metadata
+        meta = meta_of(start)
         owners = self._follower.follow(resource, named(meta.namespace, meta.name))
         pods = self._follower.follow(PODS, Scope(meta.namespace, selector))
         result = WaitResult(WaitState.WAITING, "its state could not be read")
@@ -118,8 +152,8 @@ class _Watcher:
             click.echo(structured(plain, self._output))
         if result.state == WaitState.FAILED:
             click.echo(coloured(f"Failed: {one_line(result.message)}", "red"), err=self._output is not None)
-            if hint := self._hints.get(result.culprit or ""):
-                click.echo(f"  -> {one_line(hint)}")
+            if hint := self._hints.get(result.culprit or "") or result.hint:
+                click.echo(f"  -> {one_line(hint)}", err=self._output is not None)
             sys.exit(ExitCode.FOUND_PROBLEMS)
         if result.state != WaitState.SUCCEEDED:
             silence = f"; {self._silence()}" if result.state == WaitState.UNANSWERED else ""
@@ -144,12 +178,7 @@ class _Watcher:
         self._hints |= {verdict.pod: verdict.hint for verdict, _ in judged if verdict.failing}
         headline = [] if result.state == WaitState.FAILED else [one_line(result.message)]
         if screen.redraws:
-            shown = judged[:_MAX_ROWS]
-            rows = [(pod.metadata.name, _revision(pod), *milestone_marks(pod), verdict.cause) for verdict, pod in shown]
-            header = ("POD", "REVISION", *(name.upper() for name in MILESTONES), "STATE")
-            lines = table(header, rows, [SEVERITY_COLOURS[verdict.severity] for verdict, _ in shown])
-            more = [f"and {len(judged) - len(shown)} more"] if len(judged) > len(shown) else []
-            screen.show("\n".join([*lines, *more, *headline]))
+            screen.show("\n".join([*self._draw(judged), *headline]))
             return
         states = {verdict.pod: verdict.cause if verdict.failing else _stage(pod) for verdict, pod in judged}
         for name, state in states.items():
@@ -158,10 +187,6 @@ class _Watcher:
         self._told = states
         if headline and result.state != WaitState.UNANSWERED:
             screen.show(headline[0])
-
-
-def _revision(pod: Pod) -> str | None:
-    return pod.metadata.labels.get(REVISION) or pod.metadata.labels.get(LWS_REVISION)
 
 
 def _stage(pod: Pod) -> str:

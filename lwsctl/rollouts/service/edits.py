@@ -1,53 +1,25 @@
 """The changes to a spec behind each `lwsctl rollout` command. None but `scale` touches `replicas`."""
 
-import copy
 import uuid
 from collections.abc import Sequence
 
-import msgspec
-
 from lwsctl.inputs.errors import InputError
-from lwsctl.kube.decoding import without_nulls
 from lwsctl.kube.patches import difference
 from lwsctl.kube.types.meta import Json
 from lwsctl.rollouts.service.model import ReplicationController, RollingService
 from lwsctl.rollouts.service.revisions import revision_of, stored_template
-from lwsctl.rollouts.templates import read_template
+from lwsctl.rollouts.templates import split_image, with_images
 
 
 def new_service(namespace: str, name: str, images: Sequence[str], replicas: int | None) -> Json:
     containers = [
-        {"name": container or name.replace(".", "-"), "image": image} for container, image in map(_split, images)
+        {"name": container or name.replace(".", "-"), "image": image} for container, image in map(split_image, images)
     ]
     if len({container["name"] for container in containers}) < len(containers):
         raise InputError("with several images, give each its own container: --image CONTAINER=REF")
     template = {"metadata": {"labels": {"app": name}}, "spec": {"containers": containers}}
     spec: Json = {"template": template} | ({} if replicas is None else {"replicas": replicas})
     return {"metadata": {"name": name, "namespace": namespace}, "spec": spec}
-
-
-def with_images(template: Json, images: Sequence[str]) -> Json:
-    """`images` are `[CONTAINER=]REF`. The container may be left out if there is only one."""
-    try:
-        read_template(template)
-    except msgspec.ValidationError as error:
-        raise InputError(f"the service's template is not valid: {error}") from None
-    changed: Json = copy.deepcopy(without_nulls(template))
-    main = changed.get("spec", {}).get("containers", [])
-    by_name = {each.get("name", ""): each for each in main + changed.get("spec", {}).get("initContainers", [])}
-    named: set[str] = set()
-    for container, image in map(_split, images):
-        name = container or (main[0].get("name", "") if len(main) == 1 else None)
-        if name is None or name not in by_name:
-            problem = (
-                f"there is no container {container!r}" if container else "say which container: --image CONTAINER=REF"
-            )
-            raise InputError(f"{problem} (it has {', '.join(by_name)})")
-        if name in named:
-            raise InputError(f"container {name} is given two images")
-        named.add(name)
-        by_name[name]["image"] = image
-    return changed
 
 
 def upgrade(service: RollingService, images: Sequence[str]) -> Json:
@@ -79,7 +51,7 @@ def retry(service: RollingService) -> Json:
 def undo(service: RollingService, history: Sequence[ReplicationController], to: str | None) -> Json:
     """`to` is a revision's number or hash. By default, the last healthy one that is not the spec's."""
     if to is not None:
-        chosen = next((each for each in history if to in (str(each.number), each.revision)), None)
+        chosen = next((each for each in history if to in (str(each.number), each.revision, each.metadata.name)), None)
         problem = f"there is no revision {to} (it has {', '.join(str(each.number) for each in history) or 'none'})"
     else:
         current = revision_of(service.spec.template)
@@ -99,10 +71,3 @@ def _set_template(service: RollingService, template: Json) -> Json:
     if revision_of(template) == revision_of(service.spec.template):
         return {}
     return {"template": difference(service.spec.template, template), "abortedRevision": None}
-
-
-def _split(argument: str) -> tuple[str, str]:
-    container, _, image = argument.rpartition("=")
-    if not image or image != "".join(image.split()):
-        raise InputError(f"{argument!r} is not an image reference")
-    return container, image

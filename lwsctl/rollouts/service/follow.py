@@ -6,9 +6,9 @@ from datetime import datetime
 from lwsctl.inputs.errors import InputError
 from lwsctl.kube.types.meta import find_condition
 from lwsctl.kube.types.pod import Pod
-from lwsctl.rollouts.service.model import REVISION, RollingService
+from lwsctl.rollouts.service.model import RollingService
 from lwsctl.rollouts.service.revisions import revision_of
-from lwsctl.rollouts.state import Phase, failure_message
+from lwsctl.rollouts.state import REVISION, Phase, failure_message
 from lwsctl.rollouts.templates import images_of
 from lwsctl.rollouts.waiting import Goal, WaitingJudge, WaitResult, WaitState
 
@@ -46,12 +46,12 @@ class ServiceFollower:
 
         returning = failure is not None and status.stable_revision is not None and goal is not Goal.ROLLED_OUT
         if status.phase == Phase.DEGRADED and not returning:
-            return WaitResult(WaitState.FAILED, message, failure.pod if failure else None)
+            return WaitResult.failed(failure, message)
         rests_on_stable = goal is not Goal.STOPPED and (
             returning or status.stable_revision == revision_of(spec.template)
         )
         if rests_on_stable and (found := self._judge.failure(status.stable_revision or "", stable, now, deadline=None)):
-            return WaitResult(WaitState.FAILED, f"{found.cause}: {found.message}", found.pod)
+            return WaitResult.failed(found)
         return WaitResult(WaitState.WAITING if ready == status.ready_replicas else WaitState.UNANSWERED, message)
 
     def _has_reached_goal(self, service: RollingService, *, full: bool) -> bool:

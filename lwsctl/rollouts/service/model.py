@@ -6,12 +6,9 @@ from lwsctl.kube.decoding import require_shallow
 from lwsctl.kube.resources import Resource
 from lwsctl.kube.types.meta import Condition, Json, Object, Slim, find_condition, join_key, meta_of
 from lwsctl.pods.labels import SERVICE
-from lwsctl.rollouts.state import Failure, Progress
-
-REVISION = "lwsctl.io/revision"
+from lwsctl.rollouts.state import REVISION, WAS_HEALTHY, Failure, Progress
 
 NUMBER = "lwsctl.io/revision-number"
-WAS_HEALTHY = "lwsctl.io/was-healthy"
 TEMPLATE = "lwsctl.io/template"
 
 IMAGE_NOT_ALLOWED = "ImageNotAllowed"

@@ -8,14 +8,8 @@ import msgspec
 from lwsctl.kube.decoding import require_shallow, without_nulls
 from lwsctl.kube.types.meta import MANAGED_BY, MANAGER, Json
 from lwsctl.pods.labels import SERVICE
-from lwsctl.rollouts.service.model import (
-    NUMBER,
-    REVISION,
-    ROLLING_SERVICES,
-    TEMPLATE,
-    ReplicationController,
-    RollingService,
-)
+from lwsctl.rollouts.service.model import NUMBER, ROLLING_SERVICES, TEMPLATE, ReplicationController, RollingService
+from lwsctl.rollouts.state import REVISION
 
 
 def canonical(template: Json) -> str:

@@ -24,7 +24,6 @@ from lwsctl.rollouts.service.model import (
     NUMBER,
     REPLICATION_CONTROLLERS,
     ROLLING_SERVICES,
-    WAS_HEALTHY,
     ReplicationController,
     RollingService,
     Status,
@@ -36,7 +35,7 @@ from lwsctl.rollouts.service.planner import Plan, Wanted, plan
 from lwsctl.rollouts.service.revisions import new_controller, revision_of, stored_template
 from lwsctl.rollouts.service.status import announcements, only_counts_differ, status_after
 from lwsctl.rollouts.service.vetting import vet
-from lwsctl.rollouts.state import Failure
+from lwsctl.rollouts.state import WAS_HEALTHY, Failure
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.runtime.controller import RequeueAfter
 from lwsctl.runtime.events import Note, Recorder

@@ -11,15 +11,22 @@ from typing import Any
 
 import msgspec
 
-from lwsctl.kube.decoding import without_nulls
 from lwsctl.kube.errors import Conflict, Invalid, NotFound
 from lwsctl.kube.patches import difference
 from lwsctl.kube.resources import NODES, PODS, STATEFUL_SETS, Resource
 from lwsctl.kube.types.meta import Json, join_key, meta_of, split_key
 from lwsctl.kube.types.pod import Pod
-from lwsctl.lws.labels import LWS_GROUP_INDEX, LWS_NAME, LWS_REVISION, LWS_WORKER_INDEX, RECREATE_GROUP, is_lws_leader
+from lwsctl.lws.labels import (
+    LWS_GROUP_INDEX,
+    LWS_NAME,
+    LWS_REVISION,
+    LWS_WORKER_INDEX,
+    RECREATE_GROUP,
+    by_lws,
+    is_lws_leader,
+)
 from lwsctl.lws.revisions import CONTROLLER_REVISIONS, VERSIONED_FIELDS, versioned_spec
-from lwsctl.lws.types import LeaderWorkerSet
+from lwsctl.lws.types import LeaderWorkerSet, as_lws
 from lwsctl.pods.identity import gang_name_of
 from lwsctl.rollouts.amounts import share_of
 from lwsctl.runtime.events import Note
@@ -39,13 +46,8 @@ def add_stand_in(manager: Manager) -> None:
     _StandIn(manager)
 
 
-def _by_lws(obj: Any) -> Iterable[str]:
-    meta = meta_of(obj)
-    return (join_key(meta.namespace, meta.labels[LWS_NAME]),) if LWS_NAME in meta.labels else ()
-
-
 def _lws_keys(change: Change[Any]) -> Iterable[str]:
-    return _by_lws(change.sides[-1])
+    return by_lws(change.sides[-1])
 
 
 class _StandIn:
@@ -76,7 +78,7 @@ class _StandIn:
     def _sync_lws(self, key: str) -> None:
         if (raw := self._managed(*split_key(key))) is None:
             return
-        lws = msgspec.convert(without_nulls(raw), LeaderWorkerSet)
+        lws = as_lws(raw)
         revision = self._store_revision(raw)
         leaders = self._statefulsets.get(*split_key(key))
         if leaders is None:
@@ -88,7 +90,7 @@ class _StandIn:
         self._steer(raw, lws, leaders, revision, groups)
         self._report(raw, lws, leaders, groups)
         if not lws.rolling_update.partition and sum(map(all, groups[: lws.spec.replicas])) == lws.spec.replicas:
-            for each in self._revisions.by_index(_by_lws, key):
+            for each in self._revisions.by_index(by_lws, key):
                 if each.metadata.labels[LWS_REVISION] != revision and lws.metadata.uid in by_owner_uid(each):
                     with suppress(NotFound):
                         self._client.delete(CONTROLLER_REVISIONS, each)
@@ -175,7 +177,7 @@ class _StandIn:
             return
         if (raw := self._managed(leader.metadata.namespace, leader.metadata.labels[LWS_NAME])) is None:
             return
-        lws, workers = msgspec.convert(without_nulls(raw), LeaderWorkerSet), self._statefulsets.get(*split_key(key))
+        lws, workers = as_lws(raw), self._statefulsets.get(*split_key(key))
         if fallen and lws.recreates_groups and _is_member(fallen, leader, workers):
             with suppress(NotFound, Conflict):
                 self._client.delete(PODS, leader, propagation="Foreground")

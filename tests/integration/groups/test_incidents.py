@@ -71,10 +71,8 @@ def test_a_kubelet_that_hangs_costs_only_its_own_members_log(space):
     silent = space.add_node()
     space.patch(NODES, silent, {"metadata": {"annotations": {LOGS: "hang"}}})
     worker = space.template(
-        "app:rank-crash", annotations=crashing(1, after=2), nodeSelector={"kubernetes.io/hostname": space.nodes[0]}
+        "app:rank-crash", annotations=crashing(1, after=6), nodeSelector={"kubernetes.io/hostname": space.nodes[0]}
     )
-    space.apply(
-        "job", 2, worker, labels=OPT_IN, group={"leaderTemplate": space.template(gpus=1), "restartPolicy": "None"}
-    )
+    space.apply("job", 2, worker, labels=OPT_IN, group={"leaderTemplate": space.template(gpus=1)})
     eventually(lambda: "did not answer" in (history(space)[0].members[1].log_missing or "") if history(space) else None)
     assert history(space)[0].culprit.rank == 1

@@ -1,0 +1,69 @@
+"""Joins the guard to a Manager: its informers, watches and metrics."""
+
+from collections.abc import Iterable, Iterator
+
+from prometheus_client.core import Metric
+
+from lwsctl.incidents.controller import IncidentFeed
+from lwsctl.incidents.model import Incident
+from lwsctl.kube.resources import STATEFUL_SETS
+from lwsctl.kube.types.meta import join_key, owner_of, split_key
+from lwsctl.kube.types.pod import Pod
+from lwsctl.lws.labels import by_lws
+from lwsctl.lws.types import LEADER_WORKER_SETS, LeaderWorkerSet
+from lwsctl.pods.labels import GUARD
+from lwsctl.pods.tracking import PodTracking
+from lwsctl.pods.verdict import Verdict
+from lwsctl.rollouts.guard.state import release_patch, state_of
+from lwsctl.rollouts.guard.sync import GuardCaches, GuardReconciler
+from lwsctl.rollouts.state import Phase
+from lwsctl.runtime.handlers import Change
+from lwsctl.runtime.manager import Manager
+from lwsctl.runtime.metrics import gauge_family, with_zeros
+
+
+def add_guard(manager: Manager, pods: PodTracking, incidents: IncidentFeed, *, workers: int) -> None:
+    sets, statefulsets = (
+        manager.informers.informer(LEADER_WORKER_SETS, optional=True),
+        manager.informers.informer(STATEFUL_SETS),
+    )
+    caches = GuardCaches(sets.lister, statefulsets.lister, pods.informer.lister, incidents.lister)
+    reconciler = GuardReconciler(manager.client, manager.recorder, caches, pods.failures.verdict)
+
+    def guarded(keys: Iterable[str], *, also_at_rest: bool) -> Iterator[str]:
+        for key in keys:
+            lws = sets.lister.get(*split_key(key))
+            if (
+                lws
+                and GUARD in lws.metadata.annotations
+                and (also_at_rest or not ((state := state_of(lws)) and state.is_at_rest))
+            ):
+                yield key
+
+    def set_keys(change: Change[LeaderWorkerSet]) -> Iterable[str]:
+        return {lws.metadata.key for lws in change.sides if GUARD in lws.metadata.annotations or release_patch(lws)}
+
+    def incident_keys(change: Change[Incident]) -> Iterable[str]:
+        owner = owner_of(change.sides[-1].metadata)
+        return guarded([join_key(owner.namespace, owner.name)] if owner else (), also_at_rest=False)
+
+    controller = manager.controller("guard", reconciler.sync_guard, workers=workers)
+    controller.needs(sets)
+    controller.watch(sets, set_keys)
+    controller.watch(statefulsets, lambda change: guarded(by_lws(change.sides[-1]), also_at_rest=True))
+    controller.watch(pods.informer, lambda change: guarded(by_lws(change.sides[-1]), also_at_rest=False))
+    controller.watch(incidents.informer, incident_keys)
+    manager.feature("guard", lambda: controller.is_on and reconciler.has_its_rights)
+
+    def on_failure(pod: Pod, _: Verdict) -> None:
+        for key in guarded(by_lws(pod), also_at_rest=False):
+            controller.queue.add(key)
+
+    def metrics() -> Iterator[Metric]:
+        phases = ((each.metadata.namespace, state.phase) for each in sets.lister.list() if (state := state_of(each)))
+        yield gauge_family(
+            "lwsctl_guarded_rollouts", "Guarded LeaderWorkerSets.", ("namespace", "phase"), with_zeros(phases, Phase)
+        )
+
+    pods.on_any_failure(on_failure)
+    manager.add_metrics(metrics)

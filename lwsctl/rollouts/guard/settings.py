@@ -1,0 +1,81 @@
+"""The annotations by which a user tunes and steers the guard."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from lwsctl.inputs.text import quoted, whole_number
+from lwsctl.inputs.times import parse_duration
+from lwsctl.lws.types import LeaderWorkerSet
+from lwsctl.pods.labels import GUARD
+from lwsctl.rollouts.amounts import share_of
+from lwsctl.runtime.config_warnings import ConfigWarning
+
+CANARY = "lwsctl.io/canary"
+SOAK = "lwsctl.io/soak"
+ON_FAILURE = "lwsctl.io/on-failure"
+PROGRESS_DEADLINE = "lwsctl.io/progress-deadline"
+
+# Written by `lwsctl rollout`.
+PAUSED = "lwsctl.io/paused"
+ABORTED_REVISION = "lwsctl.io/aborted-revision"
+APPROVED_REVISION = "lwsctl.io/approved-revision"
+RETRY_TOKEN = "lwsctl.io/retry-token"
+COMMANDS = (PAUSED, ABORTED_REVISION, APPROVED_REVISION, RETRY_TOKEN)
+
+
+@dataclass(frozen=True)
+class GuardSettings:
+    """A `soak` of None is manual. While there are `mistakes`, the guard takes no step."""
+
+    canary: str = "1"
+    soak: float | None = 120.0
+    rolls_back: bool = True
+    deadline: int = 3600
+    paused: bool = False
+    aborted: str = ""
+    approved: str = ""
+    retry_token: str = ""
+    mistakes: tuple[ConfigWarning, ...] = ()
+
+    def canaries_among(self, replicas: int) -> int:
+        return max(1, share_of(whole_number(self.canary) or self.canary, replicas, round_up=True))
+
+
+def is_guarded(lws: LeaderWorkerSet) -> bool:
+    return lws.metadata.annotations.get(GUARD) == "true"
+
+
+def guard_settings(annotations: Mapping[str, str]) -> GuardSettings:
+    mistakes = []
+
+    def read(key: str, default: str, is_valid: Callable[[str], object], expected: str) -> str:
+        text = annotations.get(key, default).strip()
+        if is_valid(text):
+            return text
+        message = f"annotation {key}: {quoted(text)} is not {expected}, so the guard holds where it is"
+        mistakes.append(ConfigWarning("InvalidAnnotation", message))
+        return default
+
+    read(GUARD, "true", ("true", "false").__contains__, "true or false")
+    canary = read(CANARY, "1", _is_amount, "a number above 0 or a percentage")
+    soak = read(SOAK, "2m", lambda text: text == "manual" or parse_duration(text) is not None, "a duration or manual")
+    on_failure = read(ON_FAILURE, "Rollback", ("Rollback", "Pause").__contains__, "Rollback or Pause")
+    deadline = read(PROGRESS_DEADLINE, "1h", parse_duration, "a duration above 0")
+    paused = read(PAUSED, "false", ("true", "false").__contains__, "true or false")
+    return GuardSettings(
+        canary,
+        parse_duration(soak),
+        on_failure == "Rollback",
+        math.ceil(parse_duration(deadline) or 0),
+        paused == "true",
+        aborted=annotations.get(ABORTED_REVISION, ""),
+        approved=annotations.get(APPROVED_REVISION, ""),
+        retry_token=annotations.get(RETRY_TOKEN, ""),
+        mistakes=tuple(mistakes),
+    )
+
+
+def _is_amount(text: str) -> bool:
+    number = whole_number(text.removesuffix("%")) or 0
+    return number > 0 and not (text.endswith("%") and number > 100)

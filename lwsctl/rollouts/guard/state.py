@@ -1,0 +1,122 @@
+"""What the guard stores on a LeaderWorkerSet.
+
+It is written in one patch with the partition, so the two never differ.
+"""
+
+from functools import lru_cache
+
+import msgspec
+
+from lwsctl.kube.decoding import UNDECODABLE
+from lwsctl.kube.types.meta import Json, Slim, Time
+from lwsctl.lws.types import LeaderWorkerSet
+from lwsctl.rollouts.guard.settings import COMMANDS, RETRY_TOKEN
+from lwsctl.rollouts.state import Failure, Phase, Progress
+
+ROLLOUT = "lwsctl.io/rollout"
+STATE_VERSION = 1
+
+HELD = 1_000_000
+"""A partition above every group, also one that is added later."""
+
+MOST_RESETS = 3
+
+
+class GuardFailure(Failure, frozen=True, omit_defaults=True):
+    rank: int | None = None
+    signature: str | None = None
+    line: str | None = None
+    hint: str = ""
+
+
+class GuardState(Slim, frozen=True, kw_only=True, omit_defaults=True):
+    """`stable_leaders` is the leader StatefulSet's own name for the stable revision.
+
+    `reverted` is the failed revision for which the stable template was written back. `resets` are the recent times at
+    which something else cleared the partition, and `unsupported` means that the API server drops it.
+    """
+
+    version: int
+    uid: str
+    observed_generation: int
+    phase: Phase
+    stable_revision: str | None = None
+    update_revision: str | None = None
+    failure: GuardFailure | None = None
+    message: str = ""
+    partition: int = HELD
+    stable_leaders: str = ""
+    stable_size: int = 0
+    started: Time | None = None
+    progress: Progress | None = None
+    canary_passed: bool = False
+    soak_since: Time | None = None
+    reverted: str | None = None
+    retry_token: str = ""
+    resets: tuple[Time, ...] = ()
+    unsupported: bool = False
+
+    @property
+    def is_at_rest(self) -> bool:
+        return self.phase is Phase.HEALTHY and self.partition == HELD
+
+
+def first_state(lws: LeaderWorkerSet) -> GuardState:
+    token = lws.metadata.annotations.get(RETRY_TOKEN, "")
+    return GuardState(
+        version=STATE_VERSION, uid=lws.metadata.uid, observed_generation=0, phase=Phase.PROGRESSING, retry_token=token
+    )
+
+
+@lru_cache(maxsize=1024)
+def _decode(text: str) -> GuardState | None:
+    try:
+        state = msgspec.json.decode(text, type=GuardState)
+    except UNDECODABLE:
+        return None
+    return state if state.version == STATE_VERSION else None
+
+
+def stored_state(lws: LeaderWorkerSet) -> GuardState | None:
+    """Even one that was copied from a predecessor, as a restore from a backup does."""
+    text = lws.metadata.annotations.get(ROLLOUT)
+    return None if text is None else _decode(text)
+
+
+def state_of(lws: LeaderWorkerSet) -> GuardState | None:
+    state = stored_state(lws)
+    return state if state and state.uid == lws.metadata.uid else None
+
+
+def holds_partition(lws: LeaderWorkerSet) -> bool:
+    """Whether the partition is above 0 by the guard's doing."""
+    partition, state = lws.rolling_update.partition, stored_state(lws)
+    return partition == HELD or (partition > 0 and state is not None and partition == state.partition)
+
+
+def why_unguardable(lws: LeaderWorkerSet) -> str | None:
+    owner, state, partition = lws.metadata.controller, state_of(lws), lws.rolling_update.partition
+    if owner and owner.kind == "DisaggregatedSet":
+        return f"DisaggregatedSet {owner.name} rolls it, and allows no partition"
+    if ROLLOUT in lws.metadata.annotations and stored_state(lws) is None:
+        return f"annotation {ROLLOUT} cannot be read; remove it"
+    if partition and not holds_partition(lws):
+        return f"someone else set its partition to {partition}; remove that from the manifest"
+    if state is None or lws.metadata.annotations.get(RETRY_TOKEN, "") not in ("", state.retry_token):
+        return None
+    if state.unsupported:
+        return "its CRD has no partition, which came with LWS v0.7; upgrade LWS, then use lwsctl rollout retry"
+    if len(state.resets) >= MOST_RESETS:
+        return "something keeps resetting its partition; take that out of Git, then use lwsctl rollout retry"
+    return None
+
+
+def partition_patch(partition: int | None) -> Json:
+    return {"rolloutStrategy": {"rollingUpdateConfiguration": {"partition": partition}}}
+
+
+def release_patch(lws: LeaderWorkerSet) -> Json:
+    """Removes every trace of the guard but its settings and history. Empty if there is none."""
+    annotations = dict.fromkeys(lws.metadata.annotations.keys() & {ROLLOUT, *COMMANDS})
+    patch: Json = {"metadata": {"annotations": annotations}} if annotations else {}
+    return patch | ({"spec": partition_patch(0)} if holds_partition(lws) else {})

@@ -1,0 +1,133 @@
+"""Decides, for someone who is waiting on a LeaderWorkerSet's own rollout, how it stands.
+
+LWS has neither a deadline nor a verdict, and its status lags behind its pods, so this judges the pods itself.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+
+import msgspec
+
+from lwsctl.gangs.membership import Gang
+from lwsctl.incidents.failures import first_new_failure
+from lwsctl.incidents.history import is_in_restart_loop, times_of
+from lwsctl.incidents.model import Incident, latest_of
+from lwsctl.inputs.times import later
+from lwsctl.lws.types import LeaderWorkerSet
+from lwsctl.pods.diagnosis import diagnose
+from lwsctl.pods.verdict import TAKEN_AWAY, root_cause_first
+from lwsctl.rollouts.signals import FATAL_RESTARTS, RolloutSignal, SignalLevel
+from lwsctl.rollouts.state import Failure
+from lwsctl.rollouts.templates import Template
+from lwsctl.rollouts.waiting import WaitingJudge, WaitResult, WaitState
+
+# A group that was seen to crash must outlive its last run twice over, or it would pass at each start.
+_LEAST_PROBATION_SECONDS = 10
+_MOST_PROBATION_SECONDS = 600
+
+
+class LwsFollower:
+    """With `soak`, every group must have been ready for that long, and one crash of a new group fails the wait."""
+
+    def __init__(self, *, soak: float = 0.0, deadline: float | None = None) -> None:
+        self._soak = soak
+        self._deadline = deadline
+        self._judge = WaitingJudge()
+        self._crashes: defaultdict[tuple[str, str], dict[str, RolloutSignal]] = defaultdict(dict)
+        self._probation: dict[tuple[str, str], float] = {}
+
+    def look(
+        self,
+        lws: LeaderWorkerSet,
+        revision: str | None,
+        gangs: Mapping[int, Gang],
+        incidents: Sequence[Incident],
+        now: datetime,
+    ) -> WaitResult:
+        """`revision` is the hash of the template in the spec, or None until LWS has seen that."""
+        if revision is None:
+            return WaitResult(WaitState.UNANSWERED, "waiting for the LeaderWorkerSet controller")
+        replicas, partition = lws.spec.replicas, lws.rolling_update.partition
+        regular = {index: gang for index, gang in gangs.items() if index < replicas}
+        new = [gang for gang in gangs.values() if gang.revision == revision]
+        old = [gang for gang in gangs.values() if gang.revision != revision]
+        updated = sum(gang.revision == revision for gang in regular.values())
+        message = f"{updated} of {replicas} groups updated, {sum(gang.ready for gang in regular.values())} ready"
+        stalled = next(filter(None, (self._stall(gang, now) for gang in old)), None)
+
+        if failure := self._failure(lws, revision, new, old, incidents, now):
+            result = WaitResult.failed(failure)
+            return replace(result, message=f"{result.message}; {stalled}") if stalled and not failure.pod else result
+        if partition >= replicas and updated < len(regular):
+            hint = "Lower or remove spec.rolloutStrategy.rollingUpdateConfiguration.partition."
+            return WaitResult(WaitState.FAILED, f"the rollout is held by partition {partition}: {message}", hint=hint)
+        reached = all(gang.revision == revision for index, gang in regular.items() if index >= partition)
+        if reached and len(regular) == replicas and all(gang.ready for gang in regular.values()):
+            if all(self._has_soaked(gang, now) for gang in regular.values()):
+                return WaitResult(WaitState.SUCCEEDED, message)
+            return WaitResult(WaitState.WAITING, f"{message}; soaking")
+        return WaitResult(WaitState.WAITING, f"{message}; {stalled}" if stalled else message)
+
+    def _has_soaked(self, gang: Gang, now: datetime) -> bool:
+        seconds = max(self._soak, self._probation.get((gang.revision, gang.name), 0))
+        return not seconds or now >= later(gang.ready_since or now, seconds)
+
+    def _failure(
+        self,
+        lws: LeaderWorkerSet,
+        revision: str,
+        new: Sequence[Gang],
+        old: Sequence[Gang],
+        incidents: Sequence[Incident],
+        now: datetime,
+    ) -> Failure | None:
+        for gang in new:
+            self._note_crash(gang, now)
+            own = [each for each in incidents if (each.report.gang, each.report.revision) == (gang.name, revision)]
+            if (latest := latest_of(own)) and is_in_restart_loop(times_of(own), gang, now):
+                return Failure(latest.report.cause, f"group {gang.name} is in a restart loop: {latest.report.story}")
+        allowed = 1 if self._soak else FATAL_RESTARTS
+        looping = [
+            min(seen.values(), key=RolloutSignal.order)
+            for (of, _), seen in self._crashes.items()
+            if of == revision and len(seen) >= allowed
+        ]
+        group = lws.spec.leader_worker_template
+        templates = (
+            msgspec.convert(msgspec.to_builtins(each), Template)
+            for each in filter(None, (group.leader_template, group.worker_template))
+        )
+        deadline = math.ceil(self._deadline or max(each.default_deadline() for each in templates))
+        is_soaking = not old and all(gang.ready for gang in new) and len(new) >= lws.spec.replicas
+        held = is_soaking or any(gang.terminating and not self._crashes.get((gang.revision, gang.name)) for gang in old)
+        pods = [pod for gang in new for pod in gang.pods.values()]
+        return self._judge.failure(revision, pods, now, deadline=None if held else deadline, extra=looping)
+
+    def _note_crash(self, gang: Gang, now: datetime) -> None:
+        """LWS replaces a group at its first restart, so a crash loop shows as one pod after another of one name."""
+        found = None if gang.ready else first_new_failure(gang, None, None, now)
+        if found is None or found[1].cause in TAKEN_AWAY:
+            return
+        (rank, failure), place = found, (gang.revision, gang.name)
+        name = gang.pod_name(rank)
+        message = f"pod {name}: container {failure.container} ended with exit code {failure.exit_code}"
+        self._crashes[place].setdefault(failure.pod_uid, RolloutSignal(SignalLevel.FATAL, failure.cause, message, name))
+        lived = (failure.at - failure.started).total_seconds()
+        self._probation[place] = min(_MOST_PROBATION_SECONDS, max(_LEAST_PROBATION_SECONDS, 2 * lived))
+
+    def _stall(self, gang: Gang, now: datetime) -> str | None:
+        """An old group that is down uses up what may be unavailable."""
+        self._note_crash(gang, now)
+        if crashes := self._crashes.get((gang.revision, gang.name)):
+            last = list(crashes.values())[-1]
+            return f"old group {gang.name} crashes, which holds the rollout up ({last.cause}: {last.message})"
+        verdicts = (diagnose(pod, (), now) for pod in gang.pods.values() if pod.active and not pod.ready)
+        worst = min((each for each in verdicts if each.failing), key=root_cause_first, default=None)
+        return (
+            f"old group {gang.name} holds the rollout up ({worst.cause}: pod {worst.pod}: {worst.summary})"
+            if worst
+            else None
+        )

@@ -1,0 +1,195 @@
+import os
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from lwsctl.rollouts.guard.observe import Group
+from lwsctl.rollouts.guard.settings import CANARY, ON_FAILURE, PROGRESS_DEADLINE, SOAK, guard_settings
+from lwsctl.rollouts.guard.state import HELD
+from tests.support.guard_world import GuardWorld, Leader
+
+both_releases = pytest.mark.parametrize("old_release", [False, True])
+
+
+def outcome(world):
+    return world.state.phase, world.revisions, world.partition
+
+
+@both_releases
+@pytest.mark.parametrize("fate", ["missing", "crash"])
+def test_a_bad_version_stops_at_its_canary_and_the_template_is_untouched(fate, old_release):
+    world = GuardWorld(old_release=old_release).roll(fate)
+    assert outcome(world) == ("Degraded", ["good0"] * 4, HELD)
+    assert (world.reached[fate], world.template, world.fewest_ready) == ({3}, fate, 3)
+    assert world.state.message.endswith("rolled back to good0")
+
+
+def test_the_failure_has_the_rank_and_the_line():
+    failure = GuardWorld().roll("crash").state.failure
+    assert (failure.rank, failure.line, "boom" in failure.message) == (2, "boom", True)
+
+
+@both_releases
+@pytest.mark.parametrize(("surge", "unavailable"), [(0, 1), (0, 2), (1, 0), (1, 1), (2, 0)])
+def test_a_good_version_reaches_all(surge, unavailable, old_release):
+    world = GuardWorld(surge=surge, unavailable=unavailable, old_release=old_release).roll("good1")
+    assert outcome(world) == ("Healthy", ["good1"] * 4, HELD)
+    assert (old_release and surge) or world.fewest_ready >= 4 - unavailable
+
+
+def test_nothing_but_the_canary_moves_until_it_has_soaked():
+    assert GuardWorld(canary="50%").roll("good1", 20).revisions == ["good0", "good0", "good1", "good1"]
+
+
+@both_releases
+@pytest.mark.parametrize(("replicas", "fate"), [(1, "crash"), (3, "late")])
+def test_where_the_partition_cannot_go_back_the_template_does_once(replicas, fate, old_release):
+    world = GuardWorld(replicas, old_release=old_release).roll(fate)
+    assert (outcome(world), world.template) == (("Degraded", ["good0"] * replicas, HELD), "good0")
+    assert "Git needs the same revert" in world.state.message
+
+    world.roll(fate)
+    assert (outcome(world), world.template, world.reverts) == (("Degraded", ["good0"] * replicas, HELD), fate, 1)
+    assert "put the failed template back" in world.state.message
+
+
+@both_releases
+def test_a_change_of_size_goes_back_by_template_on_an_old_release(old_release):
+    world = GuardWorld(old_release=old_release)
+    world.sizes["crash"] = 3
+    world.roll("crash")
+    assert (world.revisions, world.reverts) == (["good0"] * 4, int(old_release))
+
+
+def test_a_template_at_no_replicas_is_judged_when_there_are_some():
+    world = GuardWorld(0).roll("crash", 20)
+    assert (world.state.phase, world.state.stable_revision) == ("Healthy", "good0")
+    world.replicas = 2
+    assert outcome(world.run()) == ("Degraded", ["good0"] * 2, HELD)
+
+
+def test_a_group_that_is_added_after_a_rollback_gets_the_stable_version():
+    world = GuardWorld().roll("crash")
+    world.replicas = 6
+    assert (world.run(30).revisions, world.reached["crash"]) == (["good0"] * 6, {3})
+
+
+def test_a_surge_group_that_finds_no_room_fails_at_the_deadline():
+    world = GuardWorld(surge=1, unavailable=0, room=4).roll("good1")
+    assert (world.state.failure.cause, world.fewest_ready) == ("ProgressDeadlineExceeded", 4)
+
+
+def test_time_spent_gated_does_not_count():
+    world = GuardWorld(room=3)
+    observe = world.observe
+
+    world.observe = lambda: replace(
+        seen := observe(), groups=seen.groups | {3: replace(seen.groups.get(3, Group("")), gated=True)}
+    )
+    assert outcome(world.roll("good1"))[0] == "Progressing"
+
+
+@pytest.mark.parametrize(
+    ("cause", "signature"), [("Preempted", None), ("NodeLost", None), ("ExitedWithError", "GPUFault")]
+)
+def test_what_the_cluster_did_is_not_held_against_a_revision(cause, signature):
+    world = GuardWorld().roll("good1", 8)
+    for _ in range(3):
+        world.fail(3, cause, signature)
+        world.run(8)
+    assert outcome(world.run())[:2] == ("Healthy", ["good1"] * 4)
+
+
+def test_a_manual_soak_waits_for_approval_and_a_pause_holds():
+    world = GuardWorld()
+    world.settings = replace(world.settings, soak=None)
+    assert outcome(world.roll("good1")) == ("Paused", ["good0"] * 3 + ["good1"], 3)
+    world.settings = replace(world.settings, approved="good1", paused=True)
+    assert outcome(world.run()) == ("Paused", ["good0"] * 3 + ["good1"], 3)
+    world.settings = replace(world.settings, paused=False)
+    assert outcome(world.run())[0] == "Healthy"
+
+
+def test_on_failure_pause_leaves_the_canary_until_an_abort_and_a_retry_starts_afresh():
+    world = GuardWorld(rolls_back=False).roll("missing")
+    assert outcome(world) == ("Degraded", ["good0"] * 3 + ["missing"], 3)
+    world.settings = replace(world.settings, aborted="missing")
+    assert world.run().revisions == ["good0"] * 4
+    world.settings = replace(world.settings, aborted="", retry_token="again")
+    assert world.run().revisions[3] == "missing"
+
+
+def test_a_revert_while_the_second_new_group_is_unready_does_not_stick():
+    world = GuardWorld().roll("good1", 22)
+    assert (world.revisions[2:], world.is_ready(2)) == (["good1"] * 2, False)
+    world.template = "good0"
+    assert (outcome(world.run()), world.fewest_ready) == (("Healthy", ["good0"] * 4, HELD), 3)
+
+
+def test_opting_in_during_a_rollout_takes_what_ran_before_as_stable():
+    world = GuardWorld(old_release=True)
+    guard, world.guard = world.guard, lambda: None
+    world.roll("crash", 9)
+    assert len(world.reached["crash"]) > 1
+    world.guard = guard
+    assert outcome(world.run()) == ("Degraded", ["good0"] * 4, HELD)
+
+
+def test_a_workload_that_is_broken_when_it_opts_in_can_be_mended():
+    world = GuardWorld()
+    world.template = world.seen = world.current = "missing"
+    world.leaders = {index: Leader("missing", 0) for index in range(4)}
+    assert outcome(world.roll("good1")) == ("Healthy", ["good1"] * 4, HELD)
+
+
+@pytest.mark.parametrize(
+    "annotations", [{CANARY: "0"}, {CANARY: "101%"}, {SOAK: "soon"}, {ON_FAILURE: "rollback"}, {PROGRESS_DEADLINE: "0"}]
+)
+def test_a_bad_value_is_named_and_holds_the_rollout(annotations):
+    world = GuardWorld()
+    world.settings = guard_settings(annotations)
+    assert outcome(world.roll("good1")) == ("Paused", ["good0"] * 4, HELD)
+    assert next(iter(annotations)) in world.state.message
+
+
+FATES = st.sampled_from(["good", "missing", "crash", "late"])
+CHANGES = st.tuples(st.integers(0, 60), FATES | st.integers(0, 6))
+
+
+@settings(max_examples=int(os.environ.get("LWSCTL_EXAMPLES", "120")))
+@given(
+    replicas=st.integers(0, 6),
+    strategy=st.sampled_from([(0, 1), (0, 2), (1, 1), (1, 0), (2, 0)]),
+    old_release=st.booleans(),
+    first=FATES,
+    changes=st.lists(CHANGES, max_size=2),
+    seed=st.integers(0, 1000),
+)
+def test_every_rollout_ends_within_its_bounds(replicas, strategy, old_release, first, changes, seed):
+    """The world itself asserts that no stable group is deleted, and no ready one beyond the strategy."""
+    surge, unavailable = strategy
+    # With one group, v0.8 makes no surge group, and so cannot roll without any unavailability, guarded or not.
+    unavailable = max(
+        unavailable, old_release and min(replicas, *[each for _, each in changes if isinstance(each, int)], 9) < 2
+    )
+    world = GuardWorld(replicas, surge=surge, unavailable=unavailable, old_release=old_release, seed=seed)
+    world.loses_writes = True
+    world.roll(f"{first}1", 0)
+    for number, (seconds, change) in enumerate(changes, 2):
+        world.run(seconds)
+        if isinstance(change, int):
+            world.replicas = change
+        else:
+            world.template = f"{change}{number}"
+    world.run(250)
+
+    state = world.state
+    assert state.phase in ("Healthy", "Degraded")
+    assert set(world.revisions) <= {state.stable_revision}, state.message
+    assert not state.stable_revision.startswith(("missing", "crash"))
+    if not changes and first in ("missing", "crash"):
+        assert len(world.reached[f"{first}1"]) <= 1
+    if not changes and first != "late" and not (old_release and surge):
+        assert world.fewest_ready >= replicas - unavailable
