@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from lwsctl.gangs.controller import add_gang_controller
 from lwsctl.hardware.site import DEFAULT_HARDWARE, Hardware
-from lwsctl.incidents.controller import add_incident_recorder
+from lwsctl.incidents.controller import IncidentTracking
 from lwsctl.pods.tracking import PodTracking
 from lwsctl.rollouts.guard.controller import add_guard
 from lwsctl.rollouts.service.controller import add_service_controller
@@ -25,20 +25,22 @@ class Options:
 
 
 def add_controllers(manager: Manager, options: Options) -> Manager:
-    pods = PodTracking(manager, options.hardware.accelerators)
-    incidents = add_incident_recorder(
-        manager, pods, enabled="incidents" not in options.disabled, keep_logs=options.keep_logs
-    )
+    hardware, workers = options.hardware, options.workers
+    pods = PodTracking(manager, hardware.accelerators)
+    incidents = IncidentTracking(manager, pods, hardware.accelerators, keep_logs=options.keep_logs)
     add_gang_controller(
         manager,
         pods,
-        workers=options.workers,
-        hardware=options.hardware,
+        workers=workers,
+        hardware=hardware,
         default_scheduler_ok=options.default_scheduler_ok,
+        advise=incidents.advice_for,
+        advice_from=incidents.informer,
     )
-    add_service_controller(
-        manager, pods, workers=options.workers, allowed_image_prefixes=options.allowed_image_prefixes
-    )
+    if "incidents" not in options.disabled:
+        incidents.record()
+    if "rolling-services" not in options.disabled:
+        add_service_controller(manager, pods, workers=workers, allowed_image_prefixes=options.allowed_image_prefixes)
     if "guard" not in options.disabled:
-        add_guard(manager, pods, incidents, workers=min(options.workers, 4))
+        add_guard(manager, pods, incidents, workers=min(workers, 4))
     return manager

@@ -14,19 +14,20 @@ from lwsctl.cli.options import (
     given_namespace,
     namespace_options,
     open_client,
+    selector_option,
+    with_globbed,
 )
 from lwsctl.cli.output import note, output_option, structured, warn
 from lwsctl.cli.signals import until_signalled
 from lwsctl.cli.targets import TargetType
 from lwsctl.cli.text import printable
 from lwsctl.cli.verdicts import survey_text
-from lwsctl.inputs.documents import read_input
 from lwsctl.inputs.selectors import parse_selector
-from lwsctl.inputs.targets import Kind, TargetName
+from lwsctl.inputs.targets import Kind
 from lwsctl.inputs.times import parse_time
 from lwsctl.pods.verdict import Severity
-from lwsctl.reports.diagnosis import examine, exit_code, require_target
-from lwsctl.reports.dumps import MAX_DUMP_BYTES, read_dump
+from lwsctl.reports.diagnosis import examine, exit_code, read_for_diagnosis, require_target
+from lwsctl.reports.dumps import read_dump
 from lwsctl.reports.selection import Selection
 from lwsctl.reports.snapshot import LiveSource
 from lwsctl.reports.survey import Survey
@@ -35,11 +36,16 @@ from lwsctl.runtime.follower import Follower
 
 
 @click.command("diagnose")
-@click.argument(
-    "target", required=False, type=TargetType(Kind.POD, Kind.STATEFUL_SET, Kind.LWS, Kind.GANG, Kind.SERVICE)
+@click.argument("words", metavar="[TARGET]", nargs=-1)
+@selector_option("Only pods with these labels.")
+@click.option(
+    "-f",
+    "--filename",
+    "filenames",
+    metavar="PATH|-",
+    multiple=True,
+    help="Read saved kubectl output (get -o json|yaml, cluster-info dump): files, folders or archives. Repeatable.",
 )
-@click.option("-l", "--selector", help="Only pods with these labels.")
-@click.option("-f", "--filename", metavar="FILE|-", help="Read the output of kubectl get pods,events -o json|yaml.")
 @click.option("--at", metavar="TIME", help="With -f: when the file was saved, such as 2026-06-15T12:00:00Z.")
 @click.option("-w", "--watch", is_flag=True, help="Keep the report up to date until Ctrl-C.")
 @output_option
@@ -47,9 +53,9 @@ from lwsctl.runtime.follower import Follower
 @namespace_options
 @cluster_options
 def command(
-    target: TargetName | None,
+    words: tuple[str, ...],
     selector: str | None,
-    filename: str | None,
+    filenames: tuple[str, ...],
     at: str | None,
     watch: bool,
     output: str | None,
@@ -58,20 +64,24 @@ def command(
 
     TARGET is pod/NAME, sts/NAME, lws/NAME, gang/NAME or rsvc/NAME. Without one, the whole namespace.
     """
+    filenames, word = with_globbed(filenames, words)
+    target = TargetType(Kind.POD, Kind.STATEFUL_SET, Kind.LWS, Kind.GANG, Kind.SERVICE)(word)
     matchers = () if selector is None else (parse_selector(selector),)
     now = REAL_CLOCK.now() if at is None else parse_time(at)
     if now is None:
         raise click.UsageError(f"--at {at!r} is not a time such as 2026-06-15T12:00:00Z")
-    if (at is not None and filename is None) or (watch and filename is not None):
+    if (at is not None and not filenames) or (watch and filenames):
         raise click.UsageError("--at goes with -f, and -w without it")
-    if filename is not None:
+    if filenames:
         selection = Selection(None if given("all_namespaces") else given_namespace(), target, matchers)
-        snapshot = read_input(filename, MAX_DUMP_BYTES, read_dump)
+        snapshot = read_dump(filenames)
+        if snapshot.pods and not snapshot.events:
+            warn(["there are no Events in the input, so verdicts may be weaker"])
     else:
         client = open_client()
         selection = Selection(chosen_namespace(client), target, matchers)
         source = LiveSource(client, selection.wants())
-        snapshot = source.read()
+        snapshot = read_for_diagnosis(client, source)
     warn(snapshot.notes)
     accelerators = given_hardware().accelerators
 
@@ -94,7 +104,7 @@ def command(
         if output not in ("json", "yaml"):
             return
     click.echo(_render(found, now, selection, output))
-    sys.exit(exit_code(found, partly_unread=filename is not None and bool(snapshot.notes)))
+    sys.exit(exit_code(found, partly_unread=bool(filenames and snapshot.notes)))
 
 
 def _render(found: Survey, now: datetime, selection: Selection, output: str | None) -> str:

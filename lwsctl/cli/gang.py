@@ -6,6 +6,7 @@ from collections.abc import Callable
 import click
 
 from lwsctl.cli.gang_history import history, logs
+from lwsctl.cli.gang_room import fit_command, restart_command
 from lwsctl.cli.hardware import given_hardware, hardware_options
 from lwsctl.cli.live import Screen
 from lwsctl.cli.options import (
@@ -60,7 +61,7 @@ _COLUMNS: dict[str, Callable[[Overview], object]] = {
 _WIDE_ONLY = {"WORKLOAD", "OPTED IN", "SUMMARY"}
 
 
-@click.group("gang", commands=[history, logs])
+@click.group("gang", commands=[history, logs, fit_command, restart_command])
 @namespace_options
 @cluster_options
 def command() -> None:

@@ -9,6 +9,7 @@ from lwsctl.cli.options import (
     namespace_option,
     namespace_options,
     one_namespace,
+    only_once,
     open_client,
 )
 from lwsctl.cli.output import age, note, structured, table
@@ -53,7 +54,7 @@ def _row(incident: Incident, *, with_namespace: bool) -> tuple[object, ...]:
 
 @click.command()
 @click.argument("gang", type=TargetType(Kind.GANG))
-@click.option("--rank", type=click.IntRange(0), help="By default the culprit's.")
+@click.option("--rank", type=click.IntRange(0), multiple=True, callback=only_once, help="By default the culprit's.")
 @namespace_option
 @cluster_options
 def logs(gang: TargetName, rank: int | None) -> None:

@@ -3,12 +3,18 @@
 import click
 import yaml
 
-from lwsctl.cli.options import cluster_options
+from lwsctl.cli.options import cluster_options, only_once
 from lwsctl.install.manifests import manifests
 
 
 @click.command("manifests")
-@click.option("--image", metavar="REF", help="The image that you built and pushed. None is published.")
+@click.option(
+    "--image",
+    metavar="REF",
+    multiple=True,
+    callback=only_once,
+    help="The image that you built and pushed. None is published.",
+)
 @cluster_options
 def command(image: str | None) -> None:
     """Print the install, for `kubectl apply -f -`. It does not touch the cluster."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -121,3 +122,30 @@ class _Duration(click.ParamType[float | None]):
 
 
 DURATION = _Duration()
+
+
+def only_once(_ctx: click.Context, parameter: click.Parameter, values: tuple[Any, ...]) -> Any:
+    """For an option declared with `multiple`, where keeping the last of several would lose the others unseen."""
+    if len(set(values)) > 1:
+        raise click.UsageError(f"{parameter.opts[-1]} can be given only once")
+    return values[0] if values else None
+
+
+def selector_option(help_text: str) -> Callable[[Any], Any]:
+    """When it is repeated, all must match."""
+    return click.option(
+        "-l",
+        "--selector",
+        multiple=True,
+        callback=lambda _ctx, _option, each: ",".join(each) if each else None,
+        help=help_text,
+    )
+
+
+def with_globbed(filenames: tuple[str, ...], words: tuple[str, ...]) -> tuple[tuple[str, ...], str | None]:
+    """The files, with the rest of what the shell made of `-f *.json`; and the one word that is no file, if any."""
+    files = tuple(word for word in words if filenames and os.path.exists(word))  # noqa: PTH110 (pathlib is slow to import)
+    others = [word for word in words if word not in files]
+    if len(others) > 1:
+        raise click.UsageError(f"got an unexpected extra argument ({others[1]})")
+    return filenames + files, next(iter(others), None)

@@ -7,7 +7,15 @@ from pathlib import Path
 
 import click
 
-from lwsctl.cli.options import DURATION, cluster_options, given_namespace, namespace_option, one_namespace, open_client
+from lwsctl.cli.options import (
+    DURATION,
+    cluster_options,
+    given_namespace,
+    namespace_option,
+    one_namespace,
+    only_once,
+    open_client,
+)
 from lwsctl.cli.output import note
 from lwsctl.cli.signals import unwind_on_sigterm
 from lwsctl.cli.targets import TargetType
@@ -24,12 +32,24 @@ from lwsctl.inputs.targets import Kind, TargetName
 @click.argument("gang", required=False, type=TargetType(Kind.GANG))
 @click.option("--wait", is_flag=True, help="Wait for a complete list, by default without limit.")
 @click.option("--timeout", type=DURATION, help="Wait, and fail after this long. On LWS a failure restarts the group.")
-@click.option("--from-file", metavar="PATH", help="Read a mounted peers.json instead of asking the API server.")
+@click.option(
+    "--from-file",
+    metavar="PATH",
+    multiple=True,
+    callback=only_once,
+    help="Read a mounted peers.json instead of asking the API server.",
+)
 @click.option(
     "-o", "--output", type=click.Choice(["yaml", "json", "hostfile", "env"]), default="yaml", show_default=True
 )
 @click.option("--output-file", type=click.Path(path_type=Path), help="Write there, atomically, instead of to stdout.")
-@click.option("--nic", metavar="INDEX", help="Use this NIC's addresses in place of the pod IPs.")
+@click.option(
+    "--nic",
+    metavar="INDEX",
+    multiple=True,
+    callback=only_once,
+    help="Use this NIC's addresses in place of the pod IPs.",
+)
 @namespace_option
 @cluster_options
 def command(
@@ -66,6 +86,6 @@ def command(
     if output == "env" and me.rank_in(peers) is None:
         note("NODE_RANK is left out, since this is not one of the gang's pods (set POD_NAME or POD_UID).")
     if output_file:
-        write_atomically(output_file, text)
+        write_atomically(output_file, text.encode())
     else:
         click.echo("\n".join(map(printable, text.split("\n"))), nl=False)

@@ -14,6 +14,7 @@ from lwsctl.cli.signals import until_signalled
 from lwsctl.cli.text import printable
 from lwsctl.inputs.errors import ExitCode
 from lwsctl.pods.verdict import Severity
+from lwsctl.reports.diagnosis import read_for_diagnosis
 from lwsctl.reports.selection import Selection
 from lwsctl.reports.snapshot import LiveSource
 from lwsctl.reports.status import WorkloadStatus, history_notes, status_wants, statuses
@@ -45,7 +46,7 @@ def command(watch: bool, output: str | None) -> None:
     client, accelerators = open_client(), given_hardware().accelerators
     namespace = chosen_namespace(client)
     source = LiveSource(client, status_wants(namespace))
-    snapshot = source.read()
+    snapshot = read_for_diagnosis(client, source)
     warn([*snapshot.notes, *history_notes(snapshot, REAL_CLOCK.now())])
     if watch:
         with until_signalled(), Follower(client) as follower, Screen(redraw=output in (None, "wide")) as screen:

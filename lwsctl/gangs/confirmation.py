@@ -69,6 +69,7 @@ def _essence(gang: Gang | None) -> object:
         (
             pod.metadata.uid,
             pod.active,
+            pod.spec.node_name,
             pod.status.pod_ip,
             pod.metadata.annotations.get(keys.CONFIG_MAP),
             [each.state.running is not None for each in pod.status.container_statuses],

@@ -1,32 +1,47 @@
 """Joins the gang reconciler to a Manager: its informers, watches and metrics."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from prometheus_client.core import Metric
 
+from lwsctl.capacity.usage import Usage
 from lwsctl.gangs.admission.gate import is_gated
 from lwsctl.gangs.admission.podgroup import POD_GROUPS
 from lwsctl.gangs.failures import FailureReporter
-from lwsctl.gangs.membership import GangFinder
+from lwsctl.gangs.membership import Gang, GangFinder
+from lwsctl.gangs.placement.planner import Planner
+from lwsctl.gangs.placement.recovery import RecoveryAdvice
 from lwsctl.gangs.sync import GangCaches, GangReconciler, GangState
 from lwsctl.gangs.triggers import GangTriggers, stray_keys
 from lwsctl.hardware.site import Hardware
-from lwsctl.kube.resources import CONFIG_MAPS, NODES, STATEFUL_SETS
+from lwsctl.kube.resources import CONFIG_MAPS, STATEFUL_SETS, WHOLE_NODES
 from lwsctl.kube.types.meta import MANAGED_SELECTOR
+from lwsctl.kube.types.node import Node
+from lwsctl.kube.types.sharing import NodeSharer
 from lwsctl.lws.types import LEADER_WORKER_SETS
 from lwsctl.pods.labels import SERVICE
 from lwsctl.pods.status import PodStatusCache
 from lwsctl.pods.tracking import PodTracking
 from lwsctl.runtime.clock import REAL_CLOCK
+from lwsctl.runtime.informer import SharedInformer
 from lwsctl.runtime.manager import Manager
 from lwsctl.runtime.metrics import gauge_family, with_zeros
 
 
 def add_gang_controller(
-    manager: Manager, pods: PodTracking, *, workers: int, hardware: Hardware, default_scheduler_ok: bool
+    manager: Manager,
+    pods: PodTracking,
+    *,
+    workers: int,
+    hardware: Hardware,
+    default_scheduler_ok: bool,
+    advise: Callable[[Gang], RecoveryAdvice],
+    advice_from: SharedInformer[Any],
 ) -> None:
+    """`advise` tells what a gang's incidents ask of its next pods, from the informer `advice_from`."""
     informer = manager.informers.informer
-    statefulsets, nodes = informer(STATEFUL_SETS), informer(NODES)
+    statefulsets, nodes = informer(STATEFUL_SETS), node_informer(manager)
     config_maps = informer(CONFIG_MAPS, labels=MANAGED_SELECTOR)
     leader_worker_sets = informer(LEADER_WORKER_SETS, optional=True)
     pod_groups = informer(POD_GROUPS, optional=True)
@@ -39,8 +54,28 @@ def add_gang_controller(
         pod_groups.lister,
         lambda: pod_groups.available,
     )
+
+    def start_counting() -> Usage:
+        pods.informer.add_mirror(usage := Usage())
+        return usage
+
+    finder = GangFinder(statefulsets.lister, pods.informer.lister, leader_worker_sets.lister)
+    planner = Planner(
+        finder,
+        caches.pods,
+        caches.nodes,
+        start_counting,
+        hardware.accelerators,
+        sees_all_pods=manager.namespace is None,
+    )
     reconciler = GangReconciler(
-        manager.client, manager.recorder, caches, hardware=hardware, default_scheduler_ok=default_scheduler_ok
+        manager.client,
+        manager.recorder,
+        caches,
+        planner,
+        advise=advise,
+        hardware=hardware,
+        default_scheduler_ok=default_scheduler_ok,
     )
 
     triggers = GangTriggers(caches, hardware.nic_prefixes)
@@ -51,20 +86,33 @@ def add_gang_controller(
     gangs.watch(config_maps, lambda change: () if reconciler.is_own_write(change) else triggers.child(change))
     gangs.watch(pod_groups, triggers.child)
     gangs.watch(leader_worker_sets, triggers.leader_worker_set)
+    gangs.reads(advice_from)
     manager.feature("gangs", lambda: gangs.is_on)
     manager.feature("pod-groups", lambda: pod_groups.available)
+
+    placement = manager.controller("placement", planner.sync_placement)
+    placement.watch(pods.informer, planner.pod_keys)
+    placement.watch(nodes, planner.node_keys)
+    placement.needs(statefulsets)
+    planner.wake_planner, planner.wake_gang = placement.queue.add, gangs.queue.add
 
     strays = manager.controller("strays", reconciler.release_stray, workers=2)
     strays.watch(pods.informer, stray_keys)
     strays.needs(statefulsets)
 
-    finder = GangFinder(statefulsets.lister, pods.informer.lister, leader_worker_sets.lister)
     reporter = FailureReporter(manager.recorder, statefulsets.lister)
     pods.claim(lambda pod: SERVICE not in pod.metadata.labels and finder.manages(pod), reporter.report)
-    manager.add_metrics(lambda: _metrics(reconciler, pods.statuses))
+    manager.add_metrics(lambda: _metrics(reconciler, planner, pods.statuses))
 
 
-def _metrics(reconciler: GangReconciler, statuses: PodStatusCache) -> Iterator[Metric]:
+def node_informer(manager: Manager) -> SharedInformer[Node]:
+    return manager.informers.informer(WHOLE_NODES, transform=NodeSharer())
+
+
+def _metrics(reconciler: GangReconciler, planner: Planner, statuses: PodStatusCache) -> Iterator[Metric]:
+    yield gauge_family(
+        "lwsctl_gangs_waiting_for_room", "Gangs that wait at the gate until they fit.", (), {(): planner.waiting}
+    )
     gangs = with_zeros(reconciler.states(), GangState)
     yield gauge_family("lwsctl_gangs", "Gangs that opt in, by state.", ("namespace", "workload", "state"), gangs)
     now = REAL_CLOCK.now()

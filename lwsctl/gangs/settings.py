@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from lwsctl.gangs import keys
 from lwsctl.gangs.membership import Gang
-from lwsctl.inputs.names import is_subdomain
+from lwsctl.inputs.names import is_label_key, is_subdomain
 from lwsctl.inputs.text import quoted, whole_number
 from lwsctl.inputs.times import parse_duration
 from lwsctl.kube.types.pod import Pod
@@ -87,3 +87,36 @@ def _config_map(gang: Gang, annotations: Mapping[str, str], warnings: list[Confi
         warnings.append(_bad_setting(keys.CONFIG_MAP, name, expected, gang.name))
         return gang.name
     return name
+
+
+@dataclass(frozen=True)
+class PlacementSettings:
+    """With none of these, the gang is admitted as a PodGroup."""
+
+    place: bool = False
+    topology: tuple[str, ...] = ()
+    preferred: bool = False
+    recover: bool = False
+
+
+def placement_settings(annotations: Mapping[str, str], warnings: list[ConfigWarning]) -> PlacementSettings:
+    if annotations.keys().isdisjoint((keys.PLACE, keys.TOPOLOGY, keys.TOPOLOGY_MODE, keys.RECOVER)):
+        return PlacementSettings()
+    text = annotations.get(keys.TOPOLOGY)
+    labels = tuple(dict.fromkeys(label.strip() for label in text.split(","))) if text is not None else ()
+    if not all(map(is_label_key, labels)):
+        warnings.append(_bad_setting(keys.TOPOLOGY, text or "", "a node label, or several with commas", "no topology"))
+        labels = ()
+    place = _choice(annotations, keys.PLACE, ("false", "true"), warnings) == "true" or text is not None
+    recover = _choice(annotations, keys.RECOVER, ("false", "true"), warnings) == "true"
+    preferred = _choice(annotations, keys.TOPOLOGY_MODE, ("required", "preferred"), warnings) == "preferred"
+    return PlacementSettings(place, labels, preferred, recover)
+
+
+def placement_of(gang: Gang, warnings: list[ConfigWarning]) -> PlacementSettings:
+    """From the leader, or else from the workers' template."""
+    workers = gang.statefulset.spec.template if gang.statefulset else None
+    if workers is None and gang.lws:
+        workers = gang.lws.spec.leader_worker_template.worker_template
+    first = _gang_wide(gang) if gang.led else {}
+    return placement_settings({**(workers.metadata.annotations if workers else {}), **first}, warnings)

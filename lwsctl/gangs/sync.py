@@ -15,13 +15,17 @@ from lwsctl.gangs.membership import Gang, GangFinder
 from lwsctl.gangs.peers.delivery import deliveries, nudges
 from lwsctl.gangs.peers.peerlist import PeerList, build_peer_list
 from lwsctl.gangs.peers.publisher import Publisher
+from lwsctl.gangs.placement.planner import Planner
+from lwsctl.gangs.placement.recovery import RecoveryAdvice
+from lwsctl.gangs.placement.steering import Steering
 from lwsctl.gangs.pod_writer import PodWriter
-from lwsctl.gangs.settings import read_settings
+from lwsctl.gangs.settings import placement_of, read_settings
 from lwsctl.hardware.site import DEFAULT_HARDWARE, Hardware
 from lwsctl.kube.client import Api
 from lwsctl.kube.errors import ApiError, Conflict, Forbidden, Invalid
 from lwsctl.kube.resources import PODS
-from lwsctl.kube.types.meta import Json, Object, split_key
+from lwsctl.kube.types.meta import Json, split_key
+from lwsctl.kube.types.node import Node
 from lwsctl.kube.types.objects import ConfigMap, StatefulSet
 from lwsctl.kube.types.pod import Pod
 from lwsctl.lws.types import LeaderWorkerSet
@@ -47,7 +51,7 @@ class GangCaches:
     pods: Lister[Pod]
 
     statefulsets: Lister[StatefulSet]
-    nodes: Lister[Object]
+    nodes: Lister[Node]
     config_maps: Lister[ConfigMap]
     leader_worker_sets: Lister[LeaderWorkerSet]
     pod_groups: Lister[PodGroup]
@@ -60,7 +64,9 @@ class GangReconciler:
         api: Api,
         recorder: Recorder,
         caches: GangCaches,
+        planner: Planner,
         *,
+        advise: Callable[[Gang], RecoveryAdvice] = lambda _: RecoveryAdvice(),
         hardware: Hardware = DEFAULT_HARDWARE,
         default_scheduler_ok: bool = False,
         clock: Clock = REAL_CLOCK,
@@ -75,6 +81,7 @@ class GangReconciler:
         confirm = confirming(api, caches.leader_worker_sets)
         self._publisher = Publisher(api, caches.config_maps, confirm, clock)
         self._admitter = Admitter(api, self._pods, caches.pod_groups, caches.pod_groups_installed, confirm, clock)
+        self._steering = Steering(api, self._pods, planner, advise, confirm, recorder, clock)
         self._reporter = WarningReporter(recorder)
         self._states: dict[str, tuple[str, str, str]] = {}
 
@@ -92,6 +99,7 @@ class GangReconciler:
         if gang is None:
             self._states.pop(key, None)
             self._reporter.forget(key)
+            self._steering.forget(key)
             self._publisher.withdraw(key, None)
             self._admitter.clear(key)
             return None
@@ -155,9 +163,12 @@ class GangReconciler:
 
     def _admit(self, gang: Gang, lws: LeaderWorkerSet | None, warnings: list[ConfigWarning]) -> float | None:
         admission = decide(gang, lws, warnings, default_scheduler_ok=self._default_scheduler_ok)
-        outcome = self._admitter.admit(gang, admission)
+        course = self._steering.steer(gang, admission.due, placement_of(gang, warnings), warnings)
+        if course.held:
+            return course.look_again_in
+        outcome = self._admitter.admit(gang, admission, course.narrow)
         if outcome.released:
-            grouped = f" as PodGroup {admission.group}" if admission.together else ""
+            grouped = f" as PodGroup {admission.group}" if admission.together and admission.group else ""
             message = f"let {len(outcome.released)} of {gang.size} pods through{grouped}"
             self._recorder.record(Note(gang.owner, "Normal", "Admitted", message))
         if outcome.obstacle:
@@ -166,11 +177,11 @@ class GangReconciler:
         created = [pod.metadata.creation_timestamp for pod in gang.pods.values() if is_gated(pod)]
         if admission.waiting_for and (since := min(filter(None, created), default=None)):
             if (patience := _GATE_PATIENCE_SECONDS - (self._clock.now() - since).total_seconds()) > 0:
-                return patience
+                return min(patience, course.look_again_in or patience)
             warnings.append(
                 ConfigWarning("StillGated", f"its pods stay gated while it waits for {admission.waiting_for}")
             )
-        return None
+        return course.look_again_in
 
     def _patch_each(self, patches: Iterable[tuple[Pod, Json]]) -> None:
         """Tries them all, since one busy or refused pod must not keep the list from the others."""

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
+import msgspec
+
 from lwsctl.gangs import keys
 from lwsctl.gangs.admission.gate import belongs_to_no_gang, is_gated
 from lwsctl.gangs.children import by_gang
@@ -9,7 +11,7 @@ from lwsctl.gangs.membership import GangFinder, lws_opts_in, makes_leaders
 from lwsctl.gangs.sync import GangCaches
 from lwsctl.hardware.nics import nic_entries
 from lwsctl.kube.types.meta import Object, join_key
-from lwsctl.kube.types.objects import StatefulSet
+from lwsctl.kube.types.objects import StatefulSet, UpdateStrategy
 from lwsctl.kube.types.pod import Pod
 from lwsctl.lws.labels import leaders_by_lws
 from lwsctl.lws.types import LeaderWorkerSet
@@ -85,13 +87,18 @@ def _place(pod: Pod) -> object:
 
 def _is_owed_something(pod: Pod) -> bool:
     """Whether it needs lwsctl even if its workload has opted out since."""
-    return is_gated(pod) or keys.DELIVERED_PEERS in pod.metadata.annotations
+    return is_gated(pod) or not pod.metadata.annotations.keys().isdisjoint((keys.DELIVERED_PEERS, keys.PLAN))
 
 
 def _essence(statefulset: StatefulSet) -> object:
     """All that a gang depends on. Most updates of a StatefulSet change only its status."""
     meta = statefulset.metadata
-    return statefulset.spec, meta.labels, meta.owner_references, meta.deletion_timestamp
+    return (
+        msgspec.structs.replace(statefulset.spec, update_strategy=UpdateStrategy()),
+        meta.labels,
+        meta.owner_references,
+        meta.deletion_timestamp,
+    )
 
 
 def _lws_essence(lws: LeaderWorkerSet) -> object:

@@ -1,77 +1,111 @@
 """Joins the incident recorder to a Manager: its informers, watches and metrics."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 
 from prometheus_client.core import Metric
 
-from lwsctl.gangs.membership import GangFinder
+from lwsctl.gangs.controller import node_informer
+from lwsctl.gangs.membership import Gang, GangFinder
+from lwsctl.gangs.placement.recovery import RecoveryAdvice
+from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.incidents.archive import Archive
 from lwsctl.incidents.evidence import LogEvidence, read_evidence
 from lwsctl.incidents.history import is_in_restart_loop, times_of
 from lwsctl.incidents.model import INCIDENTS, Incident, by_gang_key
 from lwsctl.incidents.recorder import IncidentRecorder, RecorderQueues
+from lwsctl.incidents.recovery import advise
+from lwsctl.incidents.suspects import Suspect, find_suspects
 from lwsctl.kube.resources import STATEFUL_SETS
-from lwsctl.kube.types.meta import split_key
+from lwsctl.kube.types.meta import join_key, split_key
 from lwsctl.kube.types.pod import Pod
+from lwsctl.lws.labels import leaders_by_lws
 from lwsctl.lws.types import LEADER_WORKER_SETS
 from lwsctl.pods.tracking import PodTracking
 from lwsctl.runtime.clock import REAL_CLOCK
-from lwsctl.runtime.informer import SharedInformer
 from lwsctl.runtime.manager import Manager
 from lwsctl.runtime.metrics import gauge_family
 from lwsctl.runtime.store import Lister
 
 _FIRST_LOG_WORKERS = 8
 _OTHER_LOG_WORKERS = 16
+_SUSPECTS_FRESH_SECONDS = 5.0
 
 
-@dataclass(frozen=True)
-class IncidentFeed:
+class IncidentTracking:
     """What other controllers may know of incidents. `lister` is never behind the recorder."""
 
-    informer: SharedInformer[Incident]
-    lister: Lister[Incident]
-    recorder: IncidentRecorder
+    def __init__(self, manager: Manager, pods: PodTracking, accelerators: Accelerators, *, keep_logs: bool) -> None:
+        self._manager, self._pods, self._accelerators = manager, pods.informer, accelerators
+        informer = manager.informers.informer
+        self.informer, self._statefulsets = informer(INCIDENTS, optional=True), informer(STATEFUL_SETS)
+        self._sets, self._nodes = informer(LEADER_WORKER_SETS, optional=True), node_informer(manager)
+        self._finder = GangFinder(self._statefulsets.lister, pods.informer.lister, self._sets.lister)
+        archive = Archive(manager.client, self.informer.lister, REAL_CLOCK)
+        self.lister: Lister[Incident] = archive.lister
+        self._recorder = IncidentRecorder(
+            self._finder, pods.informer.lister, archive, manager.recorder, self._read_log, keep_logs=keep_logs
+        )
+        self._suspects: tuple[float, list[Suspect]] = (-math.inf, [])
+        manager.add_metrics(self._metrics)
 
+    def record(self) -> None:
+        """Adds the controllers that write Incidents."""
+        manager, recorder = self._manager, self._recorder
+        writer = manager.controller("incidents", recorder.sync_incident, workers=4)
+        writer.needs(self.informer, self._statefulsets)
+        writer.reads(self._sets)
+        writer.watch(self._pods, lambda change: recorder.on_pod(change) if self.informer.available else ())
+        writer.watch(self.informer, lambda change: by_gang_key(change.sides[-1]))
+        first_logs = manager.controller("first-logs", recorder.read, workers=_FIRST_LOG_WORKERS)
+        other_logs = manager.controller("other-logs", recorder.read, workers=_OTHER_LOG_WORKERS)
+        first_logs.needs(self._pods)
+        other_logs.needs(self._pods)
+        recorder.queues = RecorderQueues(writer.queue, first_logs.queue, other_logs.queue)
+        manager.feature("incidents", lambda: writer.is_on)
+        manager.feature("incident-logs", lambda: recorder.may_read_logs)
 
-def add_incident_recorder(manager: Manager, pods: PodTracking, *, enabled: bool, keep_logs: bool) -> IncidentFeed:
-    informer = manager.informers.informer
-    incidents, statefulsets = informer(INCIDENTS, optional=True), informer(STATEFUL_SETS)
-    sets = informer(LEADER_WORKER_SETS, optional=True)
-    finder = GangFinder(statefulsets.lister, pods.informer.lister, sets.lister)
-    archive = Archive(manager.client, incidents.lister, REAL_CLOCK)
+    def advice_for(self, gang: Gang) -> RecoveryAdvice:
+        if self._recorder.is_deciding(gang.key):
+            return RecoveryAdvice(pending=True)
+        advice = advise(self.lister.by_index(by_gang_key, gang.key), gang.revision, REAL_CLOCK.now())
+        return replace(advice, avoid=advice.avoid.union(each.name for each in self._current_suspects()))
 
-    def read_log(pod: Pod, container: str, previous: bool, lines: int) -> LogEvidence:
-        return read_evidence(manager.client, pod, container, previous=previous, lines=lines)
+    def _read_log(self, pod: Pod, container: str, previous: bool, lines: int) -> LogEvidence:
+        return read_evidence(self._manager.client, pod, container, previous=previous, lines=lines)
 
-    recorder = IncidentRecorder(finder, pods.informer.lister, archive, manager.recorder, read_log, keep_logs=keep_logs)
-    if not enabled:
-        return IncidentFeed(incidents, archive.lister, recorder)
+    def _current_suspects(self) -> list[Suspect]:
+        """Working them out looks at every node, which is too much for each of a hundred gangs that restart together."""
+        if REAL_CLOCK.monotonic() - self._suspects[0] > _SUSPECTS_FRESH_SECONDS:
+            incidents = self.lister.list()
+            found = find_suspects(
+                self._nodes.lister.list(),
+                incidents,
+                partial(self._gangs_behind, incidents),
+                REAL_CLOCK.now(),
+                self._accelerators,
+            )
+            self._suspects = (REAL_CLOCK.monotonic(), found)
+        return self._suspects[1]
 
-    writer = manager.controller("incidents", recorder.sync_incident, workers=4)
-    writer.needs(incidents, statefulsets)
-    writer.watch(pods.informer, lambda change: recorder.on_pod(change) if incidents.available else ())
-    writer.watch(incidents, lambda change: by_gang_key(change.sides[-1]))
-    writer.reads(sets)
-    readers = [
-        manager.controller("first-logs", recorder.read, workers=_FIRST_LOG_WORKERS),
-        manager.controller("other-logs", recorder.read, workers=_OTHER_LOG_WORKERS),
-    ]
-    for reader in readers:
-        reader.needs(pods.informer)
-    recorder.queues = RecorderQueues(writer.queue, *(reader.queue for reader in readers))
-    manager.feature("incidents", lambda: writer.is_on)
-    manager.feature("incident-logs", lambda: recorder.may_read_logs)
-    manager.add_metrics(lambda: _metrics(incidents.lister, finder))
-    return IncidentFeed(incidents, archive.lister, recorder)
+    def _gangs_behind(self, incidents: Sequence[Incident]) -> Iterator[Gang]:
+        """Those of the workloads that have had one."""
+        for namespace, workload in {(each.metadata.namespace, each.report.workload) for each in incidents}:
+            name = workload.partition("/")[2]
+            leaders = self._pods.lister.by_index(leaders_by_lws, join_key(namespace, name))
+            yield from filter(
+                None, (self._finder.find(namespace, each) for each in {name, *(pod.metadata.name for pod in leaders)})
+            )
 
-
-def _metrics(incidents: Lister[Incident], finder: GangFinder) -> Iterator[Metric]:
-    now, looping = REAL_CLOCK.now(), Counter[tuple[str, str]]()
-    for key, workload in {key: each.report.workload for each in incidents.list() for key in by_gang_key(each)}.items():
-        times, (namespace, name) = times_of(incidents.by_index(by_gang_key, key)), split_key(key)
-        # By kind alone: a StatefulSet's name would be its gang's.
-        looping[namespace, workload.partition("/")[0]] += is_in_restart_loop(times, finder.find(namespace, name), now)
-    yield gauge_family("lwsctl_restart_loops", "Gangs that are in a restart loop.", ("namespace", "kind"), looping)
+    def _metrics(self) -> Iterator[Metric]:
+        now, looping = REAL_CLOCK.now(), Counter[tuple[str]]()
+        for key in {key for each in self.lister.list() for key in by_gang_key(each)}:
+            times, (namespace, name) = times_of(self.lister.by_index(by_gang_key, key)), split_key(key)
+            looping[namespace,] += is_in_restart_loop(times, self._finder.find(namespace, name), now)
+        yield gauge_family("lwsctl_restart_loops", "Gangs that are in a restart loop.", ("namespace",), looping)
+        yield gauge_family(
+            "lwsctl_suspect_nodes", "Nodes that the evidence points at.", (), {(): len(self._current_suspects())}
+        )

@@ -81,7 +81,6 @@ class IncidentRecorder:
         self._open: dict[str, list[Recording]] = {}
         self._removals: dict[str, tuple[str, datetime]] = {}
         self.may_read_logs = True
-        self.on_stored: list[Callable[[Gang], None]] = []
 
     def is_deciding(self, gang_key: str) -> bool:
         """Whether a failure of this gang is known and about to be written."""
@@ -221,8 +220,6 @@ class IncidentRecorder:
             _INCIDENTS.labels(gang.namespace, report.cause, report.signature or "").inc()
             self._recorder.record(Note(owner, "Warning", "Incident", f"gang {gang.name}: {report.headline}"))
         recording.stored = report
-        for listener in self.on_stored:
-            listener(gang)
 
 
 def _read_key(gang_key: str, member: MemberRecord) -> str:

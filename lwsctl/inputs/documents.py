@@ -28,58 +28,60 @@ _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _WHOLE = re.compile(r"[-+]?(0o?[0-7]{1,21}|0|[1-9][0-9]{0,18}|0x[0-9a-fA-F]{1,16})")
 _DECIMAL = re.compile(r"[-+]?([0-9]{1,19}\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
-# UTF-32 comes first: its little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_HEAD = 4096
+# Replacing such a byte would change the "café" of a manifest that a Windows editor saved, and then write it.
+_AS_WINDOWS_1252 = "lwsctl.windows-1252"
+codecs.register_error(_AS_WINDOWS_1252, lambda at: (at.object[at.start : at.end].decode("cp1252", "replace"), at.end))  # type: ignore[union-attr]
 _MARK_AT_LINE_START = re.compile("^\ufeff+", re.MULTILINE)
 
 
 def read_file(path: Path, limit: int) -> str:
     """The text of a file of at most `limit` bytes. Raises InputError, without the file's name."""
+    return decode_text(read_bytes(path, limit))
+
+
+def read_bytes(path: Path | None, limit: int) -> bytes:
+    """Of a file, or of standard input for None. Memory follows the input, not the limit."""
     try:
+        if path is None:
+            return _read_up_to(sys.stdin.buffer, limit)
         with path.open("rb") as stream:
             if path.stat().st_size > limit:
-                raise _too_large(limit)
-            return read_stream(stream, limit)
+                raise too_large(limit)
+            return _read_up_to(stream, limit)
     except OSError as error:
         raise InputError(error.strerror) from None
 
 
-def read_stream(stream: IO[bytes], limit: int) -> str:
-    data = stream.read(limit + 1)
-    if len(data) > limit:
-        raise _too_large(limit)
-    return decode_text(data)
+def _read_up_to(stream: IO[bytes], limit: int) -> bytes:
+    data = io.BytesIO()
+    while chunk := stream.read(MIB):
+        data.write(chunk)
+        if data.tell() > limit:
+            raise too_large(limit)
+    return data.getvalue()
 
 
-def _too_large(limit: int) -> InputError:
+def too_large(limit: int) -> InputError:
     return InputError(f"larger than the limit of {limit // MIB} MiB")
 
 
 def decode_text(data: bytes) -> str:
-    """Decodes UTF-8, UTF-16 or UTF-32, with or without a byte order mark, and failing those Windows-1252."""
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
-    if encoding is None and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        text = data.decode(encoding or "utf-8")
-    except UnicodeDecodeError:
-        if encoding:
-            raise InputError(f"not valid {encoding.upper()} text") from None
-        text = data.decode("cp1252", errors="replace")
+    """Decodes UTF-8, UTF-16 or UTF-32, with or without a byte order mark. A stray byte is read as Windows-1252."""
+    return _without_wrapping(data.decode(json.detect_encoding(data), errors=_AS_WINDOWS_1252))
+
+
+def _without_wrapping(text: str) -> str:
+    """Takes off what joining, padding and pasting leave around a file's content."""
     if "\ufeff" in text:
         # Files joined with `cat` keep the mark of each part.
         text = _MARK_AT_LINE_START.sub("", text)
     text = text.rstrip("\0\x1a")
-    if "\0" in text:
-        raise InputError("not a text file")
     if text.startswith("```"):
         # Pasted from a ticket with its code fence. The first line is kept, empty, so that line numbers stay right.
         text = "\n" + text.partition("\n")[2].rstrip().removesuffix("```")
+    if "\0" in text[:_HEAD]:
+        raise InputError("not a text file")
     return text
 
 
@@ -197,7 +199,7 @@ def naming_input(filename: str) -> Iterator[None]:
 def read_input(filename: str, limit: int, parse: Callable[[str], T]) -> T:
     """Parses a file, or standard input for `-`."""
     with naming_input(filename):
-        return parse(read_stream(sys.stdin.buffer, limit) if filename == "-" else read_file(Path(filename), limit))
+        return parse(decode_text(read_bytes(None if filename == "-" else Path(filename), limit)))
 
 
 @contextmanager

@@ -16,8 +16,9 @@ from lwsctl.inputs.documents import MIB, read_file
 from lwsctl.inputs.errors import InputError
 from lwsctl.kube.errors import CredentialsError
 from lwsctl.kube.exec_plugin import run_plugin
-from lwsctl.kube.kubeconfig import Target
-from lwsctl.kube.pool import open_pool
+from lwsctl.kube.kubeconfig import Target, auth_provider
+from lwsctl.kube.oidc import id_token
+from lwsctl.kube.pool import basic_authorization, open_pool
 from lwsctl.kube.types.meta import Json
 
 log = structlog.get_logger()
@@ -72,6 +73,15 @@ class Credentials:
             return self._last_file_token, _RETRY_FILE_SECONDS
         return self._last_file_token, _REREAD_SECONDS
 
+    def _provider_token(self, user: Json) -> tuple[str, float]:
+        name, config = auth_provider(user)
+        if name == "oidc":
+            return id_token(config, self._target.origin, self._now())
+        # Like kubectl, this runs no cloud's own provider. A token that one has left in the file still serves.
+        if token := config.get("access-token"):
+            return str(token), math.inf
+        raise CredentialsError("the kubeconfig's auth-provider gave no token; use an exec plugin instead")
+
     def _load(self) -> Session:
         user = dict(self._target.user)
         token_file, plugin = user.pop("tokenFile", None), user.pop("exec", None)
@@ -88,12 +98,12 @@ class Credentials:
                 left = issued.expiration_timestamp.timestamp() - self._now()
                 # A token that is always about to expire must not run the plugin for every request.
                 lifetime = max(left - _RENEW_EARLY_SECONDS, left / 2, 1.0)
-        elif "auth-provider" in user:
-            lifetime = _REREAD_SECONDS
+        elif "auth-provider" in user and not token:
+            token, lifetime = self._provider_token(user)
         if user != self._pool_user:
-            self._pool, self._static_authorization = open_pool(self._target.cluster, user)
+            self._pool = open_pool(self._target.cluster, user)
             self._pool_user = user
-        authorization = f"Bearer {str(token).strip()}" if token else self._static_authorization()
+        authorization = f"Bearer {str(token).strip()}" if token else _password_authorization(user)
         headers = _impersonation(user) + ([("Authorization", authorization)] if authorization else [])
         for name, value in headers:
             if not value.isprintable():
@@ -101,6 +111,10 @@ class Credentials:
         # HTTP headers are bytes: Python sends text as Latin-1, and the server reads UTF-8.
         on_the_wire = tuple((name, value.encode().decode("latin-1")) for name, value in headers)
         return Session(self._pool, on_the_wire, self._now() + lifetime)
+
+
+def _password_authorization(user: Json) -> str | None:
+    return basic_authorization(user["username"], user.get("password", "")) if "username" in user else None
 
 
 def _read_token(path: Path) -> str:

@@ -1,6 +1,6 @@
 """Runs a kubeconfig's credential plugin.
 
-The `kubernetes` package's own runner has no timeout, ignores `interactiveMode` and only logs a failure.
+As under kubectl, it writes to our standard error, where it may ask for a login.
 """
 
 import os
@@ -13,9 +13,7 @@ import msgspec
 from lwsctl.kube.errors import CredentialsError
 from lwsctl.kube.types.meta import Json
 
-_TIMEOUT = 60.0
-_INTERACTIVE_TIMEOUT = 600.0  # someone may be logging in through a browser
-_MAX_STDERR = 300
+_TIMEOUT = 900.0  # someone may be logging in through a browser, and device codes last about this long
 _CLUSTER_FIELDS = ("server", "tls-server-name", "insecure-skip-tls-verify", "certificate-authority-data", "proxy-url")
 
 
@@ -63,16 +61,14 @@ def run_plugin(config: Json, cluster: Json) -> Issued:
             env=environment,
             stdin=None if interactive else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
-            stderr=None if interactive else subprocess.PIPE,
-            timeout=_INTERACTIVE_TIMEOUT if interactive else _TIMEOUT,
+            timeout=_TIMEOUT,
         )
     except OSError as error:
         raise CredentialsError(_one_line(f"{name}: {error.strerror}. {plugin.install_hint}")) from None
     except subprocess.TimeoutExpired as error:
         raise CredentialsError(f"{name} gave no answer in {error.timeout:.0f} s") from None
     if done.returncode:
-        said = (done.stderr or b"").decode(errors="replace")[-_MAX_STDERR:]
-        raise CredentialsError(_one_line(f"{name} exited with {done.returncode}: {said}"))
+        raise CredentialsError(f"{name} exited with {done.returncode}")
     try:
         issued = msgspec.json.decode(done.stdout, type=_Reply).status
     except (msgspec.DecodeError, UnicodeDecodeError):
@@ -93,4 +89,4 @@ def _exec_info(plugin: _Plugin, cluster: Json, interactive: bool) -> str:
 
 
 def _one_line(text: str) -> str:
-    return " ".join(text.split()).rstrip(":")
+    return " ".join(text.split())

@@ -21,12 +21,21 @@ _PATH_FIELDS = ("certificate-authority", "client-certificate", "client-key", "to
 
 
 @dataclass(frozen=True)
+class UserOrigin:
+    """The file that a user's section came from, and its name there."""
+
+    path: Path
+    name: str
+
+
+@dataclass(frozen=True)
 class Target:
     """One context's `cluster` and `user` sections, with absolute paths, and its namespace."""
 
     cluster: Json = field(repr=False)
     user: Json = field(repr=False)
     namespace: str
+    origin: UserOrigin | None = None
 
     @property
     def server(self) -> str:
@@ -73,7 +82,7 @@ def resolve_target(
         found = [path for path in paths if os.path.exists(path)]  # noqa: PTH110 (Path.exists raises on EACCES)
     where = os.pathsep.join(map(str, paths))
     if found:
-        return _select([_load(path) for path in found], context, where)
+        return _select({path: _load(path) for path in found}, context, where)
     if context is None and environ.get("KUBERNETES_SERVICE_HOST"):
         return _in_cluster(environ)
     raise CredentialsError(f"no kubeconfig at {where}: give --kubeconfig or set KUBECONFIG")
@@ -97,9 +106,22 @@ def _load(path: Path) -> _File:
     return parsed
 
 
-def _select(files: list[_File], name: str | None, where: str) -> Target:
+def auth_provider(user: Json) -> tuple[str, Json]:
+    """Its name and its `config`."""
+    provider = user.get("auth-provider")
+    if isinstance(provider, dict) and isinstance(config := provider.get("config"), dict):
+        return str(provider.get("name")), config
+    return "", {}
+
+
+def provider_config(origin: UserOrigin) -> Json:
+    """As it is in the file now."""
+    return auth_provider(next((entry.user for entry in _load(origin.path).users if entry.name == origin.name), {}))[1]
+
+
+def _select(files: Mapping[Path, _File], name: str | None, where: str) -> Target:
     def first(section: str, wanted: str) -> _Entry:
-        for file in files:
+        for file in files.values():
             entries: list[_Entry] = getattr(file, f"{section}s")
             for entry in entries:
                 if entry.name == wanted:
@@ -107,7 +129,7 @@ def _select(files: list[_File], name: str | None, where: str) -> Target:
         raise CredentialsError(f"kubeconfig {where}: there is no {section} named {wanted!r}")
 
     if name is None:
-        name = next((file.current_context for file in files if file.current_context), None)
+        name = next((file.current_context for file in files.values() if file.current_context), None)
     if name is None:
         raise CredentialsError(f"kubeconfig {where}: no current-context is set; give --context")
     context = first("context", name).context
@@ -115,7 +137,10 @@ def _select(files: list[_File], name: str | None, where: str) -> Target:
     cluster["server"] = _server_url(str(cluster.get("server", "")), where)
     cluster["insecure-skip-tls-verify"] = str(cluster.get("insecure-skip-tls-verify")).lower() in ("true", "yes")
     user = first("user", context.user).user if context.user else {}
-    return Target(cluster, user, context.namespace or "default")
+    path = next((path for path, file in files.items() if any(entry.user is user for entry in file.users)), None)
+    return Target(
+        cluster, user, context.namespace or "default", UserOrigin(path.absolute(), context.user) if path else None
+    )
 
 
 def _server_url(server: str, where: str) -> str:

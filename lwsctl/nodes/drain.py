@@ -6,7 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from lwsctl.gangs.membership import Gang
 from lwsctl.inputs.errors import InputError
+from lwsctl.inputs.text import counted
 from lwsctl.kube.client import Client, Scope
 from lwsctl.kube.errors import ApiError, Conflict, NotFound, ServerError, TooManyRequests, TransportError
 from lwsctl.kube.resources import PODS, WHOLE_NODES
@@ -16,6 +18,8 @@ from lwsctl.nodes.audit import NodeResult
 from lwsctl.nodes.drain_plan import DrainPlan, plan_drain
 from lwsctl.nodes.editor import PARALLEL, NodeEditor
 from lwsctl.nodes.edits import Change, NodeEdit
+from lwsctl.nodes.moves import groups_at_once
+from lwsctl.nodes.waves import Wave
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
 
 DEFAULT_TIMEOUT = 600.0
@@ -46,6 +50,12 @@ class _Eviction:
     gone: bool = False
     hopeless: bool = False
     due: float = 0.0
+    wave: Wave | None = None
+    gang: str = ""
+
+    @property
+    def has_its_turn(self) -> bool:
+        return self.wave is None or self.gang not in self.wave.waiting
 
 
 def drain(
@@ -60,6 +70,8 @@ def drain(
 ) -> list[DrainResult]:
     """Carries out a plan whose concerns the caller has accepted. It never uncordons.
 
+    Each LeaderWorkerSet's groups go in waves. If a replacement does not come up, the rest of them are left running.
+
     Raises InputError, before any change, if the plan has blockers. A node that cannot be cordoned is not drained.
     """
     if plan.blockers:
@@ -72,7 +84,13 @@ def drain(
             tell(f"node/{each.node} {'; '.join(done)}")
     nodes = [node for node, cordon in zip(plan.nodes, cordons, strict=True) if not cordon.error]
     # Pods may have landed, and gangs may have failed, while the plan was being read.
-    fresh = plan_drain(editor.client, nodes, force=plan.force, delete_emptydir_data=plan.delete_emptydir_data)
+    fresh = plan_drain(
+        editor.client,
+        nodes,
+        force=plan.force,
+        delete_emptydir_data=plan.delete_emptydir_data,
+        max_unavailable=plan.max_unavailable,
+    )
     if news := [*fresh.blockers, *(text for about, text in fresh.concern_of.items() if about not in plan.concern_of)]:
         return results + [
             DrainResult(node.name, error=f"nothing was evicted, since now {'; '.join(news)}") for node in nodes
@@ -111,16 +129,46 @@ class _Evictor:
         self._clock = clock
         self._evictions = [_Eviction(pod) for pod in plan.evict]
         self._dead: set[str] = set()
+        self._plan = plan
 
     def run(self, timeout: float | None) -> None:
+        waves = self._form_waves()
         deadline = self._clock.monotonic() + (float("inf") if timeout is None else timeout)
         while True:
+            with suppress(TransportError, ServerError, TooManyRequests):  # the next round looks again
+                self._advance(waves)
             self.evict_due()
             with suppress(TransportError, ServerError, TooManyRequests):  # the next round looks again
                 self._look()
             if not self._open() or self._clock.monotonic() >= deadline:
                 return
             self._clock.sleep(_POLL_SECONDS, threading.Event())
+
+    def _form_waves(self) -> list[Wave]:
+        """A workload with one group, such as a StatefulSet, has nothing to wait for."""
+        by_workload: dict[object, list[Gang]] = {}
+        for gang in self._plan.moving:
+            by_workload.setdefault((gang.namespace, gang.workload), []).append(gang)
+        evictions, waves = {each.pod.metadata.uid: each for each in self._evictions}, []
+        for gangs in (gangs for gangs in by_workload.values() if gangs[0].lws_name):
+            waves.append(wave := Wave(gangs, groups_at_once(gangs[0], self._plan.max_unavailable), self._tell))
+            for gang in gangs:
+                for eviction in filter(None, (evictions.get(pod.metadata.uid) for pod in gang.pods.values())):
+                    eviction.wave, eviction.gang = wave, gang.name
+        return waves
+
+    def _advance(self, waves: Sequence[Wave]) -> None:
+        drained = {node.name for node in self._plan.nodes}
+        for wave in (each for each in waves if each.waiting and not each.stopped):
+            wave.advance(self._client, drained, self._clock.now(), self._clock.monotonic())
+            if wave.stopped:
+                self._tell(f"{wave.workload} in {wave.namespace}: {counted(len(wave.waiting), 'group')} {wave.stopped}")
+        for eviction in self._open():
+            if eviction.wave and not eviction.has_its_turn:
+                eviction.state, eviction.hopeless = (
+                    eviction.wave.stopped or eviction.wave.why_waiting,
+                    bool(eviction.wave.stopped),
+                )
 
     def result(self, node: Node, *, dry: bool) -> DrainResult:
         mine = [each for each in self._evictions if each.pod.spec.node_name == node.name]
@@ -130,9 +178,8 @@ class _Evictor:
 
     def evict_due(self) -> None:
         now = self._clock.monotonic()
-        due = [
-            each for each in self._open() if not (each.accepted or each.pod.metadata.terminating) and each.due <= now
-        ]
+        standing = (each for each in self._open() if not (each.accepted or each.pod.metadata.terminating))
+        due = [each for each in standing if each.due <= now and each.has_its_turn]
         with ThreadPoolExecutor(PARALLEL) as pool:
             for eviction, state in zip(due, pool.map(self._evict, due), strict=True):
                 self._set(eviction, state)

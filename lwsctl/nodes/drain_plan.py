@@ -1,18 +1,21 @@
 """What a drain would evict, what forbids it, and which gangs it takes down."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from lwsctl.gangs.membership import Gang, GangFinder
+from lwsctl.gangs.placement.demands import has_node
 from lwsctl.inputs.targets import TargetName
 from lwsctl.kube.client import Api, Scope
 from lwsctl.kube.listing import try_listing
-from lwsctl.kube.resources import PODS, STATEFUL_SETS
-from lwsctl.kube.types.meta import Slim, join_key
+from lwsctl.kube.resources import PODS, STATEFUL_SETS, WHOLE_NODES
+from lwsctl.kube.types.meta import Slim
 from lwsctl.kube.types.node import Node
 from lwsctl.kube.types.objects import StatefulSet
 from lwsctl.kube.types.pod import Pod, PodSpec, Volume
 from lwsctl.lws.types import LEADER_WORKER_SETS, LeaderWorkerSet
+from lwsctl.nodes.moves import Move, Prospect, groups_at_once, in_wave_order, predict_moves, ranks_on, restarts_whole
 
 
 class _EmptyDir(Slim, frozen=True):
@@ -34,18 +37,25 @@ class PodWithVolumes(Pod, frozen=True):
 
 @dataclass(frozen=True)
 class GangImpact:
-    """If it `restarts`, its pods `elsewhere` go down too. Otherwise they run on in a gang that is incomplete."""
+    """If it `restarts`, its pods `elsewhere` go down too. Otherwise they run on in a gang that is incomplete.
+
+    `move` is where it will go, and `only` whether its workload has no other group.
+    """
 
     gang: str
     workload: str
     here: int
     elsewhere: int
     restarts: bool
+    move: Move = field(default=Move(Prospect.UNKNOWN), compare=False)
+    only: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True)
 class DrainPlan:
-    """`concerns` need someone's consent: a workload loses its last ready gang, or that could not be checked."""
+    """`concerns` need someone's consent: a workload loses its last ready gang, a gang has nowhere to go, or
+    that could not be checked.
+    """
 
     nodes: Sequence[Node]
     evict: Sequence[Pod]
@@ -57,18 +67,34 @@ class DrainPlan:
     delete_emptydir_data: bool
     concern_of: Mapping[str | None, str] = field(default_factory=dict)
     """The concerns by `namespace/workload`, and under None the one that is about them all."""
+    max_unavailable: int | str | None = None
+    moving: Sequence[Gang] = ()
 
 
 def plan_drain(
-    api: Api, nodes: Sequence[Node], *, force: bool = False, delete_emptydir_data: bool = False
+    api: Api,
+    nodes: Sequence[Node],
+    *,
+    force: bool = False,
+    delete_emptydir_data: bool = False,
+    max_unavailable: int | str | None = None,
 ) -> DrainPlan:
-    """Only reads. `force` allows evicting pods that nothing would recreate."""
+    """Only reads. `force` allows evicting pods that nothing would recreate.
+
+    `max_unavailable` is how many groups of one LeaderWorkerSet may be down at once, in place of its own setting.
+    """
     pods = api.list_all(PODS.decoded_as(PodWithVolumes), Scope())
     owners = try_listing(lambda: api.list_all(STATEFUL_SETS))
-    statefulsets = None if owners.gap else owners.items
-    # Without these every group is taken to restart, as they do by default.
-    sets = try_listing(lambda: api.list_all(LEADER_WORKER_SETS)).items
-    return decide(nodes, pods, statefulsets, sets, force=force, delete_emptydir_data=delete_emptydir_data)
+    return decide(
+        nodes,
+        pods,
+        None if owners.gap else owners.items,
+        try_listing(lambda: api.list_all(LEADER_WORKER_SETS)).items,
+        force=force,
+        delete_emptydir_data=delete_emptydir_data,
+        max_unavailable=max_unavailable,
+        fleet=try_listing(lambda: api.list_all(WHOLE_NODES)).items,
+    )
 
 
 def decide(
@@ -79,6 +105,8 @@ def decide(
     *,
     force: bool,
     delete_emptydir_data: bool,
+    max_unavailable: int | str | None = None,
+    fleet: Sequence[Node] = (),
 ) -> DrainPlan:
     names = {node.name for node in nodes}
     here = [pod for pod in pods if pod.spec.node_name in names]
@@ -93,14 +121,26 @@ def decide(
             )
         if pod.metadata.controller is None and not force:
             blockers.append(f"{pod.metadata.key} has no controller to recreate it (--force allows it)")
-    gangs = GangFinder.over(statefulsets or (), pods).all()
-    lenient = {lws.metadata.key for lws in sets if not lws.recreates_groups}
-    impacts = [impact for gang in gangs if (impact := _impact(gang, names, lenient))]
-    concerns = _last_ready_gangs(gangs, {impact.gang for impact in impacts})
+    gangs = GangFinder.over(statefulsets or (), pods, sets).all()
+    moving = in_wave_order(gang for gang in gangs if ranks_on(gang, names))
+    moves = predict_moves(moving, names, fleet, pods) if fleet and moving else {}
+    sizes = Counter((gang.namespace, gang.workload) for gang in gangs)
+    impacts = [_impact(gang, names, moves, only=sizes[gang.namespace, gang.workload] == 1) for gang in moving]
+    concerns = _homeless(moving, moves) | _last_ready_gangs(gangs, {gang.key for gang in moving}, max_unavailable)
     if statefulsets is None:
         concerns[None] = "listing statefulsets is forbidden, so it is not known which gangs this takes down"
     return DrainPlan(
-        nodes, evict, staying, blockers, impacts, list(concerns.values()), force, delete_emptydir_data, concerns
+        nodes,
+        evict,
+        staying,
+        blockers,
+        impacts,
+        list(concerns.values()),
+        force,
+        delete_emptydir_data,
+        concerns,
+        max_unavailable,
+        moving,
     )
 
 
@@ -110,25 +150,36 @@ def _stays(pod: Pod) -> bool:
     return is_daemon or "kubernetes.io/config.mirror" in pod.metadata.annotations
 
 
-def _impact(gang: Gang, nodes: Collection[str], lenient: Collection[str]) -> GangImpact | None:
-    placed = {rank: pod for rank, pod in gang.pods.items() if pod.active and pod.spec.node_name}
-    here = [rank for rank, pod in placed.items() if pod.spec.node_name in nodes]
-    if not here:
-        return None
-    # Workers go with their leader under any policy, because it owns them.
-    recreated = gang.lws_name is not None and join_key(gang.namespace, gang.lws_name) not in lenient
+def _impact(gang: Gang, nodes: Collection[str], moves: Mapping[str, Move], *, only: bool) -> GangImpact:
+    here, placed = ranks_on(gang, nodes), sum(has_node(gang, rank) for rank in gang.pods)
+    move = moves.get(gang.key, Move(Prospect.UNKNOWN))
     return GangImpact(
-        gang.key, str(gang.workload), len(here), len(placed) - len(here), recreated or (gang.led and 0 in here)
+        gang.key, str(gang.workload), len(here), placed - len(here), restarts_whole(gang, here), move, only
     )
 
 
-def _last_ready_gangs(gangs: Sequence[Gang], hit: Collection[str]) -> dict[str | None, str]:
-    ready: dict[tuple[str, TargetName], set[str]] = {}
+def _homeless(moving: Sequence[Gang], moves: Mapping[str, Move]) -> dict[str | None, str]:
+    """Only where the drain would stop halfway. A last group that finds no room is evicted as any pod is."""
+    last = {(gang.namespace, gang.workload): gang for gang in moving}
+    return {
+        f"{gang.namespace}/{gang.workload}": f"{gang.key} has nowhere to go, so {gang.workload} would stay short"
+        for gang in reversed(moving)
+        if gang is not last[gang.namespace, gang.workload]
+        and gang.key in moves
+        and moves[gang.key].prospect is Prospect.NOWHERE
+    }
+
+
+def _last_ready_gangs(
+    gangs: Sequence[Gang], hit: Collection[str], max_unavailable: int | str | None
+) -> dict[str | None, str]:
+    """Where all of a workload's ready gangs would go in one wave."""
+    ready: dict[tuple[str, TargetName], list[Gang]] = {}
     for gang in gangs:
         if gang.size and gang.ready:
-            ready.setdefault((gang.namespace, gang.workload), set()).add(gang.key)
+            ready.setdefault((gang.namespace, gang.workload), []).append(gang)
     return {
         f"{namespace}/{workload}": f"{workload} in namespace {namespace} would lose its last ready gang"
-        for (namespace, workload), names in ready.items()
-        if all(name in hit for name in names)
+        for (namespace, workload), own in ready.items()
+        if all(gang.key in hit for gang in own) and len(own) <= groups_at_once(own[0], max_unavailable)
     }

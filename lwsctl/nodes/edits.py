@@ -6,6 +6,7 @@ from datetime import datetime
 
 import msgspec
 
+from lwsctl.incidents.suspects import CLEARED
 from lwsctl.inputs.errors import InputError
 from lwsctl.inputs.names import is_label_key, is_label_value
 from lwsctl.inputs.times import timestamp
@@ -23,6 +24,7 @@ class NodeEdit:
     A label set to None is removed. A taint to remove that has no effect stands for every effect of its key.
     `only_if` names values that labels must have, if they are there at all.
     `overwrite` allows changing a value that exists. Without `lift_any_cordon`, only the caller's own is lifted.
+    With `clear_suspicion`, the node's incidents so far no longer count against it.
     """
 
     labels: Mapping[str, str | None] = field(default_factory=dict)
@@ -33,6 +35,7 @@ class NodeEdit:
     overwrite: bool = False
     only_if: Mapping[str, str] = field(default_factory=dict)
     lift_any_cordon: bool = False
+    clear_suspicion: bool = False
 
     def __post_init__(self) -> None:
         taints = self.add_taints + self.remove_taints
@@ -116,6 +119,10 @@ def difference(node: Node, edit: NodeEdit, user: str, now: datetime) -> Differen
     _labels(node, edit, found)
     _taints(node, edit, found)
     _cordon(node, edit, user, now, found)
+    if edit.clear_suspicion:
+        found.patch.setdefault("metadata", {}).setdefault("annotations", {})[CLEARED] = timestamp(now)
+        found.changes.append(Change("suspect", "", "true", "false"))
+        found.remarks.append("its incidents so far no longer count against it")
     return found
 
 

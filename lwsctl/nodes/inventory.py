@@ -1,19 +1,20 @@
 """What each node has, and how much of it is free. It is pure."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
 
+from lwsctl.capacity.usage import Amounts, Usage
 from lwsctl.gangs.membership import Gang
 from lwsctl.hardware.accelerators import Accelerators
+from lwsctl.hardware.health import lost_accelerators
 from lwsctl.hardware.nics import Nic, node_nics
 from lwsctl.hardware.site import DEFAULT_HARDWARE, Hardware
 from lwsctl.kube.types.node import Cordon, Node, Taint
 from lwsctl.kube.types.pod import Pod
 from lwsctl.kube.types.quantity import parse_quantity
-from lwsctl.kube.types.requests import effective_request
 
 _MODEL_LABELS = (
     "nvidia.com/gpu.product",
@@ -29,12 +30,16 @@ _MODEL_LABELS = (
 _NEURON = ("aws.amazon.com/neuron", "aws.amazon.com/neurondevice", "aws.amazon.com/neuroncore")
 
 
-class AcceleratorCount(msgspec.Struct, frozen=True):
-    """`used` and `free` are None where pods could not be listed."""
+class AcceleratorCount(msgspec.Struct, frozen=True, omit_defaults=True):
+    """`used` and `free` are None where pods could not be listed.
+
+    `lost` are in the node's capacity, and not in `total`.
+    """
 
     total: int
     used: int | None
     free: int | None
+    lost: int = 0
 
 
 class NodeSummary(msgspec.Struct, frozen=True, rename="camel"):
@@ -50,6 +55,7 @@ class NodeSummary(msgspec.Struct, frozen=True, rename="camel"):
     accelerator_model: str | None
     accelerators: AcceleratorCount
     gangs: list[str]
+    suspect: bool = False
 
     @property
     def takes_pods(self) -> bool:
@@ -60,10 +66,7 @@ def summarise(
     nodes: Iterable[Node], pods: Iterable[Pod] | None, gangs: Iterable[Gang] = (), hardware: Hardware = DEFAULT_HARDWARE
 ) -> list[NodeSummary]:
     """With `pods` None, use is unknown. As for the scheduler, a terminating pod still counts and a finished one not."""
-    held: dict[str, list[Pod]] = {}
-    for pod in pods or ():
-        if not pod.finished:
-            held.setdefault(pod.spec.node_name, []).append(pod)
+    held = Usage(pods or ()).held().total
     gangs_on: dict[str, set[str]] = {}
     for gang in gangs:
         for pod in gang.pods.values():
@@ -83,7 +86,11 @@ def summarise(
             node.cordon,
             node_nics(node.metadata, hardware.nic_prefixes, []),
             model or None,
-            _count(devices, None if pods is None else held.get(node.name, [])),
+            _count(
+                devices,
+                None if pods is None else held.get(node.name, {}),
+                lost_accelerators(node, hardware.accelerators),
+            ),
             sorted(gangs_on.get(node.name, ())),
         )
         summaries.append(summary)
@@ -99,14 +106,14 @@ def _devices(node: Node, accelerators: Accelerators) -> dict[str, int]:
     }
 
 
-def _count(devices: dict[str, int], pods: Sequence[Pod] | None) -> AcceleratorCount:
+def _count(devices: dict[str, int], held: Amounts | None, lost: int) -> AcceleratorCount:
     totals = dict(devices)
-    used = {name: sum(int(effective_request(pod.spec, name)) for pod in pods or ()) for name in devices}
+    used = {name: (held or {}).get(name, 0) for name in devices}
     unit, *aliases = [name for name in _NEURON if devices.get(name)] or [""]
     for alias in aliases:
         used[unit] += math.ceil(used.pop(alias) * totals[unit] / totals.pop(alias))
-    if pods is None:
-        return AcceleratorCount(sum(totals.values()), None, None)
+    if held is None:
+        return AcceleratorCount(sum(totals.values()), None, None, lost)
     # A device that fails leaves `allocatable` while its pod still holds it, so use can exceed the total.
     free = sum(max(0, totals[name] - used[name]) for name in totals)
-    return AcceleratorCount(sum(totals.values()), sum(used.values()), free)
+    return AcceleratorCount(sum(totals.values()), sum(used.values()), free, lost)

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from ipaddress import ip_address
 
 from lwsctl.inputs.errors import InputError
 from lwsctl.inputs.names import is_subdomain
 from lwsctl.inputs.selectors import parse_selector
+from lwsctl.inputs.targets import Kind, parse_target
 from lwsctl.inputs.text import is_ip, natural_order
 from lwsctl.kube.client import Api, Scope
 from lwsctl.kube.errors import NotFound
@@ -35,6 +36,7 @@ def select_nodes(api: Api, targets: Sequence[str] | None = None, *, selector: st
 def resolve(api: Api, targets: Sequence[str]) -> list[Node]:
     """One node for each target, in order. A name wins over another node's address."""
     nodes: list[Node] = []
+    targets = [parse_target(each, Kind.NODE).name if "/" in each else each for each in targets]
     if len(targets) <= _FEW and not any(map(is_ip, targets)):
         for name in filter(is_subdomain, set(targets)):
             with suppress(NotFound):
@@ -62,10 +64,11 @@ def resolve(api: Api, targets: Sequence[str]) -> list[Node]:
 
 @dataclass(frozen=True)
 class NodeChoice:
-    """`left_out` counts the control-plane nodes that a sweep passed over."""
+    """`left_out` counts the control-plane nodes that a sweep passed over. `fleet` is every node, if all were read."""
 
     nodes: list[Node]
     left_out: int = 0
+    fleet: list[Node] | None = None
 
 
 def nodes_to_change(api: Api, targets: Sequence[str], selector: str | None, *, allow_protected: bool) -> NodeChoice:
@@ -80,8 +83,10 @@ def nodes_to_list(api: Api, targets: Sequence[str], selector: str | None, role: 
     """`role` is control-plane, worker or all. Without one, a sweep gives the workers if there are any."""
     nodes = select_nodes(api, targets or None, selector=selector)
     if role in ("control-plane", "worker"):
-        return NodeChoice([node for node in nodes if node.is_control_plane == (role == "control-plane")])
-    return NodeChoice(nodes) if role or targets else _without_control_plane(nodes)
+        choice = NodeChoice([node for node in nodes if node.is_control_plane == (role == "control-plane")])
+    else:
+        choice = NodeChoice(nodes) if role or targets else _without_control_plane(nodes)
+    return choice if targets or selector is not None else replace(choice, fleet=nodes)
 
 
 def _without_control_plane(nodes: list[Node]) -> NodeChoice:

@@ -7,10 +7,13 @@ from typing import TypeVar
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.inputs.errors import ExitCode, InputError
 from lwsctl.inputs.targets import Kind
+from lwsctl.kube.client import Client
 from lwsctl.kube.types.meta import meta_of
+from lwsctl.reports.fit import room_wants
+from lwsctl.reports.gang_room import waits_for_nodes
 from lwsctl.reports.selection import Selection
 from lwsctl.reports.service_verdicts import with_service
-from lwsctl.reports.snapshot import Snapshot
+from lwsctl.reports.snapshot import LiveSource, Snapshot
 from lwsctl.reports.survey import Survey, survey
 from lwsctl.rollouts.service.model import ROLLING_SERVICES
 
@@ -51,3 +54,12 @@ def exit_code(found: Survey, *, partly_unread: bool) -> ExitCode:
 
 def _named(objects: Iterable[T], selection: Selection) -> T | None:
     return next((obj for obj in objects if selection.names(meta_of(obj))), None)
+
+
+def read_for_diagnosis(client: Client, source: LiveSource) -> Snapshot:
+    """Reads the nodes, and every namespace's pods, only if a pod waits for a node."""
+    snapshot = source.read()
+    if waits_for_nodes(snapshot):
+        wants = [want for want in room_wants() if not (want.field and snapshot.all_pods is not None)]
+        LiveSource(client, wants).read_into(snapshot)
+    return snapshot

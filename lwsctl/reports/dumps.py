@@ -1,15 +1,17 @@
-"""Reads what `kubectl get pods,events -o json|yaml` wrote, however it was saved since."""
+"""Reads what `kubectl get -o json|yaml` and `kubectl cluster-info dump` wrote, however it was saved since."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
 
 from lwsctl.incidents.model import Incident
-from lwsctl.inputs.documents import MAX_DEPTH, MIB, yaml_documents
+from lwsctl.inputs.archives import Unpacker
+from lwsctl.inputs.documents import MAX_DEPTH, MIB, decode_text, naming_input, yaml_documents
 from lwsctl.inputs.errors import InputError
+from lwsctl.inputs.text import some_of
 from lwsctl.inputs.times import parse_time
 from lwsctl.kube.types.meta import Object
 from lwsctl.kube.types.node import Node
@@ -35,6 +37,12 @@ _JSON_START = re.compile(r"\s*(\{\s*[\"}]|\[\s*[{\[\]])")
 _BETWEEN_JSON = re.compile(r"(\s|^---)*", re.MULTILINE)
 _TIME_FIELD = re.compile(r".*(Time|Timestamp|edAt)")
 _HEAD = 4096
+_SUFFIXES = (".json", ".jsonl", ".yaml", ".yml", "logs.txt")
+_LOG_START = re.compile(r"^==== START logs for container (\S+) of pod (\S+)/(\S+) ====\r?\n", re.MULTILINE)
+_DUMPED = re.compile(r"^Cluster info dumped to .*", re.MULTILINE)
+_MARKS_OF_OBJECTS = ("metadata", "involvedObject", "containers")
+_MAX_STRANGERS = 10_000
+_LOG_TAIL = 256 * 1024
 
 
 class _Envelope(msgspec.Struct):
@@ -45,30 +53,35 @@ class _Envelope(msgspec.Struct):
 _decode_envelope = msgspec.json.Decoder(_Envelope).decode
 
 
-def read_dump(text: str) -> Snapshot:
-    """Raises InputError if it is not such a dump. Of an object that occurs twice, the later is kept."""
-    if _DESCRIBE.search(text[:_HEAD]):
-        raise InputError(f"this is the output of kubectl describe; {_RIGHT_COMMAND}")
-    if _TABLE.search(text[:_HEAD]):
-        raise InputError(f"this is kubectl's table; {_RIGHT_COMMAND}")
-    reader = _Reader()
-    try:
-        if not reader.take_clean_list(text):
-            reader = _Reader()
-            for document in _documents(text):
-                reader.take(document, "", 0)
-    except RecursionError:
-        raise InputError(f"nested deeper than the limit of {MAX_DEPTH} levels") from None
+def read_saved(filenames: Iterable[str]) -> Snapshot:
+    """Everything in these files, folders and archives. Of an object that occurs twice, the later is kept."""
+    reader, unpacker = _Reader(), Unpacker(MAX_DUMP_BYTES, _SUFFIXES)
+    for filename in filenames:
+        for name, data in unpacker.read(filename):
+            with naming_input(name):
+                reader.take_text(decode_text(data))
     found = list(reader.objects.values())
-
-    if not any(isinstance(obj, Pod | Incident) for obj in found) and (
-        reader.notes or reader.others or not (found or reader.lists)
-    ):
-        raise InputError(reader.notes[0] if reader.notes else f"it holds no pods; {_RIGHT_COMMAND}")
-    snapshot = Snapshot(notes=reader.notes)
+    snapshot = Snapshot(notes=reader.notes, logs=reader.logs)
     for kind, view in _VIEWS.items():
         snapshot.put(kind, [obj for obj in found if isinstance(obj, view)])
+    # Pods of one namespace do not say what else holds the nodes.
+    if len({pod.metadata.namespace for pod in snapshot.pods}) > 1:
+        snapshot.all_pods = snapshot.pods
     return snapshot
+
+
+def read_dump(filenames: Sequence[str]) -> Snapshot:
+    """As `read_saved`, but raises InputError if there is nothing to diagnose."""
+    snapshot = read_saved(filenames)
+    # An Event may be all that there is of a pod whose creation was refused.
+    if not (snapshot.pods or snapshot.incidents or any(each.reason == "FailedCreate" for each in snapshot.events)):
+        with naming_input(some_of(filenames)):
+            raise InputError(snapshot.notes[0] if snapshot.notes else f"it holds no pods; {_RIGHT_COMMAND}")
+    return snapshot
+
+
+def _no_dump() -> InputError:
+    return InputError(f"it holds no Kubernetes objects; {_RIGHT_COMMAND}")
 
 
 def _documents(text: str) -> Iterator[Any]:
@@ -90,33 +103,64 @@ class _Reader:
     def __init__(self) -> None:
         self.objects: dict[object, Object] = {}
         self.notes: list[str] = []
-        self.lists = 0
-        self.others = 0
+        self.logs: dict[tuple[str, str, str], str] = {}
+        self._strangers = 0
 
-    def take_clean_list(self, text: str) -> bool:
+    def take_text(self, text: str) -> None:
+        if _DESCRIBE.search(text[:_HEAD]):
+            raise InputError(f"this is the output of kubectl describe; {_RIGHT_COMMAND}")
+        if _TABLE.search(text[:_HEAD]):
+            raise InputError(f"this is kubectl's table; {_RIGHT_COMMAND}")
+        text = self._without_logs(text) if "==== START logs" in text else text
+        # Any object has one of these words. Without this, refusing a large file of something else would parse it all.
+        if len(text) > MIB and not text.isspace() and not any(mark in text[:MIB] for mark in _MARKS_OF_OBJECTS):
+            raise _no_dump()
+        if self._take_clean_list(text):
+            return
+        try:
+            for document in _documents(text):
+                self.take(document, "", 0)
+        except RecursionError:
+            raise InputError(f"nested deeper than the limit of {MAX_DEPTH} levels") from None
+
+    def _without_logs(self, text: str) -> str:
+        """Keeps the end of each log of a cluster-info dump. Its lines stay, empty, so that line numbers stay right."""
+        rest, position = [], 0
+        while start := _LOG_START.search(text, position):
+            container, namespace, pod = start.groups()
+            last_line = f"==== END logs for container {container} of pod {namespace}/{pod} ===="
+            log_end = found if (found := text.find(last_line, start.end())) >= 0 else len(text)
+            self.logs[namespace, pod, container] = text[max(start.end(), log_end - _LOG_TAIL) : log_end]
+            rest += [text[position : start.start()], "\n" * text.count("\n", start.start(), log_end)]
+            position = log_end + len(last_line)
+        return _DUMPED.sub("", "".join([*rest, text[position:]]))
+
+    def _take_clean_list(self, text: str) -> bool:
         """The usual case, decoded without building a dict of every field. False if anything needs more care."""
+        found = []
         try:
             envelope = _decode_envelope(text)
             for raw in envelope.items:
                 kind = _decode_envelope(raw).kind or envelope.kind.removesuffix("List")
                 if kind in _VIEWS:
-                    self._keep(msgspec.json.decode(raw, type=_VIEWS[kind]))
+                    found.append(msgspec.json.decode(raw, type=_VIEWS[kind]))
                 elif not kind or kind.endswith("List"):
                     return False
-        except msgspec.DecodeError:
+        except (msgspec.DecodeError, RecursionError):
             return False
-        return bool(self.objects)
+        for obj in found:
+            self._keep(obj)
+        return bool(found)
 
     def take(self, value: Any, implied_kind: str, depth: int) -> None:
         if depth > MAX_DEPTH:
             raise RecursionError
         if isinstance(value, list):
-            self.lists += not value
             for item in value:
                 self.take(item, implied_kind, depth + 1)
             return
         if not isinstance(value, dict):
-            self.others += 1
+            self._pass_over()
             return
         kind = str(value.get("kind") or implied_kind or _guess_kind(value))
         if kind.endswith("List") or (not kind and "items" in value):
@@ -129,8 +173,13 @@ class _Reader:
             except msgspec.ValidationError as error:
                 name = meta.get("name") if isinstance(meta := value.get("metadata"), dict) else None
                 self.notes.append(f"{kind} {name or 'without a name'} cannot be read: {error}")
-        else:
-            self.others += 1
+        elif not kind:
+            self._pass_over()
+
+    def _pass_over(self) -> None:
+        self._strangers += 1
+        if self._strangers > _MAX_STRANGERS:
+            raise _no_dump()
 
     def _keep(self, obj: Object) -> None:
         meta = obj.metadata

@@ -8,8 +8,13 @@ from datetime import datetime, timedelta
 
 import msgspec
 
+from lwsctl.gangs.admission.gate import is_gated
 from lwsctl.gangs.membership import Gang
+from lwsctl.gangs.settings import placement_of
+from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.incidents.history import HEALED_SECONDS, LOOP_INCIDENTS, count_since, is_in_restart_loop, times_of
+from lwsctl.incidents.model import Incident
+from lwsctl.incidents.recovery import advise
 from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.inputs.text import counted, natural_order, whole_number
 from lwsctl.inputs.times import later, span
@@ -19,6 +24,7 @@ from lwsctl.lws.labels import RECREATE_GROUP
 from lwsctl.lws.types import LEADER_WORKER_SETS
 from lwsctl.pods.labels import GANG
 from lwsctl.pods.verdict import PRECEDENCE, SEVERITY_ORDER, Cause, Severity, Verdict, root_cause_first
+from lwsctl.reports.gang_room import RoomJudge, lone_leader_hint, with_room
 from lwsctl.reports.selection import Selection
 from lwsctl.reports.snapshot import Snapshot
 
@@ -63,7 +69,7 @@ class _Past:
 
 
 def judge_gangs(
-    snapshot: Snapshot, selection: Selection, verdicts: Sequence[Verdict], now: datetime
+    snapshot: Snapshot, selection: Selection, verdicts: Sequence[Verdict], now: datetime, accelerators: Accelerators
 ) -> list[GangVerdict]:
     """A verdict for each gang that exists, and for each that is between two incarnations of a restart loop."""
     of_pods: defaultdict[str, list[Verdict]] = defaultdict(list)
@@ -71,7 +77,7 @@ def judge_gangs(
         of_pods[join_key(verdict.namespace, verdict.gang or "")].append(verdict)
     gangs = {gang.key: gang for gang in snapshot.gangs}
     pasts = _from_events(snapshot, now) | _from_incidents(snapshot, now)
-    found = []
+    found, room = [], RoomJudge(snapshot, accelerators)
     for key in gangs.keys() | pasts.keys():
         gang, past, (namespace, name) = gangs.get(key), pasts.get(key), split_key(key)
         workload = str(gang.workload) if gang else pasts[key].workload
@@ -86,9 +92,17 @@ def judge_gangs(
             and (gang or _is_due(snapshot, namespace, name, workload))
         ):
             summary = f"{past.summary}; {counted(past.last_hour, 'time')} in the last hour"
+            summary += _recovery_wait(gang, snapshot.incidents_by_gang.get(key, ()), now)
             found.append(_saying(blank, Cause.RESTART_LOOP, Severity.FAILING, summary, past.hint, own=True))
+        elif gang and (misfit := with_room(of_pods[key], room.misfit(gang))):
+            hint = f"{misfit.hint} {lone_leader_hint(gang)}".strip()
+            found.append(_saying(blank, misfit.cause, Severity.FAILING, misfit.summary, hint, own=True))
         elif gang:
-            found.append(_at_present(blank, gang, of_pods[key], past, now))
+            present = _at_present(blank, gang, of_pods[key], past, now)
+            if hint := lone_leader_hint(gang):
+                present = msgspec.structs.replace(present, hint=hint, own=True)
+            wait = _recovery_wait(gang, snapshot.incidents_by_gang.get(key, ()), now)
+            found.append(msgspec.structs.replace(present, summary=present.summary + wait))
     return sorted(found, key=worst_first)
 
 
@@ -119,6 +133,16 @@ def _at_present(
     if (absent := next((rank for rank in range(gang.size) if rank not in gang.pods), None)) is not None:
         return _saying(blank, Cause.GANG_INCOMPLETE, Severity.WAITING, f"{gang.pod_name(absent)} does not exist", "")
     return blank
+
+
+def _recovery_wait(gang: Gang | None, incidents: Sequence[Incident], now: datetime) -> str:
+    if gang is None or not (incidents and any(map(is_gated, gang.pods.values())) and placement_of(gang, []).recover):
+        return ""
+    advice = advise(incidents, gang.revision, now)
+    if advice.not_before is None:
+        return ""
+    left = span((advice.not_before - now).total_seconds())
+    return f"; it waits at the gate for {left} more, after {advice.failures} failures in a row"
 
 
 def _is_due(snapshot: Snapshot, namespace: str, name: str, workload: str) -> bool:

@@ -1,23 +1,27 @@
 """What `lwsctl node list` and `describe` show."""
 
+import shlex
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 import msgspec
 
+from lwsctl.capacity.usage import UNFINISHED
+from lwsctl.gangs.membership import Gang
 from lwsctl.hardware.site import Hardware
-from lwsctl.inputs.text import counted
-from lwsctl.kube.client import EVERYTHING, Scope
-from lwsctl.kube.resources import EVENTS, PODS, STATEFUL_SETS
-from lwsctl.kube.types.meta import MANAGER, Json
+from lwsctl.incidents.model import INCIDENTS, Incident
+from lwsctl.incidents.suspects import Suspect, find_suspects
+from lwsctl.inputs.text import brief, counted
+from lwsctl.kube.client import EVERYTHING, Client, Scope
+from lwsctl.kube.resources import EVENTS, PODS, STATEFUL_SETS, WHOLE_NODES
+from lwsctl.kube.types.meta import LONG_AGO, MANAGER, Json
 from lwsctl.kube.types.node import Node
-from lwsctl.nodes.edits import is_protected
+from lwsctl.nodes.edits import MAX_REASON, is_protected
 from lwsctl.nodes.inventory import NodeSummary, summarise
-from lwsctl.reports.snapshot import Snapshot, Want
-
-_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+from lwsctl.reports.snapshot import LiveSource, Snapshot, Want
+from lwsctl.runtime.clock import REAL_CLOCK
 
 
 class PodOnNode(msgspec.Struct, frozen=True):
@@ -41,6 +45,8 @@ class NodeDescription:
     summary: NodeSummary
     pods: list[PodOnNode] | None
     recent_changes: list[RecentChange] | None
+    incidents: list[Incident] | None
+    suspect_reasons: list[str]
 
     def as_json(self) -> Json:
         meta, status = self.node.metadata, self.node.status
@@ -52,11 +58,15 @@ class NodeDescription:
             "images": status.images,
             "pods": self.pods,
             "recentChanges": self.recent_changes,
+            "incidents": None
+            if self.incidents is None
+            else [{"namespace": each.metadata.namespace} | msgspec.to_builtins(each.report) for each in self.incidents],
+            "suspectReasons": self.suspect_reasons,
         }
 
 
 def list_wants(*, with_gangs: bool, only_on: str | None = None) -> list[Want]:
-    fields = f"{_UNFINISHED},spec.nodeName={only_on}" if only_on else _UNFINISHED
+    fields = f"{UNFINISHED},spec.nodeName={only_on}" if only_on else UNFINISHED
     wants = [Want(PODS, Scope(fields=fields), "use is unknown")]
     return [*wants, Want(STATEFUL_SETS, EVERYTHING, "gangs are missing")] if with_gangs else wants
 
@@ -68,12 +78,48 @@ def describe_wants(nodes: Sequence[Node]) -> list[Want]:
     return [*list_wants(with_gangs=True, only_on=only_on), events]
 
 
-def summaries_of(nodes: Sequence[Node], snapshot: Snapshot, hardware: Hardware) -> list[NodeSummary]:
+def read_suspects(
+    client: Client, hardware: Hardware, fleet: Sequence[Node] | None = None
+) -> tuple[list[Suspect], Snapshot]:
+    """With the snapshot of the nodes and incidents behind them. `fleet` spares reading all the nodes again."""
+    snapshot = Snapshot(nodes=fleet or ())
+    wants = [Want(INCIDENTS, EVERYTHING, "suspects are only the nodes that report a fault themselves")]
+    LiveSource(
+        client, wants if fleet is not None else [*wants, Want(WHOLE_NODES, EVERYTHING, "no suspect is known")]
+    ).read_into(snapshot)
+
+    def gangs() -> Iterator[Gang]:
+        for namespace in {each.metadata.namespace for each in snapshot.incidents}:
+            part = Snapshot()
+            LiveSource(client, [Want(PODS, Scope(namespace)), Want(STATEFUL_SETS, Scope(namespace))]).read_into(part)
+            yield from part.gangs
+
+    return find_suspects(snapshot.nodes, snapshot.incidents, gangs, REAL_CLOCK.now(), hardware.accelerators), snapshot
+
+
+def cordon_command(suspect: Suspect) -> str:
+    return shlex.join(
+        ["lwsctl", "node", "cordon", suspect.name, "--reason", brief("; ".join(suspect.reasons), MAX_REASON - 10)]
+    )
+
+
+def summaries_of(
+    nodes: Sequence[Node], snapshot: Snapshot, hardware: Hardware, suspects: Sequence[Suspect]
+) -> list[NodeSummary]:
     gangs = snapshot.gangs if STATEFUL_SETS.kind in snapshot.listed | snapshot.gaps.keys() else ()
-    return summarise(nodes, snapshot.pods if snapshot.lists(PODS) else None, gangs, hardware)
+    summaries = summarise(nodes, snapshot.pods if snapshot.lists(PODS) else None, gangs, hardware)
+    names = {each.name for each in suspects}
+    return [msgspec.structs.replace(each, suspect=True) if each.name in names else each for each in summaries]
 
 
-def descriptions_of(nodes: Sequence[Node], snapshot: Snapshot, hardware: Hardware) -> list[NodeDescription]:
+def descriptions_of(
+    nodes: Sequence[Node], snapshot: Snapshot, hardware: Hardware, suspects: Sequence[Suspect], past: Snapshot
+) -> list[NodeDescription]:
+    """`past` is the snapshot that holds the incidents."""
+    reasons = {each.name: each.reasons for each in suspects}
+    incidents: defaultdict[str | None, list[Incident]] = defaultdict(list)
+    for incident in sorted(past.incidents, key=lambda each: each.report.last_seen, reverse=True):
+        incidents[incident.report.culprit.node if incident.report.culprit else None].append(incident)
     gang_of = {pod.metadata.uid: gang.name for gang in snapshot.gangs for pod in gang.pods.values()}
     pods: defaultdict[str, list[PodOnNode]] = defaultdict(list)
     for pod in snapshot.pods:
@@ -90,8 +136,16 @@ def descriptions_of(nodes: Sequence[Node], snapshot: Snapshot, hardware: Hardwar
             summary,
             pods[node.name] if snapshot.lists(PODS) else None,
             changes[node.name] if snapshot.lists(EVENTS) else None,
+            [
+                each
+                for each in incidents[node.name]
+                if each.report.last_seen >= (node.metadata.creation_timestamp or LONG_AGO)
+            ]
+            if past.lists(INCIDENTS)
+            else None,
+            reasons.get(node.name, []),
         )
-        for node, summary in zip(nodes, summaries_of(nodes, snapshot, hardware), strict=True)
+        for node, summary in zip(nodes, summaries_of(nodes, snapshot, hardware, suspects), strict=True)
     ]
 
 

@@ -9,9 +9,9 @@ from lwsctl.gangs.admission.gate import is_gated
 from lwsctl.gangs.admission.podgroup import POD_GROUPS
 from lwsctl.gangs.membership import Gang, GangFinder
 from lwsctl.incidents.model import Incident
-from lwsctl.kube.client import Client, Scope
+from lwsctl.kube.client import EVERYTHING, Client, Scope
 from lwsctl.kube.listing import Gap, Listing, try_listing
-from lwsctl.kube.resources import STATEFUL_SETS, Resource
+from lwsctl.kube.resources import PODS, STATEFUL_SETS, WHOLE_NODES, Resource
 from lwsctl.kube.types.meta import Object, join_key, owner_of
 from lwsctl.kube.types.node import Node
 from lwsctl.kube.types.objects import Event, StatefulSet
@@ -39,6 +39,7 @@ class Snapshot:
     """Objects at about one moment, live or saved. `notes` says what could not be read, and what follows from that.
 
     `listed` holds the kinds of which an object that is not here does not exist. `gaps` says why others are missing.
+    `all_pods` are those of every namespace, where they are known, for counting what is free.
     """
 
     pods: Sequence[Pod] = ()
@@ -50,6 +51,9 @@ class Snapshot:
     nodes: Sequence[Node] = ()
     incidents: Sequence[Incident] = ()
     leases: Sequence[Lease] = ()
+    all_pods: Sequence[Pod] | None = None
+    logs: dict[tuple[str, str, str], str] = field(default_factory=dict)
+    """The ends of some containers' logs, by namespace, pod and container."""
     notes: list[str] = field(default_factory=list)
     listed: set[str] = field(default_factory=set)
     gaps: dict[str, Gap] = field(default_factory=dict)
@@ -85,12 +89,16 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class Want:
-    """One list to make. `without` is what the user is told follows if it is forbidden; None says nothing."""
+    """One list to make. `without` is what the user is told follows if it is forbidden; None says nothing.
+
+    With `field`, the list goes there, and not under its kind.
+    """
 
     resource: Resource[Any]
     scope: Scope
     without: str | None = None
     required: bool = False
+    field: str | None = None
 
 
 class LiveSource:
@@ -111,9 +119,14 @@ class LiveSource:
         for want in self._wants:
             read, kind = partial(self._list, want), want.resource.kind
             listing = Listing(read()) if want.required else try_listing(read)
+            if want.field:
+                setattr(snapshot, want.field, None if listing.gap else listing.items)
+                continue
             snapshot.put(kind, listing.items)
             if listing.gap is None:
                 snapshot.listed.add(kind)
+                if want.resource is PODS and want.scope == EVERYTHING:
+                    snapshot.all_pods = listing.items
                 continue
             snapshot.gaps[kind] = listing.gap
             if listing.gap is Gap.FORBIDDEN and want.without:
@@ -121,11 +134,14 @@ class LiveSource:
 
     def follow(self, first: Snapshot, follower: Follower) -> Callable[[], Snapshot]:
         """Watches what `first` could list, and returns a function that gives the present state."""
-        readable = [want for want in self._wants if first.lists(want.resource)]
+        readable = [want for want in self._wants if first.lists(want.resource) and not want.field]
         listers = {want.resource.kind: follower.follow(want.resource, want.scope) for want in readable}
 
         def current() -> Snapshot:
-            snapshot = replace(first)
+            # What was read once for counting room would go stale, and a wrong count is worse than none.
+            snapshot = replace(
+                first, nodes=(), all_pods=None, listed=first.listed - {WHOLE_NODES.kind} | listers.keys()
+            )
             for kind, lister in listers.items():
                 snapshot.put(kind, lister.list())
             return snapshot

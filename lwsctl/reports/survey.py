@@ -75,7 +75,7 @@ def survey(
     return Survey(
         sorted(verdicts, key=root_cause_first),
         earlier_failures(snapshot.events, snapshot.pods, verdicts, wanted),
-        judge_gangs(snapshot, selection, verdicts, now),
+        judge_gangs(snapshot, selection, verdicts, now, accelerators),
     )
 
 

@@ -72,7 +72,11 @@ def test_the_fields_of_a_verdict():
         (json.dumps(LIST)[:-40], "not valid JSON at line 1"),
         ("[" * 100_000, "nested deeper"),
         (POD | {"status": {"conditions": 3}}, "cannot be read"),
-        (b"\x1f\x8b\x08\0\0\0x", "not a text file"),
+        (b"\x1f\x8b\x08\0\0\0x", "cannot be unpacked"),
+        (b"\x7fELF\2\1\1\0\0\0x", "not a text file"),
+        ({"kind": "List", "items": []}, "holds no pods"),
+        ([EVENT], "holds no pods"),
+        (f"[{'{},' * 500_000}{{}}]", "no Kubernetes objects"),
     ],
     ids=lambda value: str(value)[:12],
 )
@@ -86,10 +90,6 @@ def test_a_pod_that_cannot_be_read_is_named_and_the_rest_are_not_called_fine():
     result = diagnose([*recorded("lws-size-one").values(), POD | {"spec": 3}])
     assert (result.exit_code, result.stdout) == (1, "2 pods: 2 healthy\n")
     assert "cannot be read" in result.stderr
-
-
-def test_an_empty_list_is_no_error():
-    assert json.loads(diagnose({"kind": "List", "items": []}, "-o", "json").stdout)["items"] == []
 
 
 @pytest.mark.parametrize("output", [[], ["-o", "wide"], ["-o", "json"], ["-o", "yaml"]])

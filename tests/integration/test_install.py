@@ -9,12 +9,18 @@ import yaml
 
 from lwsctl import __version__
 from lwsctl.gangs.admission.podgroup import POD_GROUPS
+from lwsctl.incidents.model import INCIDENTS, KEEP_LOGS
 from lwsctl.install.manifests import manifests
 from lwsctl.kube import Scope
 from lwsctl.kube.resources import CONFIG_MAPS, PODS, STATEFUL_SETS
+from lwsctl.pods.labels import GUARD
+from lwsctl.rollouts.guard.settings import ON_FAILURE
 from lwsctl.runtime.election import LEASES
+from lwsctl.sandbox import shapes
 from tests.support import ROOT
 from tests.support.cluster import ACCOUNT, LWSCTL
+from tests.support.groups import crashing
+from tests.support.guard_world import SOAK
 from tests.support.metrics import answer_to, samples
 from tests.support.waiting import eventually
 
@@ -53,6 +59,23 @@ def json_key(obj):
     return json.dumps(obj, sort_keys=True)
 
 
+def use_incidents_and_the_guard(space):
+    def apply(template):
+        manifest = shapes.leader_worker_set(space.name, "vllm", 2, template, replicas=2)
+        manifest["metadata"]["annotations"] = {GUARD: "true", SOAK: "1s", ON_FAILURE: "Revert", KEEP_LOGS: "true"}
+        space.kubectl("apply", "--server-side", "--force-conflicts", "-f", "-", stdin=json.dumps(manifest))
+
+    for number in range(1, 3):
+        apply(space.template(f"app:{number}"))
+        space.lwsctl("rollout", "status", "lws/vllm")
+    space.add_statefulset("job", 1, space.template("app:rank-crash", annotations=crashing(0)))
+    eventually(lambda: any(each.report.count > 1 for each in space.all(INCIDENTS)))
+    [kept] = (json.loads(space.kubectl("get", "incidents", "-o", "json"))["items"])[:1]
+    stale = {"report": kept["report"] | {"lastSeen": "2020-01-01T00:00:00Z", "firstSeen": "2020-01-01T00:00:00Z"}}
+    names = {key: kept["metadata"][key] for key in ("labels", "ownerReferences")} | {"name": "stale"}
+    space.kubectl("create", "-f", "-", stdin=json.dumps(kept | stale | {"metadata": names}))
+
+
 def test_every_verb_that_is_granted_is_used(space):
     controller = space.start_controller(
         "--leader-elect", "--leader-elect-namespace=lwsctl-system", "--leader-elect-name=verbs"
@@ -78,6 +101,7 @@ def test_every_verb_that_is_granted_is_used(space):
     space.lwsctl("rollout", "undo", "svc", "--no-wait")
     for verb in ("start", "stop"):
         space.lwsctl("rollout", verb, "svc")
+    use_incidents_and_the_guard(space)
     granted = {
         (resource, verb)
         for obj in manifests()

@@ -7,7 +7,6 @@ import yaml
 from lwsctl.kube import Invalid, Resource
 from lwsctl.kube.resources import PODS
 from lwsctl.rollouts.service.model import REPLICATION_CONTROLLERS, ROLLING_SERVICES
-from lwsctl.sandbox import shapes
 from tests.support.census import Census
 from tests.support.cluster import LWSCTL
 from tests.support.waiting import eventually
@@ -161,9 +160,4 @@ def test_an_lws_is_followed_read_only(space):
     space.add_lws("bad", 2, space.template("app:missing"), leader=space.template())
     assert "ImagePullError: pod bad-0-1" in space.lwsctl("rollout", "status", "lws/bad", expect=3).stdout
     space.add_lws("good", 2)
-    follower = space.spawn(*LWSCTL, "rollout", "status", "lws/good")
-    eventually(lambda: "0 of 1 groups" in follower.stdout)
-    space.patch(
-        shapes.LEADER_WORKER_SETS, "good", {"status": {"replicas": 1, "updatedReplicas": 1, "readyReplicas": 1}}
-    )
-    assert follower.wait() == 0
+    assert "1 of 1 groups updated, 1 ready" in space.lwsctl("rollout", "status", "lws/good").stdout

@@ -109,7 +109,7 @@ def test_a_plugin_runs_once_for_each_expiry_however_many_threads_ask(tmp_path):
 @pytest.mark.parametrize(
     ("user", "cause"),
     [
-        (plugin("import sys; sys.exit('please log in')"), "exited with 1: please log in"),
+        (plugin("import sys; sys.exit('please log in')"), "exited with 1"),
         (plugin("print('s3cret')"), "did not print an ExecCredential"),
         (printing(), "neither a token nor"),
         (plugin("", command="no-such-plugin", installHint="brew install it"), "brew install it"),

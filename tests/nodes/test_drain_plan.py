@@ -35,7 +35,7 @@ def test_one_pod_takes_its_group_with_it(objects, node, policy, restarts):
 
 
 def test_the_last_ready_gang_is_a_concern_and_so_is_not_knowing(objects):
-    assert "lws/vllm" in plan(objects.values(), "gpu-20", "gpu-1").concerns[0]
+    assert plan(objects.values(), "gpu-20", "gpu-1").concerns == []  # they move one after the other
     assert "not known" in plan(objects.values(), "gpu-20", statefulsets=False).concerns[0]
     objects["Pod", "vllm-1-1"]["status"]["conditions"] = []
     assert (len(plan(objects.values(), "gpu-20").concerns), plan(objects.values(), "gpu-1").concerns) == (1, [])

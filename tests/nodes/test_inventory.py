@@ -1,10 +1,14 @@
+import uuid
+
 import msgspec
 import pytest
 
 from lwsctl.kube import InputError, LwsctlError
 from lwsctl.kube.resources import WHOLE_NODES
 from lwsctl.nodes import Node, select_nodes, summarise
+from lwsctl.reports.dumps import read_saved
 from lwsctl.runtime.fakes import RecordingClient
+from tests.support import DATA
 from tests.support.manifests import THEN, as_pod
 from tests.support.scripted import CUT, refusal
 
@@ -20,7 +24,13 @@ def node(name="n", *addresses, labels=None, ready=None, allocatable=None):
 
 def pod(count, resource="nvidia.com/gpu", on="n", phase="Running", deleted=None):
     spec = {"nodeName": on, "containers": [{"resources": {"requests": {resource: str(count)}}}]}
-    return as_pod({"metadata": {"deletionTimestamp": deleted}, "spec": spec, "status": {"phase": phase}})
+    return as_pod(
+        {
+            "metadata": {"name": str(uuid.uuid4()), "deletionTimestamp": deleted},
+            "spec": spec,
+            "status": {"phase": phase},
+        }
+    )
 
 
 @pytest.mark.parametrize(
@@ -49,7 +59,7 @@ def test_a_silent_kubelet_is_not_the_same_as_an_unready_one():
 
 
 def counts(allocatable, pods):
-    return msgspec.structs.astuple(summarise([node(allocatable=allocatable)], pods)[0].accelerators)
+    return msgspec.structs.astuple(summarise([node(allocatable=allocatable)], pods)[0].accelerators)[:3]
 
 
 def test_use_is_counted_as_the_scheduler_counts_it_and_is_unknown_without_pods():
@@ -85,7 +95,7 @@ def test_nodes_are_found_by_name_or_address_once_each():
     ("choice", "cause"),
     [
         ({"targets": ["192.0.2.1"]}, "several nodes"),
-        ({"targets": ["../x", "typo"]}, "not found"),
+        ({"targets": ["node/typo", "typo"]}, "not found"),
         ({"selector": ""}, "selector"),
     ],
 )
@@ -99,3 +109,8 @@ def test_a_failure_is_never_an_empty_list(server, fault):
     server.script(*[fault] * 4)
     with pytest.raises(LwsctlError):
         select_nodes(server.client())
+
+
+def test_lost_gpus_are_counted():
+    nodes = read_saved([str(DATA / "inputs/nodes-with-lost-gpus.json")]).nodes
+    assert [(each.accelerators.total, each.accelerators.lost) for each in summarise(nodes, [])] == [(7, 1), (0, 8)]

@@ -85,6 +85,10 @@ class Process:
     def wait(self):
         return self.popen.wait(90)
 
+    def output(self):
+        self.wait()
+        return self.stdout
+
     def stop(self, how=signal.SIGTERM):
         self.popen.send_signal(how)
         return self.wait()

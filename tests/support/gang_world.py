@@ -1,13 +1,16 @@
 import json
 
+from lwsctl.capacity.usage import Usage
 from lwsctl.gangs.admission.podgroup import POD_GROUPS
 from lwsctl.gangs.membership import GangFinder
+from lwsctl.gangs.placement.planner import Planner
 from lwsctl.gangs.sync import GangCaches, GangReconciler
 from lwsctl.gangs.triggers import GangTriggers
+from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS
 from lwsctl.hardware.nics import DEFAULT_NIC_PREFIXES
 from lwsctl.inputs.selectors import parse_selector
 from lwsctl.kube.client import EVERYTHING
-from lwsctl.kube.resources import CONFIG_MAPS, NODES, PODS, STATEFUL_SETS
+from lwsctl.kube.resources import CONFIG_MAPS, PODS, STATEFUL_SETS, WHOLE_NODES
 from lwsctl.kube.types.meta import meta_of
 from lwsctl.lws.types import LEADER_WORKER_SETS
 from lwsctl.runtime.fakes import FakeClock, FakeLister, FakeRecorder, RecordingClient
@@ -33,13 +36,23 @@ class CacheBackedClient(RecordingClient):
         return super().list_all(resource, scope)
 
 
+class LiveUsage:
+    """Counts the lister's pods at each call, as the informer's mirror would have by then."""
+
+    def __init__(self, pods):
+        self._pods = pods
+
+    def held(self):
+        return Usage(self._pods.list()).held()
+
+
 class GangWorld:
     """The gang reconciler on fakes. Each pod's node is made with it, unless the test made it first."""
 
     def __init__(self, *objects, **options):
         self.recorder, self.clock = FakeRecorder(), FakeClock()
         self.pods, self.statefulsets = FakeLister(PODS), FakeLister(STATEFUL_SETS)
-        self.nodes, self.config_maps = FakeLister(NODES), FakeLister(CONFIG_MAPS)
+        self.nodes, self.config_maps = FakeLister(WHOLE_NODES), FakeLister(CONFIG_MAPS)
         self.sets, self.pod_groups, self.has_crd = FakeLister(LEADER_WORKER_SETS), FakeLister(POD_GROUPS), True
         self.api = CacheBackedClient(pods=self.pods, statefulsets=self.statefulsets, leaderworkersets=self.sets)
         self.listers = {"Pod": self.pods, "StatefulSet": self.statefulsets, "LeaderWorkerSet": self.sets}
@@ -68,10 +81,15 @@ class GangWorld:
         return world
 
     def restart(self):
+        self.planner = Planner(
+            self.finder, self.pods, self.nodes, lambda: LiveUsage(self.pods), KNOWN_ACCELERATORS, clock=self.clock
+        )
+        self.planner.wake_planner = self.planner.wake_gang = lambda _: None
         self.reconciler = GangReconciler(
             self.api,
             self.recorder,
             self.caches,
+            self.planner,
             clock=self.clock,
             **self._options,
         )

@@ -1,11 +1,18 @@
 """A namespace, with nodes of its own, in which LeaderWorkerSets are run by a controller."""
 
 import json
+import math
 import os
+from collections import Counter
 from pathlib import Path
 
+from lwsctl.gangs.keys import TOPOLOGY
 from lwsctl.gangs.membership import GangFinder
+from lwsctl.kube.client import Scope
 from lwsctl.kube.resources import NODES, PODS, STATEFUL_SETS
+from lwsctl.lws.labels import LWS_GROUP_INDEX
+from lwsctl.pods.labels import GANG
+from lwsctl.runtime.informer import SharedInformer
 from lwsctl.sandbox import RealLws, shapes
 from lwsctl.sandbox.jobs import CRASH_AFTER, CRASH_RANK, CRASH_WITH
 from lwsctl.sandbox.shapes import LEADER_WORKER_SETS as RAW_SETS
@@ -46,7 +53,10 @@ class GroupSpace(Space):
         return [self.add_node(f"{rack}-{number}", labels={"rack": rack} | labels) for number in range(count)]
 
     def template(self, image="app:1", **shape):
-        return super().template(image, **{"labels": {}, "on_own_nodes": True} | shape)
+        made = super().template(image, **{"labels": {}, "on_own_nodes": True} | shape)
+        # A server-side apply turns a map that it empties into a null, which LWS's CRD refuses.
+        metadata = {key: value for key, value in made.pop("metadata").items() if value}
+        return made | {"metadata": {"labels": {"app": "test"} | metadata.pop("labels", {})} | metadata}
 
     def manifest(self, name, size, template=None, *, labels=None, annotations=None, group=None, rolling=None, **spec):
         made = shapes.leader_worker_set(self.name, name, size, template or self.template(), **spec)
@@ -84,5 +94,36 @@ class GroupSpace(Space):
 
         return eventually(check, timeout)
 
+    def placed_template(self, image="app:1", annotations=None, **shape):
+        """Of a pod that takes a whole node and waits at the gate."""
+        gated = {"labels": {GANG: "true"}, "schedulingGates": [{"name": GANG}], "gpus": 8}
+        return self.template(image, annotations=annotations or {TOPOLOGY: "rack"}, **gated | shape)
+
+    def racks_of(self, gang):
+        return {pod.spec.node_name.split("-")[1] for pod in gang.pods.values()}
+
+    def ready(self, name, count, timeout=60):
+        def check():
+            found = [gang for gang in self.gangs(name).values() if gang.ready]
+            assert len(found) == count
+            return found
+
+        return eventually(check, timeout)
+
     def json(self, *arguments, expect=0):
         return json.loads(self.lwsctl(*arguments, "-o", "json", expect=expect).stdout)
+
+
+class ReadyGroups:
+    """The fewest ready groups that any state of the pods has shown."""
+
+    def __init__(self, space, group, size):
+        self.fewest, informer = math.inf, SharedInformer(space.client, PODS, scope=Scope(space.name))
+        informer.start(group)
+        informer.synced.wait()
+
+        def count(_):
+            ready = Counter(pod.metadata.labels[LWS_GROUP_INDEX] for pod in informer.lister.list() if pod.ready)
+            self.fewest = min(self.fewest, sum(number == size for number in ready.values()))
+
+        informer.add_handler(count, inline=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from lwsctl.cli.options import cluster_options, stack
+from lwsctl.cli.options import cluster_options, selector_option, stack
 from lwsctl.cli.output import note
 from lwsctl.inputs.text import counted
 from lwsctl.kube.client import Client
@@ -13,7 +13,7 @@ from lwsctl.kube.types.node import Node
 from lwsctl.nodes.selection import NodeChoice, nodes_to_change
 
 choice_options: Callable[[Any], Any] = stack(
-    click.option("-l", "--selector", help="The nodes with these labels."),
+    selector_option("The nodes with these labels."),
     click.option("--all", "everything", is_flag=True, help="All nodes."),
     cluster_options,
 )

@@ -11,10 +11,17 @@ from lwsctl.cli.options import DURATION, dry_run_suffix, open_client
 from lwsctl.cli.output import note, table
 from lwsctl.cli.text import one_line
 from lwsctl.inputs.errors import InputError
-from lwsctl.inputs.text import counted, some_of
+from lwsctl.inputs.text import counted, some_of, whole_number
 from lwsctl.nodes.drain import DEFAULT_TIMEOUT, drain
-from lwsctl.nodes.drain_plan import DrainPlan, plan_drain
+from lwsctl.nodes.drain_plan import DrainPlan, GangImpact, plan_drain
 from lwsctl.nodes.edits import NodeEdit
+from lwsctl.nodes.moves import Prospect
+
+
+def _amount(_ctx: click.Context, _parameter: click.Parameter, text: str | None) -> int | str | None:
+    if text is not None and not whole_number(text.removesuffix("%")):
+        raise click.BadParameter(f"{text!r} is not a number above 0, or a percentage")
+    return whole_number(text) or text
 
 
 @click.command("drain")
@@ -30,7 +37,15 @@ from lwsctl.nodes.edits import NodeEdit
 @click.option(
     "--ignore-daemonsets", is_flag=True, expose_value=False, help="Accepted for kubectl's sake: they always stay."
 )
-@click.option("-y", "--yes", is_flag=True, help="Do not ask before taking down a workload's last ready gang.")
+@click.option(
+    "--max-unavailable",
+    metavar="N|N%",
+    callback=_amount,
+    help="Groups of one LeaderWorkerSet that may be down at once. By default its maxUnavailable.",
+)
+@click.option(
+    "-y", "--yes", is_flag=True, help="Do not ask, though a last ready gang goes down or a gang has nowhere to go."
+)
 @writer_options
 @choice_options
 def command(
@@ -42,13 +57,18 @@ def command(
     yes: bool,
     **flags: Any,
 ) -> None:
-    """Show what a drain takes down, then cordon and evict, honouring disruption budgets."""
+    """Show what a drain takes down, then cordon and evict, honouring disruption budgets.
+
+    Each workload's groups move one at a time. After Ctrl-C or a timeout, the same command carries on.
+    """
     check_choice(targets, flags["selector"], flags["everything"])
     client = open_client()
     nodes = chosen_to_change(client, targets, flags)
     editor, suffix = new_editor(client, flags), dry_run_suffix(flags["dry_run"])
     editor.check([(node, NodeEdit(unschedulable=True, reason=flags["reason"])) for node in nodes])
-    plan = plan_drain(client, nodes, force=force, delete_emptydir_data=delete_emptydir_data)
+    plan = plan_drain(
+        client, nodes, force=force, delete_emptydir_data=delete_emptydir_data, max_unavailable=flags["max_unavailable"]
+    )
     _show(plan)
     if plan.blockers:
         raise InputError(
@@ -94,9 +114,19 @@ def _show(plan: DrainPlan) -> None:
             )
             for each in plan.gangs
         ]
-        click.echo("\n".join(table(("GANG", "WORKLOAD", "PODS HERE", "ELSEWHERE", "EFFECT"), rows)))
+        notes = [[_move_in_words(each)] for each in plan.gangs]
+        click.echo("\n".join(table(("GANG", "WORKLOAD", "PODS HERE", "ELSEWHERE", "EFFECT"), rows, notes=notes)))
         elsewhere = sum(each.elsewhere for each in plan.gangs if each.restarts)
         click.echo(f"That takes down {counted(elsewhere, 'pod')} on other nodes.")
     for prefix, lines in (("Warning", plan.concerns), ("Blocked", plan.blockers)):
         for line in lines:
             click.echo(one_line(f"{prefix}: {line}"))
+
+
+def _move_in_words(impact: GangImpact) -> str:
+    words = {
+        Prospect.MOVES: f"there is room on {impact.move.where}",
+        Prospect.NOWHERE: f"it has nowhere to go: {impact.move.where}",
+        Prospect.UNKNOWN: "nodes may not be listed, so it is not known where it will go",
+    }[impact.move.prospect]
+    return f"-> {words}; it is its workload's only group" if impact.only else f"-> {words}"

@@ -3,24 +3,28 @@
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from lwsctl.cli.node.choice import check_choice, choice_options, chosen_to_change
-from lwsctl.cli.options import cluster_options, dry_run_option, dry_run_suffix, open_client, stack
+from lwsctl.cli.options import cluster_options, dry_run_option, dry_run_suffix, only_once, open_client, stack
 from lwsctl.cli.signals import unwind_on_sigterm
 from lwsctl.cli.text import one_line
+from lwsctl.hardware.site import DEFAULT_HARDWARE
 from lwsctl.inputs.documents import read_input
 from lwsctl.inputs.errors import InputError
-from lwsctl.inputs.text import is_ip
+from lwsctl.inputs.text import is_ip, some_of
 from lwsctl.kube.client import Client
 from lwsctl.kube.types.node import Node
 from lwsctl.nodes.editor import NodeEditor, NodeResult
 from lwsctl.nodes.edits import NodeEdit, parse_labels, parse_taints
 from lwsctl.nodes.files import MAX_FILE_BYTES, read_edits
 from lwsctl.nodes.selection import resolve
+from lwsctl.reports.nodes import read_suspects
 
 writer_options: Callable[[Any], Any] = stack(
     click.option("--reason", default="", help="Why, for the audit record. A cordon keeps it on the node."),
@@ -126,15 +130,31 @@ def cordon(targets: tuple[str, ...], overwrite: bool, **flags: Any) -> None:
 @writer_options
 @choice_options
 def uncordon(targets: tuple[str, ...], force: bool, **flags: Any) -> None:
-    """Let pods on again, and say whose cordon that was."""
+    """Let pods on again, and say whose cordon that was. A suspect is cleared of its incidents so far."""
     edit = NodeEdit(unschedulable=False, reason=flags["reason"], lift_any_cordon=force or bool(targets))
-    _edit_chosen(targets, edit, "uncordon", "uncordoned", flags)
+    check_choice(targets, flags["selector"], flags["everything"])
+    client = open_client()
+    nodes = chosen_to_change(client, targets, flags)
+    suspects = {each.name for each in read_suspects(client, DEFAULT_HARDWARE)[0] if each.incidents}
+    # A sweep clears only the suspects that it lets back in.
+    edits = [
+        (node, replace(edit, clear_suspicion=node.name in suspects and bool(targets or node.cordon))) for node in nodes
+    ]
+    _carry_out(client, edits, "uncordon", "uncordoned", flags)
 
 
 @click.command()
 @click.argument("operation", type=click.Choice(["add", "remove"]))
 @_targets
-@click.option("--label", "pair", metavar="KEY=VALUE", default="nodetype=lb", show_default=True)
+@click.option(
+    "--label",
+    "pair",
+    metavar="KEY=VALUE",
+    default=["nodetype=lb"],
+    show_default=True,
+    multiple=True,
+    callback=only_once,
+)
 @writer_options
 @choice_options
 def lb(operation: str, targets: tuple[str, ...], pair: str, **flags: Any) -> None:
@@ -147,19 +167,26 @@ def lb(operation: str, targets: tuple[str, ...], pair: str, **flags: Any) -> Non
 
 
 @click.command()
-@click.option("-f", "--filename", metavar="FILE|-", required=True, help="YAML, JSON or CSV.")
+@click.option(
+    "-f",
+    "--filename",
+    "filenames",
+    metavar="FILE|-",
+    required=True,
+    multiple=True,
+    help="YAML, JSON or CSV. Repeatable.",
+)
 @_overwrite
 @writer_options
 @cluster_options
-def apply(filename: str, overwrite: bool, **flags: Any) -> None:
+def apply(filenames: tuple[str, ...], overwrite: bool, **flags: Any) -> None:
     """Give each node in a file its own labels, taints and schedulability. Whatever the file does not name stays."""
-    entries = read_input(
-        filename, MAX_FILE_BYTES, lambda text: read_edits(text, overwrite=overwrite, reason=flags["reason"])
-    )
+    parse = partial(read_edits, overwrite=overwrite, reason=flags["reason"])
+    entries = [entry for filename in filenames for entry in read_input(filename, MAX_FILE_BYTES, parse)]
     client = open_client()
     nodes = resolve(client, [target for target, _ in entries])
     if repeated := [name for name, times in Counter(node.name for node in nodes).items() if times > 1]:
-        raise InputError(f"{filename}: node {repeated[0]} is there more than once")
+        raise InputError(f"{some_of(filenames)}: node {repeated[0]} is there more than once")
     _carry_out(
         client, [(node, edit) for node, (_, edit) in zip(nodes, entries, strict=True)], "apply", "configured", flags
     )

@@ -17,6 +17,7 @@ from lwsctl.cli.options import (
     namespace_option,
     namespace_options,
     one_namespace,
+    only_once,
     open_client,
     stack,
 )
@@ -139,7 +140,9 @@ def _change_either(
 @click.argument("name", required=False, type=TargetType(Kind.SERVICE), callback=_service_name)
 @click.option("--image", "images", multiple=True, metavar="REF", help=_images_help)
 @click.option("--replicas", type=_REPLICAS, help="By default 1.")
-@click.option("-f", "--filename", metavar="FILE|-", help="A RollingService manifest.")
+@click.option(
+    "-f", "--filename", metavar="FILE|-", multiple=True, callback=only_once, help="A RollingService manifest."
+)
 @_writer_options
 def start(name: str | None, images: tuple[str, ...], replicas: int | None, filename: str | None, **flags: Any) -> None:
     """Create a service from --image or -f, or wake one that is stopped."""
@@ -200,7 +203,13 @@ def scale(name: str, replicas: int, **flags: Any) -> None:
 
 @command.command()
 @target_argument
-@click.option("--to-revision", metavar="NUMBER", help="By default the last one that was healthy.")
+@click.option(
+    "--to-revision",
+    metavar="NUMBER",
+    multiple=True,
+    callback=only_once,
+    help="By default the last one that was healthy.",
+)
 @_writer_options
 def undo(target: TargetName, to_revision: str | None, **flags: Any) -> None:
     """Put an earlier revision's template back into the spec."""

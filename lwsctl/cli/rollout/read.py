@@ -12,6 +12,7 @@ from lwsctl.cli.options import (
     namespace_option,
     namespace_options,
     one_namespace,
+    only_once,
     open_client,
 )
 from lwsctl.cli.output import age, note, output_option, print_items, structured, table
@@ -56,7 +57,9 @@ _MAX_CHANGES = 8
 
 @click.command()
 @target_argument
-@click.option("--image", metavar="REF", help="First wait for this image to reach the spec.")
+@click.option(
+    "--image", metavar="REF", multiple=True, callback=only_once, help="First wait for this image to reach the spec."
+)
 @timeout_option
 @click.option("--soak", type=DURATION, help="For lws/NAME: succeed only once every group has been ready for this long.")
 @click.option(

@@ -14,6 +14,7 @@ from lwsctl.gangs.confirmation import Confirm
 from lwsctl.gangs.membership import Gang
 from lwsctl.gangs.pod_writer import PodWriter
 from lwsctl.kube.client import Api
+from lwsctl.kube.types.meta import Json
 from lwsctl.kube.types.pod import Pod
 from lwsctl.runtime.clock import Clock
 from lwsctl.runtime.config_warnings import ConfigWarning
@@ -43,20 +44,24 @@ class Admitter:
         self._confirm = confirm
         self._crd_installed = crd_installed
 
-    def admit(self, gang: Gang, admission: Admission) -> AdmissionResult:
+    def admit(self, gang: Gang, admission: Admission, narrow: Callable[[Pod], Json] = lambda _: {}) -> AdmissionResult:
         if admission.needs_crd and not self._crd_installed():
             message = f"{MISSING_CRD}, or lwsctl may not read it, so gated pods stay gated. {MISSING_CRD_HINT}"
             return AdmissionResult(obstacle=ConfigWarning("PodGroupCRDMissing", message))
         if admission.group and (obstacle := self._provide(gang, admission.group, admission)):
             return AdmissionResult(obstacle=obstacle)
         # A label left from before a change of policy would make a lone leader wait for workers that follow it.
-        released = [self._pods.lift_gate(pod, unlabel=group_label(pod) == group_name(gang)) for pod in admission.alone]
+        released = [
+            self._pods.lift_gate(pod, unlabel=group_label(pod) == group_name(gang), narrow=narrow)
+            for pod in admission.alone
+        ]
         # All are labelled before any is let through, because the plugin admits a pod without the label alone.
         label = {"metadata": {"labels": {keys.POD_GROUP: admission.group}}}
         labelled = [
-            pod if group_label(pod) == admission.group else self._pods.patch(pod, label) for pod in admission.together
+            pod if admission.group in (None, group_label(pod)) else self._pods.patch(pod, label)
+            for pod in admission.together
         ]
-        released += [self._pods.lift_gate(pod) for pod in labelled if is_gated(pod)]
+        released += [self._pods.lift_gate(pod, narrow=narrow) for pod in labelled if is_gated(pod)]
         if admission.decided:
             # A predecessor's goes with its owner; this gang may be the older of the two, seen through a slow cache.
             own = [group for group in self._groups.of(gang.key) if gang.owner.uid in by_owner_uid(group)]

@@ -2,7 +2,7 @@
 
 from lwsctl.gangs import keys
 from lwsctl.gangs.membership import Gang
-from lwsctl.kube.types.pod import Pod
+from lwsctl.kube.types.pod import DEFAULT_SCHEDULER, Pod
 from lwsctl.lws.types import LeaderWorkerSet
 from lwsctl.pods.labels import GANG
 from lwsctl.runtime.config_warnings import ConfigWarning
@@ -45,10 +45,10 @@ def scheduler_warnings(pods: list[Pod], default_scheduler_ok: bool) -> list[Conf
     if len(schedulers) > 1:
         message = f"its pods name different schedulers ({', '.join(schedulers)}), so none can place the whole gang"
         warnings.append(ConfigWarning("MixedSchedulers", f"{message}; give them one schedulerName"))
-    if "default-scheduler" in schedulers and not default_scheduler_ok:
+    if DEFAULT_SCHEDULER in schedulers and not default_scheduler_ok:
         message = (
             "default-scheduler ignores PodGroups unless it carries the coscheduling plugin: set schedulerName to one "
-            "that does, or run lwsctl with --default-scheduler-has-coscheduling"
+            f"that does, run lwsctl with --default-scheduler-has-coscheduling, or have it placed with {keys.PLACE}"
         )
         warnings.append(ConfigWarning("DefaultScheduler", message))
     return warnings

@@ -11,8 +11,8 @@ from lwsctl.gangs.admission.checks import one_sided_gate_warnings, scheduler_war
 from lwsctl.gangs.admission.gate import group_label, is_gated
 from lwsctl.gangs.admission.podgroup import PodGroupSpec
 from lwsctl.gangs.membership import Gang
-from lwsctl.gangs.settings import schedule_timeout
-from lwsctl.kube.types.pod import Pod
+from lwsctl.gangs.settings import placement_of, schedule_timeout
+from lwsctl.kube.types.pod import DEFAULT_SCHEDULER, Pod
 from lwsctl.lws.labels import LWS_EXCLUSIVE_TOPOLOGY
 from lwsctl.lws.types import LeaderWorkerSet
 from lwsctl.pods.labels import GANG
@@ -26,6 +26,7 @@ class Admission:
     """`together` are labelled for the PodGroup and then let through; `alone` are let through without it.
 
     While not `decided`, whatever PodGroup exists stays as it is. `waiting_for` says why gated pods stay so.
+    A `groupless` gang is on the default scheduler by its own wish, and needs no PodGroup.
     """
 
     group: str | None = None
@@ -35,11 +36,17 @@ class Admission:
     waiting_for: str | None = None
     decided: bool = True
     workers_follow: bool = False
+    groupless: bool = False
+
+    @property
+    def due(self) -> list[Pod]:
+        """The pods whose gate is to be lifted now."""
+        return list(filter(is_gated, self.alone + self.together))
 
     @property
     def needs_crd(self) -> bool:
         """A leader that went ahead of workers who can never follow would only hold its GPUs."""
-        return self.group is not None or self.workers_follow
+        return self.group is not None or (self.workers_follow and not self.groupless)
 
 
 def group_name(gang: Gang) -> str:
@@ -72,7 +79,9 @@ def decide(
     if gang.led and gang.lws_name and not _is_its_lws(gang, lws):
         return Admission(waiting_for=f"LeaderWorkerSet {gang.lws_name}, to read its startup policy", decided=False)
 
-    admission = Admission()
+    wishes = placement_of(gang, warnings)
+    on_default = all(pod.spec.scheduler_name == DEFAULT_SCHEDULER for pod in active.values())
+    admission = Admission(groupless=on_default and (wishes.place or wishes.recover))
     leader_first = gang.leader is not None and lws is not None and workers_follow_leader(gang.leader, lws)
     if leader_first and gang.leader and is_gated(gang.leader):
         admission.alone, admission.workers_follow = [enrolled.pop(0)], gang.size > 1
@@ -81,10 +90,10 @@ def decide(
     # A running member that came in without the gate is left out: the plugin may never count a label added later.
     more_gated = template_gated or (workers is None and gang.led)
     missing = gang.size - len(active) if more_gated else 0
-    if enrolled or template_gated:
+    if (enrolled or template_gated) and not admission.groupless:
         admission.group = name
         admission.spec = PodGroupSpec(max(1, len(enrolled) + missing), schedule_timeout(gang, warnings))
-    warnings += scheduler_warnings(list(enrolled.values()), default_scheduler_ok)
+    warnings += scheduler_warnings(list(enrolled.values()), default_scheduler_ok or admission.groupless)
     if not missing:
         admission.together = list(enrolled.values())
     elif any(map(is_gated, enrolled.values())):

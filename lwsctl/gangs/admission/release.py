@@ -13,6 +13,7 @@ from lwsctl.gangs.admission.podgroup import MISSING_CRD, POD_GROUPS
 from lwsctl.gangs.confirmation import confirming
 from lwsctl.gangs.membership import Gang, GangFinder
 from lwsctl.gangs.pod_writer import PodWriter
+from lwsctl.gangs.settings import placement_of
 from lwsctl.inputs.errors import InputError, LwsctlError
 from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.kube.client import Client, Scope
@@ -122,7 +123,9 @@ class Releaser:
         elif admission.needs_crd and not self._has_crd:
             result.error = MISSING_CRD
         else:
-            result.pods = sum(map(is_gated, admission.together + admission.alone))
+            result.pods = len(admission.due)
+        if result.pods and placement_of(gang, []).place:
+            result.warnings.append(ConfigWarning("NotPlaced", "its pods go to the scheduler one by one, with no plan"))
         if admission.waiting_for and not result.error:
             result.error = f"it waits for {admission.waiting_for}"
         if admission.workers_follow and not admission.together:

@@ -61,6 +61,7 @@ class NodeStatus(Slim, frozen=True):
     addresses: tuple[Address, ...] = ()
     node_info: Json = {}
     images: tuple[Image, ...] = ()
+    capacity: Quantities = {}
 
 
 class Node(Object, frozen=True):

@@ -5,6 +5,8 @@ import msgspec
 from lwsctl.kube.types.meta import Condition, Object, ObjectMeta, Slim, Time, find_condition
 from lwsctl.kube.types.scheduling import Affinity, SpreadConstraint, Toleration
 
+DEFAULT_SCHEDULER = "default-scheduler"
+
 Quantities = dict[str, str | int | float]
 
 
@@ -84,7 +86,7 @@ class PodSpec(Slim, frozen=True):
     subdomain: str = ""
     host_network: bool = False
     restart_policy: str = "Always"
-    scheduler_name: str = "default-scheduler"
+    scheduler_name: str = DEFAULT_SCHEDULER
     scheduling_gates: tuple[Named, ...] = ()
     resource_claims: tuple[ResourceClaim, ...] = ()
     overhead: Quantities | None = None

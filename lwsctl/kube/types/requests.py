@@ -1,22 +1,31 @@
 """What a pod asks of a node, as the scheduler adds it up."""
 
+from collections.abc import Mapping
 from fractions import Fraction
 
-from lwsctl.kube.types.pod import Container, PodSpec
+from lwsctl.kube.types.pod import Container, PodSpec, Quantities
 from lwsctl.kube.types.quantity import parse_quantity
 
 
 def requested_names(spec: PodSpec) -> set[str]:
-    containers = spec.containers + spec.init_containers
-    return {name for container in containers for name in (*container.resources.requests, *container.resources.limits)}
+    wants = [container.resources for container in spec.containers + spec.init_containers]
+    wants += filter(None, [spec.resources])
+    return {name for each in wants for name in (*each.requests, *each.limits)}.union(spec.overhead or ())
 
 
-def effective_request(spec: PodSpec, resource: str) -> int | Fraction:
-    """The scheduler's sum: containers and sidecars together, or the init phase's peak if higher, plus overhead."""
+def effective_request(
+    spec: PodSpec, resource: str, allocated: Mapping[str, Quantities] | None = None
+) -> int | Fraction:
+    """The scheduler's sum: containers and sidecars together, or the init phase's peak if higher, plus overhead.
+
+    A request for the pod as a whole takes the place of that sum. `allocated` is what the kubelet has given each
+    container, which it keeps until a resize is carried out.
+    """
 
     def request(container: Container) -> int | Fraction:
         needs = container.resources
-        return parse_quantity(needs.requests.get(resource, needs.limits.get(resource, 0)))
+        asked = parse_quantity(needs.requests.get(resource, needs.limits.get(resource, 0)))
+        return max(asked, parse_quantity(allocated.get(container.name, {}).get(resource, 0))) if allocated else asked
 
     sidecars: int | Fraction = 0
     init_peak: int | Fraction = 0
@@ -25,4 +34,9 @@ def effective_request(spec: PodSpec, resource: str) -> int | Fraction:
         if container.is_sidecar:
             sidecars += request(container)
     running = sidecars + sum(map(request, spec.containers))
-    return max(running, init_peak) + parse_quantity((spec.overhead or {}).get(resource, 0))
+    total = max(running, init_peak)
+    if (whole := spec.resources) and resource in whole.requests:
+        total = parse_quantity(whole.requests[resource])
+    elif whole and not total:
+        total = parse_quantity(whole.limits.get(resource, 0))
+    return total + parse_quantity((spec.overhead or {}).get(resource, 0))

@@ -1,4 +1,7 @@
-"""Makes cached pods smaller. Those of one workload are mostly alike, so each equal part is kept once."""
+"""Makes cached pods and nodes smaller.
+
+Those of one workload or pool are mostly alike, so each equal part is kept once.
+"""
 
 import sys
 from collections.abc import Callable
@@ -8,6 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from lwsctl.kube.types.meta import Condition
+from lwsctl.kube.types.node import Node, NodeStatus
 from lwsctl.kube.types.pod import Pod
 
 T = TypeVar("T")
@@ -18,12 +22,43 @@ _MAX_SHARED_BYTES = 4096
 _UNREAD_ANNOTATION = "kubectl.kubernetes.io/last-applied-configuration"
 
 
-class PartSharer:
-    """An informer's transform, for one thread. What it returns equals what it was given, less what nothing reads."""
+_KUBELET_CONDITIONS = ("Ready", "MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable")
 
+
+class _Sharer:
     def __init__(self) -> None:
         self._parts: dict[tuple[str, bytes], Any] = {}
         self._encode = msgspec.msgpack.Encoder().encode
+
+    def _shared(self, kind: str, part: T, if_new: Callable[[T], T] | None = None) -> T:
+        if not part or len(encoded := self._encode(part)) > _MAX_SHARED_BYTES:
+            return part
+        known: T | None = self._parts.get((kind, encoded))
+        if known is None:
+            if len(self._parts) >= _REMEMBERED:
+                self._parts.clear()
+            known = self._parts[kind, encoded] = if_new(part) if if_new else part
+        return known
+
+
+class NodeSharer(_Sharer):
+    """An informer's transform, for one thread. It keeps what placement and a node's health depend on."""
+
+    def __call__(self, node: Node) -> Node:
+        meta, status, shared = node.metadata, node.status, self._shared
+        conditions = tuple(
+            Condition(each.type, each.status) if each.type in _KUBELET_CONDITIONS else each
+            for each in status.conditions
+        )
+        return Node(
+            replace(meta, labels={sys.intern(key): value for key, value in meta.labels.items()}),
+            shared("spec", node.spec),
+            shared("status", NodeStatus(status.allocatable, conditions, capacity=status.capacity)),
+        )
+
+
+class PartSharer(_Sharer):
+    """An informer's transform, for one thread. What it returns equals what it was given, less what nothing reads."""
 
     def __call__(self, pod: Pod) -> Pod:
         meta, spec, status, shared = pod.metadata, pod.spec, pod.status, self._shared
@@ -59,13 +94,3 @@ class PartSharer:
 
     def _each_shared(self, conditions: tuple[Condition, ...]) -> tuple[Condition, ...]:
         return tuple([self._shared("condition", condition) for condition in conditions])
-
-    def _shared(self, kind: str, part: T, if_new: Callable[[T], T] | None = None) -> T:
-        if not part or len(encoded := self._encode(part)) > _MAX_SHARED_BYTES:
-            return part
-        known: T | None = self._parts.get((kind, encoded))
-        if known is None:
-            if len(self._parts) >= _REMEMBERED:
-                self._parts.clear()
-            known = self._parts[kind, encoded] = if_new(part) if if_new else part
-        return known

@@ -180,7 +180,7 @@ def _reason(part: str, *, counted: bool) -> Reason:
 
 def _scarcest(short: list[Reason], candidates: int, accelerators: Accelerators) -> tuple[Cause, list[Reason]]:
     """`candidates` is the number of nodes that came as far as the resource filter."""
-    causes = {reason: _resource_cause(reason.resource, accelerators) for reason in short}
+    causes = {reason: resource_cause(reason.resource, accelerators) for reason in short}
     most = max(reason.nodes or 0 for reason in short)
     pool = short
     if most < candidates:
@@ -192,7 +192,7 @@ def _scarcest(short: list[Reason], candidates: int, accelerators: Accelerators) 
     return cause, [reason for reason in tied if causes[reason] is cause]
 
 
-def _resource_cause(resource: str, accelerators: Accelerators) -> Cause:
+def resource_cause(resource: str, accelerators: Accelerators) -> Cause:
     if resource == ANY_ACCELERATOR or accelerators.includes(resource):
         return Cause.INSUFFICIENT_GPU
     return {

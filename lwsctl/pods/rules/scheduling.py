@@ -52,6 +52,8 @@ def unscheduled(given: RuleInput) -> RuleMatch | None:
             return _unanswered(given, evidence, passing=just_released)
         evidence = Evidence(event.reason, event.text)
     refusal = read_scheduler_message(evidence.message, given.accelerators)
+    if refusal.cause is Cause.GANG_INCOMPLETE and (own := _own_refusal(given)):
+        evidence, refusal = own
     cause, resources = _sharpen(given, refusal, evidence)
     nominated = pod.status.nominated_node_name
     return RuleMatch(
@@ -65,6 +67,16 @@ def unscheduled(given: RuleInput) -> RuleMatch | None:
         resources=resources,
         passing=bool(nominated),
     )
+
+
+def _own_refusal(given: RuleInput) -> tuple[Evidence, SchedulerMessage] | None:
+    """A gang scheduler's last word is often that it rejected the group, after one member found no node."""
+    for event in given.events:
+        if event.reason == "FailedScheduling":
+            message = read_scheduler_message(event.text, given.accelerators)
+            if message.cause not in (Cause.GANG_INCOMPLETE, Cause.UNSCHEDULABLE):
+                return Evidence(event.reason, event.text), message
+    return None
 
 
 def _unanswered(given: RuleInput, evidence: Evidence, *, passing: bool) -> RuleMatch:

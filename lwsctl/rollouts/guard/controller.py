@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from prometheus_client.core import Metric
 
-from lwsctl.incidents.controller import IncidentFeed
+from lwsctl.incidents.controller import IncidentTracking
 from lwsctl.incidents.model import Incident
 from lwsctl.kube.resources import STATEFUL_SETS
 from lwsctl.kube.types.meta import join_key, owner_of, split_key
@@ -22,7 +22,7 @@ from lwsctl.runtime.manager import Manager
 from lwsctl.runtime.metrics import gauge_family, with_zeros
 
 
-def add_guard(manager: Manager, pods: PodTracking, incidents: IncidentFeed, *, workers: int) -> None:
+def add_guard(manager: Manager, pods: PodTracking, incidents: IncidentTracking, *, workers: int) -> None:
     sets, statefulsets = (
         manager.informers.informer(LEADER_WORKER_SETS, optional=True),
         manager.informers.informer(STATEFUL_SETS),

@@ -94,7 +94,7 @@ class LwsWatch:
             return revision
         if revisions and lws.is_old_release:
             return None
-        if not lws.is_old_release and (lws.status.observed_generation or 0) < lws.metadata.generation:
+        if (lws.status.observed_generation or lws.metadata.generation) < lws.metadata.generation:
             return None
         # The StatefulSets' cache may be behind the status, so they are read live, once for each generation.
         if self._confirmed[0] != lws.metadata.generation:

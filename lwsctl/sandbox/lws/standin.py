@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from lwsctl.kube.decoding import without_nulls
 from lwsctl.kube.errors import Conflict, Invalid, NotFound
 from lwsctl.kube.patches import difference
 from lwsctl.kube.resources import NODES, PODS, STATEFUL_SETS, Resource
@@ -73,7 +74,9 @@ class _StandIn:
 
     def _managed(self, namespace: str, name: str) -> Json | None:
         lws = self._sets.get(namespace, name)
-        return None if lws is None or meta_of(lws).terminating or HANDS_OFF in meta_of(lws).annotations else lws
+        if lws is None or meta_of(lws).terminating or HANDS_OFF in meta_of(lws).annotations:
+            return None
+        return dict(without_nulls(lws))
 
     def _sync_lws(self, key: str) -> None:
         if (raw := self._managed(*split_key(key))) is None:

@@ -1,16 +1,10 @@
-import math
-from collections import Counter
-
-from lwsctl.kube.client import Scope
 from lwsctl.kube.resources import PODS
-from lwsctl.lws.labels import LWS_GROUP_INDEX
 from lwsctl.lws.revisions import CONTROLLER_REVISIONS, own_revisions_scope
 from lwsctl.lws.types import LEADER_WORKER_SETS, RAW_LEADER_WORKER_SETS
 from lwsctl.pods.labels import GUARD
 from lwsctl.rollouts.guard.settings import SOAK
 from lwsctl.rollouts.guard.state import HELD, ROLLOUT, state_of
-from lwsctl.runtime.informer import SharedInformer
-from tests.support.groups import crashing
+from tests.support.groups import ReadyGroups, crashing
 from tests.support.waiting import eventually
 
 GUARDED = {GUARD: "true", SOAK: "3s"}
@@ -22,21 +16,6 @@ def state(space, name="vllm"):
 
 def at_rest(space):
     return eventually(lambda: (found := state(space)) and found.is_at_rest and found)
-
-
-class ReadyGroups:
-    """The fewest ready groups that any state of the pods has shown."""
-
-    def __init__(self, space, group, size):
-        self.fewest, informer = math.inf, SharedInformer(space.client, PODS, scope=Scope(space.name))
-        informer.start(group)
-        informer.synced.wait()
-
-        def count(_):
-            ready = Counter(pod.metadata.labels[LWS_GROUP_INDEX] for pod in informer.lister.list() if pod.ready)
-            self.fewest = min(self.fewest, sum(number == size for number in ready.values()))
-
-        informer.add_handler(count, inline=True)
 
 
 def test_bad_versions_stop_at_one_group_and_a_good_one_reaches_all(space, group):

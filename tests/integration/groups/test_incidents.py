@@ -74,5 +74,5 @@ def test_a_kubelet_that_hangs_costs_only_its_own_members_log(space):
         "app:rank-crash", annotations=crashing(1, after=6), nodeSelector={"kubernetes.io/hostname": space.nodes[0]}
     )
     space.apply("job", 2, worker, labels=OPT_IN, group={"leaderTemplate": space.template(gpus=1)})
-    eventually(lambda: "did not answer" in (history(space)[0].members[1].log_missing or "") if history(space) else None)
+    eventually(lambda: "did not answer" in (history(space)[0].members[0].log_missing or "") if history(space) else None)
     assert history(space)[0].culprit.rank == 1

@@ -1,0 +1,172 @@
+"""Why a gang does not fit, in one sentence."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from lwsctl.capacity.eligibility import Bar, Exclusion, exclusion
+from lwsctl.capacity.fit import Demand, Domain, domains_for, fit
+from lwsctl.capacity.needs import GROUP_MARK, PORT, Needs
+from lwsctl.capacity.room import Room
+from lwsctl.hardware.accelerators import Accelerators
+from lwsctl.inputs.text import counted, natural_order, some_of
+from lwsctl.kube.types.node import Node
+
+
+class Shortage(StrEnum):
+    NO_SUCH_LABEL = "NoSuchLabel"
+    NO_NODE_MATCHES = "NoNodeMatches"
+    TOO_LARGE = "LargerThanAnyNode"
+    TAINTED = "Tainted"
+    CORDONED = "Cordoned"
+    TOO_FEW_NODES = "TooFewNodes"
+    FRAGMENTED = "Fragmented"
+    FULL = "Full"
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    """`resource` is the one that is short, if one is. `nodes` are those on which freeing it would help."""
+
+    shortage: Shortage
+    sentence: str
+    resource: str | None = None
+    nodes: tuple[str, ...] = ()
+
+
+def amount_in_words(resource: str, amount: int, accelerators: Accelerators, *, free: bool = False) -> str:
+    adjective = " free" if free else ""
+    if resource == "cpu":
+        return f"{amount / 1000:g}{adjective} CPUs"
+    if resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-"):
+        return f"{amount / 2**30:.4g}Gi of{adjective} {resource}"
+    if resource.startswith(PORT):
+        return f"host {resource}{adjective}"
+    noun = (
+        "pod slot"
+        if resource == "pods"
+        else "GPU"
+        if resource.endswith("/gpu") and accelerators.includes(resource)
+        else None
+    )
+    return f"{amount}{adjective} {noun}{'' if amount == 1 else 's'}" if noun else f"{amount}{adjective} {resource}"
+
+
+def explain(room: Room, demand: Demand, accelerators: Accelerators) -> Shortfall:
+    """For a demand that `fit` has refused."""
+    if demand.preferred:
+        demand = replace(demand, topology=(), preferred=False)
+    for label in demand.labels:
+        if not any(node.metadata.labels.get(label) for node in room.nodes.values()):
+            return Shortfall(Shortage.NO_SUCH_LABEL, f"needs one value of the label {label}, which no node has")
+    # The kind of member that does not fit by itself, or else the many, whom the few crowd out.
+    alone = (
+        kind
+        for kind in demand.kinds
+        if not fit(room, replace(demand, members=tuple((rank, kind[0]) for rank in kind[1])))
+    )
+    needs, ranks = next(alone, demand.kinds[-1])
+    return _Explainer(room, demand, needs, len(ranks), accelerators).shortfall()
+
+
+class _Explainer:
+    def __init__(self, room: Room, demand: Demand, needs: Needs, count: int, accelerators: Accelerators) -> None:
+        self.room, self.demand, self.needs, self.count, self.accelerators = room, demand, needs, count, accelerators
+        self.amounts = {name: amount for name, amount in needs.footprint if not name.startswith(GROUP_MARK)}
+        self.exclusions = {node.name: exclusion(node, needs) for node in room.nodes.values()}
+
+    def words(self, resource: str, amount: int | None = None, *, free: bool = False) -> str:
+        return amount_in_words(
+            resource, self.amounts[resource] if amount is None else amount, self.accelerators, free=free
+        )
+
+    def shortfall(self) -> Shortfall:
+        room, empty = self.room, self.room.emptied
+        matching = [node for node in room.nodes.values() if self.exclusions[node.name] != Exclusion(Bar.SELECTOR)]
+        if not matching:
+            return Shortfall(
+                Shortage.NO_NODE_MATCHES,
+                "no node matches its nodeSelector and affinity" if room.nodes else "there are no nodes",
+            )
+        large_enough = {node.name: most for node in matching if (most := empty.fitting(node, self.needs.footprint))}
+        if not large_enough:
+            resource = self.scarcest(empty, matching)
+            largest = self.words(resource, max(0, *(empty.free(node, resource) for node in matching)))
+            sentence = f"needs {self.words(resource)} on one node, and no node that it may use has more than {largest}"
+            return Shortfall(Shortage.TOO_LARGE, sentence, resource)
+
+        slots = room.slots(self.needs)
+        domains = domains_for(room, self.demand) or {(): []}
+        best = max(
+            sorted(domains),
+            key=lambda values: (
+                sum(slots.get(each.name, 0) for each in domains[values]),
+                sum(each.name in large_enough for each in domains[values]),
+            ),
+        )
+        nodes = [node for node in domains[best] if node.name in large_enough]
+        usable = [node for node in nodes if node.name in slots]
+        resource = self.scarcest(room, usable)
+        have = sum(slots[node.name] for node in usable)
+        barred = [node for node in nodes if node.name not in slots and room.fitting(node, self.needs.footprint)]
+        shortage, remark = self.shortage(usable, barred, resource, have, large_enough)
+        parts = [
+            self.want(resource, one_each=max(large_enough.values()) == 1, best=best, have=have),
+            *self.bars(barred),
+            remark,
+        ]
+        return Shortfall(shortage, "; ".join(filter(None, parts)), resource, tuple(node.name for node in usable))
+
+    def scarcest(self, room: Room, nodes: Sequence[Node]) -> str:
+        """The resource that admits the fewest pods. Among equals an accelerator, since that is what people count in."""
+
+        def admits(resource: str) -> tuple[int, bool, bool]:
+            pods = sum(max(0, room.free(node, resource)) // self.amounts[resource] for node in nodes)
+            return pods, not self.accelerators.includes(resource), resource == "pods"
+
+        return min(self.amounts, key=admits)
+
+    def want(self, resource: str, *, one_each: bool, best: Domain, have: int) -> str:
+        if one_each:
+            wanted, there = f"{counted(self.count, 'node')} with {self.words(resource, free=True)}", str(have)
+        else:
+            wanted, there = f"room for {counted(self.count, 'pod')} of {self.words(resource)}", f"room for {have}"
+        if not self.demand.labels:
+            return f"needs {wanted}; the cluster has {there}"
+        domain = self.demand.labels[-1].rpartition("/")[2]
+        if not best:
+            return f"needs {wanted} in one {domain} of its own; every one has another group"
+        which = "its own" if self.demand.beside else "the best"
+        return f"needs {wanted} in one {domain}; {which}, {'/'.join(best)}, has {there}"
+
+    def bars(self, barred: Sequence[Node]) -> Iterator[str]:
+        by_reason: dict[str, list[str]] = {}
+        for node in barred:
+            found = self.exclusions[node.name]
+            reason = (
+                f"tainted {found.taint}"
+                if found and found.taint
+                else "cordoned"
+                if found and found.bar is Bar.CORDON
+                else "not ready"
+            )
+            by_reason.setdefault(reason, []).append(node.name)
+        for reason, names in list(by_reason.items())[:3]:
+            yield f"{some_of(sorted(names, key=natural_order))} {'is' if len(names) == 1 else 'are'} {reason}"
+
+    def shortage(
+        self, usable: Sequence[Node], barred: Sequence[Node], resource: str, have: int, large_enough: Mapping[str, int]
+    ) -> tuple[Shortage, str]:
+        if have >= self.count:
+            return Shortage.FULL, "that leaves none for its other members"
+        if barred and have + sum(self.room.fitting(node, self.needs.footprint) for node in barred) >= self.count:
+            is_tainted = any((found := self.exclusions[node.name]) and found.taint for node in barred)
+            return Shortage.TAINTED if is_tainted else Shortage.CORDONED, ""
+        if not fit(self.room.emptied, self.demand):
+            return Shortage.TOO_FEW_NODES, "" if have == sum(
+                large_enough[node.name] for node in usable
+            ) else "it would not fit with every pod gone"
+        free = sum(max(0, self.room.free(node, resource)) for node in usable)
+        if free >= self.count * self.amounts[resource]:
+            return Shortage.FRAGMENTED, f"{self.words(resource, free)} are free, but scattered over the nodes"
+        return Shortage.FULL, ""

@@ -1,0 +1,39 @@
+"""Which nodes a gang's next pods should stay away from, and when they may start."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+import msgspec
+
+from lwsctl.gangs import keys
+from lwsctl.inputs.names import is_subdomain
+from lwsctl.kube.decoding import UNDECODABLE
+from lwsctl.kube.types.meta import Object, Slim, Time
+
+AVOID_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class RecoveryAdvice:
+    """`failures` are those in a row. While it is `pending`, the last one is still being judged."""
+
+    avoid: frozenset[str] = frozenset()
+    not_before: datetime | None = None
+    failures: int = 0
+    pending: bool = False
+
+
+class AvoidWish(Slim, frozen=True):
+    nodes: tuple[str, ...]
+    until: Time
+
+
+def avoid_wishes(workload: Object | None, now: datetime) -> dict[str, AvoidWish]:
+    """By gang, those that `lwsctl gang restart --avoid` left on a workload and that have not run out."""
+    if workload is None or keys.AVOID_NODES not in workload.metadata.annotations:
+        return {}
+    try:
+        wishes = msgspec.json.decode(workload.metadata.annotations[keys.AVOID_NODES], type=dict[str, AvoidWish])
+    except UNDECODABLE:
+        return {}
+    return {gang: wish for gang, wish in wishes.items() if now < wish.until and all(map(is_subdomain, wish.nodes))}

@@ -1,0 +1,77 @@
+"""The faults that a node reports of itself."""
+
+import re
+from typing import NamedTuple
+
+from lwsctl.hardware.accelerators import Accelerators
+from lwsctl.inputs.text import brief, counted
+from lwsctl.kube.types.meta import Condition
+from lwsctl.kube.types.node import Node
+from lwsctl.kube.types.quantity import parse_quantity
+
+# Of NVSentinel, node-problem-detector and OCI's plugins for it.
+_BAD_WHEN_TRUE = re.compile(
+    r"Gpu\w+Watch|SysLogs(XIDError|SXIDError|GPUFallenOff)|KernelDeadlock|XfsShutdown|CperHardwareErrorFatal"
+    r"|ReadonlyFilesystem|Gpu(Count|Ecc|RowRemap|Bus|Xid)|RdmaLink(Flapping)?"
+)
+# Of EKS's node monitoring agent.
+_BAD_WHEN_FALSE = (
+    "AcceleratedHardwareReady",
+    "KernelReady",
+    "NetworkingReady",
+    "StorageReady",
+    "ContainerRuntimeReady",
+)
+_BAD_LABELS = {
+    "dgxc.nvidia.com/nvsentinel-state": re.compile(r"quarantined|draining|drain-\w+|remediating|remediation-failed"),
+    "sagemaker.amazonaws.com/node-health-status": re.compile(r"UnschedulablePending\w+"),
+    "cloud.google.com/fault-behavior": re.compile(r".+"),
+    "autopilot.ibm.com/gpuhealth": re.compile(r"WARN|EVICT"),
+}
+
+
+class NodeFault(NamedTuple):
+    """`signal` is the same for every node that reports it in the same way."""
+
+    signal: str
+    words: str
+
+
+def is_faulty(condition: Condition) -> bool:
+    if condition.type in _BAD_WHEN_FALSE:
+        return condition.status == "False"
+    return condition.status == "True" and _BAD_WHEN_TRUE.fullmatch(condition.type) is not None
+
+
+def lost_accelerators(node: Node, accelerators: Accelerators) -> int:
+    """A device plugin takes an unhealthy device out of `allocatable`, and leaves it in `capacity`."""
+    capacity, allocatable = node.status.capacity, node.status.allocatable
+    differing = (
+        name
+        for name, amount in capacity.items()
+        if amount != allocatable.get(name) and accelerators.counts_devices(name)
+    )
+    return sum(
+        max(0, int(parse_quantity(capacity[name]) - parse_quantity(allocatable.get(name, 0)))) for name in differing
+    )
+
+
+def faults_of(node: Node, accelerators: Accelerators) -> list[NodeFault]:
+    faults = [
+        NodeFault(
+            each.type, f"its condition {each.type} is {each.status}: {brief(each.message or each.reason)}".rstrip(": ")
+        )
+        for each in node.status.conditions
+        if is_faulty(each)
+    ]
+    labels = node.metadata.labels
+    faults += [
+        NodeFault(key, f"it is labelled {key}={labels[key]}")
+        for key, bad in _BAD_LABELS.items()
+        if bad.fullmatch(labels.get(key, ""))
+    ]
+    if lost := lost_accelerators(node, accelerators):
+        faults.append(
+            NodeFault("lost", f"it has lost {counted(lost, 'accelerator')}: fewer are allocatable than it has")
+        )
+    return faults

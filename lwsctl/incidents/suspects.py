@@ -1,0 +1,161 @@
+"""Which nodes the evidence points at. It is pure.
+
+A rank that always lands on one node says nothing about which of the two is at fault. A failure that shows on several
+nodes is the software's, and one that the same software does not show elsewhere is the node's.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import msgspec
+
+from lwsctl.gangs.membership import Gang
+from lwsctl.hardware.accelerators import Accelerators
+from lwsctl.hardware.health import NodeFault, faults_of
+from lwsctl.incidents.history import count_since, has_healed
+from lwsctl.incidents.logs.signatures import Signature
+from lwsctl.incidents.model import Incident
+from lwsctl.inputs.text import counted, natural_order, some_of
+from lwsctl.inputs.times import later, parse_time
+from lwsctl.kube.types.meta import LONG_AGO
+from lwsctl.kube.types.node import Node
+from lwsctl.pods.verdict import Cause
+
+CLEARED = "lwsctl.io/cleared"
+
+_WINDOW = timedelta(hours=24)
+_STRIKES = 3
+# Below this, even most of a fleet can be bad by chance.
+_FEWEST_IN_A_STORM = 3
+_SAYS_NOTHING_OF_A_NODE = {
+    Cause.PREEMPTED,
+    Cause.OOM_KILLED,
+    Cause.CRASH_LOOP_BACK_OFF,
+    Signature.BAD_ARGUMENTS,
+    Signature.MODEL_ACCESS_DENIED,
+    Signature.SHARED_MEMORY_TOO_SMALL,
+}
+
+
+class Suspect(msgspec.Struct, frozen=True):
+    """`incidents` counts the failures whose culprit it held."""
+
+    name: str
+    reasons: list[str]
+    incidents: int
+
+
+class _Strike(NamedTuple):
+    version: tuple[str, str, str]
+    """Namespace, workload and revision."""
+    rank: int
+    failure: tuple[str, str | None]
+    times: int
+
+
+def counts_since(node: Node, now: datetime) -> datetime:
+    """A repaired node may return under its old name, so nothing from before its creation counts."""
+    cleared = parse_time(node.metadata.annotations.get(CLEARED, ""))
+    return max(filter(None, (now - _WINDOW, node.metadata.creation_timestamp, cleared and later(cleared, 1))))
+
+
+def find_suspects(
+    nodes: Sequence[Node],
+    incidents: Iterable[Incident],
+    gangs: Callable[[], Iterable[Gang]],
+    now: datetime,
+    accelerators: Accelerators,
+) -> list[Suspect]:
+    """`nodes` are the whole fleet. `gangs` is called only if there are incidents to weigh."""
+    by_name = {node.name: node for node in nodes}
+    strikes: defaultdict[str, list[_Strike]] = defaultdict(list)
+    seen_on: defaultdict[object, set[str]] = defaultdict(set)
+    for incident in incidents:
+        report, culprit = incident.report, incident.report.culprit
+        if (
+            culprit is None
+            or not culprit.node
+            or not _SAYS_NOTHING_OF_A_NODE.isdisjoint((report.cause, report.signature))
+        ):
+            continue
+        version, failure = (
+            (incident.metadata.namespace, report.workload, report.revision),
+            (report.cause, report.signature),
+        )
+        if report.last_seen >= now - _WINDOW:
+            seen_on[version, failure].add(culprit.node)
+        if (node := by_name.get(culprit.node)) and (times := count_since([incident], counts_since(node, now))):
+            strikes[node.name].append(_Strike(version, culprit.rank, failure, times))
+
+    proven = _proven_places(gangs(), now) if strikes else {}
+    faults = {
+        node.name: found
+        for node in nodes
+        if (
+            found := faults_of(node, accelerators)
+            + _from_strikes(node.name, strikes.get(node.name, []), seen_on, proven)
+        )
+    }
+    fleet = sum(any(map(accelerators.counts_devices, node.status.capacity)) for node in nodes) if faults else 0
+    spread = Counter(signal for found in faults.values() for signal in {each.signal for each in found})
+    storms = {
+        signal for signal, count in spread.items() if count >= _FEWEST_IN_A_STORM and count > (fleet or len(nodes)) / 2
+    }
+    suspects = (
+        Suspect(
+            name,
+            [each.words for each in found if each.signal not in storms],
+            sum(each.times for each in strikes.get(name, ())),
+        )
+        for name, found in faults.items()
+    )
+    return sorted(
+        (each for each in suspects if each.reasons), key=lambda each: (-each.incidents, natural_order(each.name))
+    )
+
+
+def _proven_places(gangs: Iterable[Gang], now: datetime) -> dict[object, set[str]]:
+    """For each version and rank, the nodes on which it has been running well."""
+    places: dict[object, set[str]] = {}
+    for gang in gangs:
+        if has_healed(gang, LONG_AGO, now):
+            for rank, pod in gang.pods.items():
+                places.setdefault(((gang.namespace, str(gang.workload), gang.revision), rank), set()).add(
+                    pod.spec.node_name
+                )
+    return places
+
+
+def _from_strikes(
+    node: str, strikes: Sequence[_Strike], seen_on: Mapping[object, set[str]], proven: Mapping[object, set[str]]
+) -> list[NodeFault]:
+    def runs_well_elsewhere(strike: _Strike) -> bool:
+        return bool(proven.get((strike.version, strike.rank), set()) - {node})
+
+    def is_only_here(strike: _Strike) -> bool:
+        return seen_on[strike.version, strike.failure] == {node}
+
+    # Two bad GPUs can hit one version, which then still runs well on the rest.
+    gpu_faults = [
+        each
+        for each in strikes
+        if each.failure[1] == Signature.GPU_FAULT and (is_only_here(each) or runs_well_elsewhere(each))
+    ]
+    if gpu_faults:
+        times = counted(sum(each.times for each in gpu_faults), "time")
+        return [NodeFault(Signature.GPU_FAULT, f"a rank of {_workloads(gpu_faults)} on it showed GPUFault, {times}")]
+    own = [each for each in strikes if is_only_here(each)]
+    if (times_here := sum(each.times for each in own)) < _STRIKES:
+        return []
+    held = f"it held the culprit of {times_here} incidents of {_workloads(own)}"
+    if len({each.version[:2] for each in own}) > 1:
+        return [NodeFault("strikes", held)]
+    if sum(each.times for each in own if runs_well_elsewhere(each)) >= _STRIKES:
+        return [NodeFault("strikes", f"{held}, and the same rank of that revision runs well elsewhere")]
+    return []
+
+
+def _workloads(strikes: Iterable[_Strike]) -> str:
+    return some_of(sorted({f"{each.version[1]} in {each.version[0]}" for each in strikes}))

@@ -1,0 +1,207 @@
+"""Whether gangs fit, for `lwsctl gang fit` and for a diagnosis. It is pure."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import msgspec
+
+from lwsctl.capacity.fit import Demand, fit, reserve
+from lwsctl.capacity.needs import GROUP_MARK
+from lwsctl.capacity.room import Room
+from lwsctl.capacity.shortfall import Shortage, Shortfall, amount_in_words, explain
+from lwsctl.capacity.usage import UNFINISHED, Usage, held_by_pod, holds_room
+from lwsctl.gangs.membership import GangFinder
+from lwsctl.gangs.placement.demands import workload_demand
+from lwsctl.hardware.accelerators import Accelerators
+from lwsctl.inputs.errors import InputError
+from lwsctl.inputs.targets import Kind, TargetName
+from lwsctl.inputs.text import some_of, whole_number
+from lwsctl.kube.client import EVERYTHING, Client, Scope
+from lwsctl.kube.resources import PODS, STATEFUL_SETS, WHOLE_NODES
+from lwsctl.kube.types.meta import Object
+from lwsctl.kube.types.objects import StatefulSet
+from lwsctl.kube.types.pod import Pod
+from lwsctl.lws.labels import LWS_NAME
+from lwsctl.lws.types import LEADER_WORKER_SETS, LeaderWorkerSet
+from lwsctl.reports.selection import Selection
+from lwsctl.reports.snapshot import LiveSource, Snapshot, Want
+
+_MOST_GROUPS = 10_000
+
+
+class GroupFit(msgspec.Struct, frozen=True):
+    """`placed` means that it has these nodes already."""
+
+    group: int
+    nodes: list[str]
+    domain: dict[str, str]
+    placed: bool = False
+
+
+class Holder(msgspec.Struct, frozen=True):
+    namespace: str
+    workload: str
+    amount: int
+
+
+class WorkloadFit(msgspec.Struct, frozen=True):
+    """`fits` of `desired` groups. `unknown` names what bears on that and cannot be seen."""
+
+    namespace: str
+    workload: str
+    desired: int
+    fits: int
+    groups: list[GroupFit]
+    shortage: Shortage | None = None
+    summary: str = ""
+    resource: str | None = None
+    holders: list[Holder] = []
+    unknown: list[str] = []
+
+
+def room_wants() -> list[Want]:
+    return [
+        Want(WHOLE_NODES, EVERYTHING),
+        Want(PODS, Scope(fields=UNFINISHED), field="all_pods"),
+    ]
+
+
+def room_of(snapshot: Snapshot) -> Room:
+    sees_all = snapshot.all_pods is not None
+    return Room(snapshot.nodes, Usage(snapshot.all_pods or snapshot.pods).held(), sees_all_pods=sees_all)
+
+
+def holders_of(snapshot: Snapshot, shortfall: Shortfall) -> list[Holder]:
+    """Who holds what is short, the most first."""
+    amounts, nodes = Counter[tuple[str, str]](), set(shortfall.nodes)
+    for pod in snapshot.all_pods or snapshot.pods:
+        if shortfall.resource and pod.spec.node_name in nodes and holds_room(pod):
+            amounts[pod.metadata.namespace, _workload_of(pod)] += dict(held_by_pod(pod)).get(shortfall.resource, 0)
+    return [Holder(*who, amount) for who, amount in amounts.most_common() if amount]
+
+
+def held_in_words(holders: Sequence[Holder], resource: str | None, accelerators: Accelerators) -> str:
+    named_ones = [
+        f"{each.workload} in {each.namespace} ({amount_in_words(resource or '', each.amount, accelerators)})"
+        for each in holders
+    ]
+    return f"Held by {some_of(named_ones)}." if holders else ""
+
+
+def _workload_of(pod: Pod) -> str:
+    meta, owner = pod.metadata, pod.metadata.controller
+    if LWS_NAME in meta.labels:
+        return str(TargetName(Kind.LWS, meta.labels[LWS_NAME]))
+    return f"{owner.kind.lower()}/{owner.name}" if owner else str(TargetName(Kind.POD, meta.name))
+
+
+def workload_fit(
+    snapshot: Snapshot, room: Room, workload: LeaderWorkerSet | StatefulSet, accelerators: Accelerators
+) -> WorkloadFit:
+    """Takes the room for the groups that fit. Those that run as the workload asks stay; the rest are planned afresh."""
+    meta, demand = workload.metadata, workload_demand(workload)
+    is_lws = isinstance(workload, LeaderWorkerSet)
+    target, desired = (
+        TargetName(Kind.LWS if is_lws else Kind.STATEFUL_SET, meta.name),
+        workload.spec.replicas if is_lws else 1,
+    )
+    if desired > _MOST_GROUPS:
+        raise InputError(f"{target} has more groups than the limit of {_MOST_GROUPS}")
+    groups = _keep_or_release(snapshot, room, workload, target, demand, desired)
+    unknown = list(dict.fromkeys(each for needs, _ in demand.kinds for each in needs.unknowns))
+    unknown += [] if room.sees_all_pods else ["the pods of other namespaces"]
+    report = WorkloadFit(meta.namespace, str(target), desired, 0, [], unknown=unknown)
+    for index in (index for index in range(desired) if index not in groups):
+        if (placement := fit(room, demand)) is None:
+            short = explain(room, demand, accelerators)
+            report = msgspec.structs.replace(
+                report,
+                shortage=short.shortage,
+                summary=short.sentence,
+                resource=short.resource,
+                holders=holders_of(snapshot, short),
+            )
+            break
+        reserve(room, demand, placement.nodes)
+        groups[index] = GroupFit(index, list(dict.fromkeys(placement.nodes.values())), dict(placement.domain))
+    return msgspec.structs.replace(report, fits=len(groups), groups=[groups[index] for index in sorted(groups)])
+
+
+def _keep_or_release(
+    snapshot: Snapshot, room: Room, workload: Object, target: TargetName, demand: Demand, desired: int
+) -> dict[int, GroupFit]:
+    finder = GangFinder.over(snapshot.statefulsets, snapshot.pods)
+    gangs = (
+        snapshot.gangs
+        if target.kind is Kind.LWS
+        else filter(None, [finder.find(workload.metadata.namespace, target.name)])
+    )
+    wanted, kept = {rank: dict(needs.footprint) for rank, needs in demand.members}, {}
+    for gang in (each for each in gangs if (each.namespace, each.workload) == (workload.metadata.namespace, target)):
+        index = whole_number(gang.name.rpartition("-")[2]) or 0 if gang.led else 0
+        bound = {rank: pod for rank, pod in gang.pods.items() if holds_room(pod)}
+        held = {rank: dict(held_by_pod(pod)) for rank, pod in bound.items()}
+        is_as_asked = held.keys() == wanted.keys() and all(
+            held[rank].get(name, 0) >= amount
+            for rank in held
+            for name, amount in wanted[rank].items()
+            if not name.startswith(GROUP_MARK)
+        )
+        nodes = list(dict.fromkeys(pod.spec.node_name for pod in bound.values()))
+        domains = {
+            tuple(room.nodes[name].metadata.labels.get(label, "") for label in demand.labels)
+            for name in nodes
+            if name in room.nodes
+        }
+        if is_as_asked and index < desired and (len(domains) == 1 or demand.preferred):
+            kept[index] = GroupFit(
+                index, nodes, dict(zip(demand.labels, *domains, strict=True)) if len(domains) == 1 else {}, placed=True
+            )
+        else:
+            for pod in bound.values():
+                room.take(pod.spec.node_name, held_by_pod(pod), -1)
+    return kept
+
+
+def fits_of(
+    saved: Snapshot, client: Client | None, target: TargetName | None, namespace: str | None, accelerators: Accelerators
+) -> list[WorkloadFit]:
+    """Of the target, or else of each workload in the files, one after another.
+
+    With a client, the room is the cluster's.
+    """
+    snapshot = saved
+    if client:
+        own = Scope(namespace)
+        wants = [Want(PODS, own, required=True), Want(STATEFUL_SETS, own, required=True), Want(LEADER_WORKER_SETS, own)]
+        snapshot = LiveSource(client, [*wants, *room_wants()]).read()
+        if not snapshot.lists(WHOLE_NODES):
+            raise InputError("listing nodes is forbidden, so it cannot be known what fits")
+    workloads = _workloads_in(saved, target, namespace) or (
+        _workloads_in(snapshot, target, namespace) if target else []
+    )
+    if not workloads:
+        raise InputError(
+            f"{target} was not found{Selection(namespace).where}"
+            if target
+            else "the files hold no LeaderWorkerSet or StatefulSet"
+        )
+    room = room_of(snapshot)
+    return [workload_fit(snapshot, room, each, accelerators) for each in workloads]
+
+
+def _workloads_in(
+    snapshot: Snapshot, target: TargetName | None, namespace: str | None
+) -> list[LeaderWorkerSet | StatefulSet]:
+    """A manifest may leave its namespace out."""
+    plain = (each for each in snapshot.statefulsets if LWS_NAME not in each.metadata.labels)
+    found: list[tuple[Kind, LeaderWorkerSet | StatefulSet]] = [(Kind.LWS, each) for each in snapshot.leader_worker_sets]
+    found += [(Kind.STATEFUL_SET, each) for each in plain]
+    return [
+        msgspec.structs.replace(
+            each, metadata=msgspec.structs.replace(meta, namespace=meta.namespace or namespace or "default")
+        )
+        for kind, each in found
+        if (meta := each.metadata)
+        and (target is None or (target == (kind, meta.name) and (not namespace or meta.namespace in ("", namespace))))
+    ]

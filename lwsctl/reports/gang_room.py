@@ -1,0 +1,107 @@
+"""What the nodes say about a gang whose members wait for one. It is pure."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from lwsctl.capacity.fit import Demand, fit
+from lwsctl.capacity.needs import PORT
+from lwsctl.capacity.room import Room
+from lwsctl.capacity.shortfall import Shortage, explain
+from lwsctl.gangs import keys
+from lwsctl.gangs.admission.gate import group_label, is_gated
+from lwsctl.gangs.membership import Gang
+from lwsctl.gangs.placement.demands import demand_of, has_node, other_placer
+from lwsctl.gangs.placement.plan import MOST_MEMBERS
+from lwsctl.gangs.placement.steering import AUTOSCALER_NOTE
+from lwsctl.gangs.settings import PlacementSettings, placement_of
+from lwsctl.hardware.accelerators import Accelerators
+from lwsctl.pods.rules.scheduler_messages import resource_cause
+from lwsctl.pods.verdict import SHORT_OF_ROOM, Cause, Verdict
+from lwsctl.reports.fit import held_in_words, holders_of, room_of
+from lwsctl.reports.snapshot import Snapshot
+
+_CAUSES = {
+    Shortage.NO_SUCH_LABEL: Cause.NODE_AFFINITY_MISMATCH,
+    Shortage.NO_NODE_MATCHES: Cause.NODE_AFFINITY_MISMATCH,
+    Shortage.TAINTED: Cause.UNTOLERATED_TAINT,
+    Shortage.CORDONED: Cause.NODES_CORDONED,
+}
+_HINTS = {
+    Shortage.NO_SUCH_LABEL: "Correct the label, or put it on the nodes.",
+    Shortage.NO_NODE_MATCHES: "Compare its nodeSelector and affinity with kubectl get nodes --show-labels.",
+    Shortage.TOO_LARGE: "Ask for less in each pod, or add larger nodes.",
+    Shortage.TAINTED: "Add a toleration for that taint, or remove it.",
+    Shortage.CORDONED: "lwsctl node list shows who cordoned them and why.",
+    Shortage.TOO_FEW_NODES: "Add nodes, or make the gang smaller.",
+    Shortage.FRAGMENTED: "Move small pods together, so that whole nodes come free.",
+    Shortage.FULL: "The cluster is full: free some room, or add nodes.",
+}
+_LONE_LEADER_HINT = (
+    "Under startupPolicy: LeaderReady, coscheduling places each leader alone, and leaders can hold all the room while "
+    f'no group serves. The annotation {keys.PLACE}: "true" on the default scheduler places whole groups.'
+)
+
+
+class RoomVerdict(NamedTuple):
+    cause: Cause
+    summary: str
+    hint: str
+
+
+def waits_for_nodes(snapshot: Snapshot) -> bool:
+    """Whether reading the nodes, and every pod, could tell anything."""
+    return any(pod.active and not pod.spec.node_name for pod in snapshot.pods)
+
+
+class RoomJudge:
+    """Judges each gang by itself, against the room that is free now."""
+
+    def __init__(self, snapshot: Snapshot, accelerators: Accelerators) -> None:
+        self._snapshot = snapshot
+        self._accelerators = accelerators
+        self._known: dict[Demand, RoomVerdict | None] = {}
+
+    @cached_property
+    def _room(self) -> Room:
+        return room_of(self._snapshot)
+
+    def misfit(self, gang: Gang) -> RoomVerdict | None:
+        """Why the members that have no node cannot all get one, if that is so."""
+        unplaced = [rank for rank in range(min(gang.size, MOST_MEMBERS)) if not has_node(gang, rank)]
+        is_changing = gang.terminating or any(pod.metadata.terminating for pod in gang.pods.values())
+        if not self._snapshot.nodes or is_changing or not any(rank in gang.pods for rank in unplaced):
+            return None
+        settings = PlacementSettings() if other_placer(gang) else placement_of(gang, [])
+        demand = demand_of(gang, unplaced, settings)
+        if demand not in self._known:
+            self._known[demand] = None if fit(self._room, demand) else self._verdict(demand)
+        found = self._known[demand]
+        if found and any(map(is_gated, gang.pods.values())):
+            return found._replace(hint=f"{found.hint} It waits at the gate; {AUTOSCALER_NOTE}.")
+        return found
+
+    def _verdict(self, demand: Demand) -> RoomVerdict:
+        short = explain(self._room, demand, self._accelerators)
+        cause = _CAUSES.get(short.shortage) or resource_cause(short.resource or "", self._accelerators)
+        if short.resource and short.resource.startswith(PORT):
+            cause = Cause.PORT_CONFLICT
+        holders = held_in_words(holders_of(self._snapshot, short), short.resource, self._accelerators)
+        return RoomVerdict(cause, short.sentence, f"{_HINTS[short.shortage]} {holders}".strip())
+
+
+def lone_leader_hint(gang: Gang) -> str:
+    """For a gang whose leader has a node and whose workers wait behind a PodGroup."""
+    grouped = any(group_label(pod) and not pod.spec.node_name for pod in gang.pods.values())
+    return (
+        _LONE_LEADER_HINT
+        if grouped and gang.lws and gang.lws.workers_wait_for_ready_leader and has_node(gang, 0)
+        else ""
+    )
+
+
+def with_room(verdicts: Sequence[Verdict], misfit: RoomVerdict | None) -> RoomVerdict | None:
+    """The misfit, unless something other than room holds the gang up, or a node is on its way."""
+    waiting = [each for each in verdicts if each.node is None]
+    is_passing = any(each.cause in SHORT_OF_ROOM and not each.failing for each in waiting)
+    return None if is_passing or not waiting else misfit

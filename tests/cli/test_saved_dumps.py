@@ -1,0 +1,94 @@
+import gzip
+import json
+import resource
+import shutil
+import subprocess
+
+import pytest
+from click.testing import CliRunner
+
+from lwsctl.cli.main import cli
+from lwsctl.reports import dumps
+from tests.support import DATA
+from tests.support.cluster import LWSCTL
+
+INPUTS = DATA / "inputs"
+PARTS = [INPUTS / "split-pods.json", INPUTS / "split-events.json"]
+
+
+def diagnose(*arguments):
+    return CliRunner().invoke(cli, ["diagnose", "--at", "2026-06-15T12:00:00Z", *map(str, arguments)])
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (inner := tmp_path / "dump" / "ml").mkdir(parents=True)
+    for part in PARTS:
+        shutil.copy(part, inner)
+    (inner / "._split-pods.json").write_bytes(b"\0\5\26\7")
+    (inner / "notes.md").write_text("a: b: c")
+    return inner.parent
+
+
+def gzipped(folder):
+    (path := folder / "all.gz").write_bytes(gzip.compress(b"".join(part.read_bytes() for part in PARTS)))
+    return ["-f", path]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        lambda _: ["-f", *PARTS],
+        lambda _: ["-f", PARTS[1], "-f", PARTS[0]],
+        lambda folder: ["-f", folder],
+        lambda folder: ["-f", shutil.make_archive(folder, "zip", folder)],
+        lambda folder: ["-f", shutil.make_archive(folder, "gztar", folder)],
+        gzipped,
+    ],
+    ids=["glob", "repeated", "folder", "zip", "tgz", "gz"],
+)
+def test_every_part_is_read(folder, arguments):
+    whole, result = diagnose("-f", PARTS[0], "-f", PARTS[1]), diagnose(*arguments(folder))
+    assert (result.exit_code, result.stdout, result.stderr) == (3, whole.stdout, "")
+
+
+def test_without_events_there_is_a_warning():
+    assert "no Events" in diagnose("-f", PARTS[0]).stderr
+
+
+@pytest.mark.parametrize("packing", ["zip", "gztar"])
+def test_the_limit_is_on_the_unpacked_bytes(folder, monkeypatch, packing):
+    monkeypatch.setattr(dumps, "MAX_DUMP_BYTES", 2**20)
+    (folder / "big.json").write_bytes(b" " * 2**21)
+    result = diagnose("-f", shutil.make_archive(folder, packing, folder))
+    assert (result.exit_code, "limit of 1 MiB, unpacked" in result.stderr) == (1, True)
+
+
+def test_a_small_file_needs_little_memory():
+    def limit():
+        resource.setrlimit(resource.RLIMIT_AS, (500_000 * 1024,) * 2)
+
+    assert subprocess.run([*LWSCTL, "diagnose", "-f", *PARTS], preexec_fn=limit, capture_output=True).returncode == 3
+
+
+def test_a_cluster_info_dump_is_read_with_its_logs(tmp_path):
+    assert json.loads(diagnose("-f", INPUTS / "cluster-info-dump.txt", "-o", "json").stdout)["items"]
+    status = {"name": "main", "restartCount": 1, "state": {"terminated": {"exitCode": 1, "reason": "Error"}}}
+    pod = {"metadata": {"name": "p", "namespace": "ml"}, "spec": {"nodeName": "n", "containers": [{"name": "main"}]}}
+    pods = json.dumps(
+        {"kind": "PodList", "items": [pod | {"status": {"phase": "Running", "containerStatuses": [status]}}]}
+    )
+    line = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB"
+    log = f"==== START logs for container main of pod ml/p ====\n{{\n{line}\n==== END logs for container main of pod ml/p ====\n"
+    (tmp_path / "stream").write_text(f"{pods}\n{log}")
+    (tmp_path / "out/ml/p").mkdir(parents=True)
+    (tmp_path / "out/ml/pods.json").write_text(pods)
+    (tmp_path / "out/ml/p/logs.txt").write_text(log)
+    for name in ("stream", "out"):
+        [verdict] = json.loads(diagnose("-f", tmp_path / name, "-o", "json").stdout)["items"]
+        assert (verdict["signature"], verdict["line"]) == ("GPUOutOfMemory", line)
+
+
+def test_repeated_selectors_must_all_match_and_a_repeated_single_value_is_refused():
+    assert "No pods found" in diagnose("-f", *PARTS, "-l", "nothing=here", "-l", "!other").stderr
+    assert "only once" in CliRunner().invoke(cli, ["rollout", "start", "a", "-f", "x", "-f", "y"]).stderr

@@ -1,0 +1,170 @@
+import msgspec
+import pytest
+
+from lwsctl.capacity.fit import Placement
+from lwsctl.gangs import keys
+from lwsctl.gangs.admission.gate import is_gated
+from lwsctl.gangs.placement.order import PlacementRequest, serve_in_order
+from lwsctl.gangs.placement.plan import pinned_node
+from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS
+from lwsctl.inputs.times import later, parse_time
+from lwsctl.kube.types.pod import Pod
+from lwsctl.pods.labels import GANG
+from lwsctl.runtime.handlers import Change
+from tests.support.fleet import asking, demand, gpu_node, racks, room, tenant
+from tests.support.gang_world import GangWorld
+from tests.support.manifests import THEN, pod_of, statefulset
+
+IN_A_RACK = {keys.TOPOLOGY: "rack"}
+
+
+class PlacingWorld(GangWorld):
+    def __init__(self, nodes):
+        super().__init__()
+        self.has_crd = False
+        for node in nodes:
+            self.nodes.add(node)
+
+    def add_gang(self, name, size, annotations=IN_A_RACK, **spec):
+        owner = statefulset(name, size, annotations=annotations, gates=[GANG])
+        owner["spec"]["template"]["spec"] |= asking(**spec)
+        self.add(owner, *(self.gated(owner, rank) for rank in range(size)))
+        return owner
+
+    @staticmethod
+    def gated(owner, rank):
+        pod = pod_of(owner, rank, on="") | {"status": {"phase": "Pending"}}
+        pod["spec"] |= owner["spec"]["template"]["spec"]
+        pod["metadata"]["creationTimestamp"] = THEN
+        return pod
+
+    def settle(self, *names):
+        for _ in range(3):
+            for name in names:
+                self.sync(name)
+            self.clock.advance(1)
+            self.planner.sync_placement("all")
+
+    def pins(self, name):
+        pods = self.finder.find("default", name).pods
+        return [None if is_gated(pods[rank]) else pinned_node(pods[rank]) or "anywhere" for rank in sorted(pods)]
+
+    def bind(self, name):
+        for pod in self.finder.find("default", name).pods.values():
+            made = msgspec.to_builtins(pod)
+            made["spec"]["nodeName"] = pinned_node(pod)
+            self.pods.add(made)
+
+    def warnings(self):
+        return {note.reason: note.message for note in self.recorder.notes if note.type == "Warning"}
+
+
+def test_two_gangs_are_never_promised_the_same_room():
+    world = PlacingWorld(racks(2, 1))
+    world.add_gang("a", 2)
+    world.add_gang("b", 2)
+    world.settle("a", "b")
+    assert (world.pins("a"), world.pins("b")) == (["r0-0", "r0-1"], [None, None])
+    assert "autoscalers do not see gated pods" in world.warnings()["DoesNotFit"]
+
+
+@pytest.mark.parametrize("writes", range(1, 5))
+def test_a_successor_keeps_the_promise_of_a_controller_that_was_killed_between_writes(writes):
+    class Killed(BaseException):
+        pass
+
+    world = PlacingWorld(racks(3))
+    world.add_gang("z", 3)
+    patch, left = world.api.patch, iter(range(writes - 1, -99, -1))
+
+    def dying(resource, *arguments, **options):
+        result = patch(resource, *arguments, **options)
+        if resource.plural == "pods" and not next(left):
+            raise Killed
+        return result
+
+    world.api.patch = dying
+    with pytest.raises(Killed):
+        world.settle("z")
+    world.restart()
+    world.add_gang("a", 1)
+    world.settle("a", "z")
+    assert (world.pins("z"), world.pins("a")) == (["r0-0", "r0-1", "r0-2"], [None])
+
+
+def test_a_replacement_joins_its_rack_and_is_not_pinned_to_a_dead_node():
+    world = PlacingWorld(racks(3, 4))
+    owner = world.add_gang("a", 2)
+    world.settle("a")
+    world.bind("a")
+    world.settle("a")
+    dead = gpu_node("r0-1")
+    dead["status"]["conditions"] = [{"type": "Ready", "status": "Unknown"}]
+    world.nodes.add(dead)
+    replacement = world.gated(owner, 1)
+    replacement["metadata"]["uid"] = "second"
+    world.add(replacement)
+    world.settle("a")
+    assert world.pins("a") == ["r0-0", "r0-2"]
+
+
+def test_room_wakes_the_planner_and_a_heartbeat_does_not():
+    world = PlacingWorld(racks(1))
+    world.add_gang("a", 2)
+    world.settle("a")
+    node, pod = world.nodes.get("", "r0-0"), msgspec.convert(tenant("r0-0"), Pod)
+    beat = msgspec.structs.replace(node, metadata=msgspec.structs.replace(node.metadata, resource_version="99"))
+    assert [bool(world.planner.node_keys(Change(*pair))) for pair in ((node, beat), (None, node))] == [False, True]
+    assert [bool(world.planner.pod_keys(Change(*pair))) for pair in ((None, pod), (pod, None))] == [False, True]
+
+
+def test_a_gang_that_is_half_placed_for_too_long_gives_its_nodes_back():
+    world = PlacingWorld(racks(2))
+    world.add_gang("a", 2)
+    world.settle("a")
+    assert not [write for write in world.sync("a", seconds_later=60) if write.verb == "delete"]
+    assert len([write for write in world.sync("a", seconds_later=90) if write.verb == "delete"]) == 2
+    assert "gives its nodes back" in world.warnings()["PlacementTimedOut"]
+
+
+def test_a_pod_of_another_scheduler_is_never_narrowed():
+    world = PlacingWorld(racks(2))
+    world.has_crd = True
+    world.add_gang("a", 2, schedulerName="volcano")
+    world.settle("a")
+    assert "volcano places its pods" in world.warnings()["PlacedByAnother"]
+    assert not any(pod.spec.affinity for pod in world.pods.list())
+
+
+@pytest.mark.parametrize(
+    ("annotations", "named"),
+    [({keys.TOPOLOGY: "rakc"}, "rakc"), (IN_A_RACK | {keys.TOPOLOGY_MODE: "prefered"}, "prefered")],
+)
+def test_a_misspelling_is_named(annotations, named):
+    world = PlacingWorld(racks(2))
+    world.add_gang("a", 2, annotations)
+    world.settle("a")
+    assert named in str(world.warnings())
+
+
+def placed(nodes, pods, *gangs, waited=0):
+    start = parse_time(THEN)
+    requests = [
+        PlacementRequest(name, name, demand(size), priority, later(start, age), later(start, 120))
+        for age, (name, size, priority) in enumerate(gangs)
+    ]
+    results = serve_in_order(room(nodes, pods), requests, later(start, waited), KNOWN_ACCELERATORS)
+    return [name for name, result in results.items() if isinstance(result, Placement)]
+
+
+def test_gangs_go_by_priority_and_then_by_age():
+    assert placed(racks(2), [], ("old", 1, 0), ("young", 1, 0), ("urgent", 1, 9)) == ["urgent", "old"]
+
+
+def test_a_small_gang_passes_a_large_one_but_does_not_starve_it():
+    state = (racks(2), [tenant("r0-0")], ("large", 2, 0), ("small", 1, 0))
+    assert (placed(*state), placed(*state, waited=121)) == (["small"], [])
+
+
+def test_a_gang_that_can_never_fit_blocks_nobody():
+    assert placed(racks(2), [], ("huge", 3, 9), ("small", 1, 0), waited=9999) == ["small"]
