@@ -1,10 +1,13 @@
 PYTHON ?= python3
 INSTALL = -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint bench soak constraints clean
+.PHONY: demo pictures test lint bench soak constraints clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/lwsctl demo
+
+pictures: .venv/installed
+	.venv/bin/python tools/pictures.py
 
 test: lint
 	.venv/bin/pytest --numprocesses 3 --dist loadfile

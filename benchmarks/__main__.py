@@ -4,11 +4,17 @@ import os
 import platform
 import sys
 
-from benchmarks import commands, reactions, versus
+from benchmarks import commands, groups, reactions, scale, suspects, versus
 
 BENCHMARKS = {
     "pods-1000": lambda: versus.compare(1_000),
     "pods-10000": lambda: versus.compare(10_000),
+    "pods-50000": scale.tenfold,
+    "planning": groups.planning,
+    "waiting": groups.waiting,
+    "storm": groups.storm,
+    "suspects": suspects.accuracy,
+    "postmortem": groups.postmortem,
     "big-gang": reactions.big_gang,
     "rollout": reactions.rollout,
     "rollback": reactions.rollback,

@@ -43,6 +43,14 @@ class Program:
         fields = self._proc("stat").read_text().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
+    def cpu_seconds_once_quiet(self):
+        """Once it has used next to none for a second."""
+        before = -1
+        while (now := self.cpu_seconds()) - before > 0.03:
+            before = now
+            time.sleep(1)
+        return now
+
     def status(self, field):
         return int(self._proc("status").read_text().partition(f"\n{field}:")[2].split()[0])
 

@@ -21,8 +21,8 @@ from lwsctl.sandbox import Sandbox
 CHANGES = 1000
 MORE_COLD_STARTS = 8  # one that meets a garbage collection in the API server takes a third longer
 TIME_LIMIT = 120
-IDLE_SECONDS = 45
-FIGURES = ("cold start s", "p50 ms", "p95 ms", "CPU/change ms", "memory MB", "peak MB")
+IDLE_SECONDS = 30
+FIGURES = ("cold start s", "p50 ms", "p95 ms", "CPU/change ms", "in a burst ms", "memory MB", "peak MB")
 
 _serials = itertools.count(20_000)
 
@@ -114,6 +114,18 @@ def follow_changes(program, observer, client, pods):
     return cuts[9] * 1000, cuts[18] * 1000, spent / CHANGES * 1000
 
 
+def follow_burst(program, observer, client, pods):
+    """The CPU for each change, in ms, when they are sent as fast as the API server takes them."""
+    *chosen, last = random.Random(2).sample(pods, CHANGES)
+    cpu = program.cpu_seconds()
+    fleet.in_parallel(lambda pod: fleet.move(client, pod, fleet.address(next(_serials))), chosen)
+    observer.arrived.clear()
+    observer.awaited = fleet.address(next(_serials))
+    fleet.move(client, last, observer.awaited)
+    observer.arrived.wait(TIME_LIMIT)
+    return (program.cpu_seconds_once_quiet() - cpu) / CHANGES * 1000
+
+
 def median_of_known(figures):
     return statistics.median([figure for figure in figures if not math.isnan(figure)] or [math.nan])
 
@@ -127,14 +139,15 @@ def one_run(contender, client, kubeconfig, binaries, pods, *, idle=False, start_
         informer.start(group)
         informer.synced.wait()
         with contender.start(kubeconfig, binaries) as program:
-            timings = [math.nan] * 4
+            timings = [math.nan] * 5
             if not observer.arrived.wait(TIME_LIMIT):
                 timings[0] = math.inf  # so that the median counts it, as the slowest
                 print(f"{contender.name} published {len(observer.whole)} lists in the limit of {TIME_LIMIT} s")
             else:
                 timings[0] = observer.at - program.started
                 if not start_only:
-                    timings[1:] = follow_changes(program, observer, client, pods)
+                    timings[1:4] = follow_changes(program, observer, client, pods)
+                    timings[4] = follow_burst(program, observer, client, pods)
             memory = [math.nan] * 2 if start_only else [program.megabytes(), program.megabytes("VmHWM")]
             if idle:
                 cpu = program.cpu_seconds()
@@ -150,18 +163,19 @@ def compare(pod_count):
         pods = fleet.populate(sandbox, pod_count // fleet.GANG_SIZE)
         sample = sandbox.client.get(PODS.decoded_as(dict), *fleet.place_of(0))
         print(f"{len(pods)} pods of {len(str(sample).replace(' ', '')) / 1000:.1f} kB; medians of several runs")
-        runs = {contender.name: [] for contender in (GO, LWSCTL, KOPF)}
+        # kopf takes many minutes over 10,000 pods.
+        contenders = (GO, LWSCTL, KOPF) if pod_count <= 1000 else (GO, LWSCTL)
+        runs = {contender.name: [] for contender in contenders}
         where = (sandbox.client, sandbox.kubeconfig, sandbox.binaries)
         for turn in range(RUNS):
-            # kopf takes minutes over 10,000 pods, and is too far behind for a second run to change anything.
-            for contender in (GO, LWSCTL, KOPF) if turn == 0 or pod_count <= 1000 else (GO, LWSCTL):
+            for contender in contenders:
                 runs[contender.name].append(one_run(contender, *where, pods, idle=contender is LWSCTL and turn == 0))
         for contender in (GO, LWSCTL) * MORE_COLD_STARTS:
             runs[contender.name].append(one_run(contender, *where, pods, start_only=True))
     for name, figures in runs.items():
         print(f"{name} cold starts: {' '.join(f'{each[0]:.1f}' for each in figures)}")
     medians = {name: list(map(median_of_known, zip(*figures, strict=True))) for name, figures in runs.items()}
-    for other in ("Go", "kopf"):
+    for other in [name for name in runs if name != LWSCTL.name]:
         medians[f"lwsctl / {other}"] = [
             ours / theirs for ours, theirs in zip(medians["lwsctl"], medians[other], strict=True)
         ]

@@ -1,14 +1,14 @@
 # lwsctl node apply -f examples/nodes.yaml
 nodes:
 - name: gpu-0
-  labels: {row: 010, pool: train, ib: yes}
+  labels: {rack: 010, pool: train, ib: yes}
   unschedulable: false
 - name: gpu-1
-  labels: {row: 011, pool: serve}
+  labels: {rack: 011, pool: serve}
   taints: [dedicated=serve:NoSchedule]
   unschedulable: false
 - name: gpu-2
-  labels: {row: 011, pool: train}
+  labels: {rack: 011, pool: train}
   taints:
   - {key: repair, value: xid79, effect: NoSchedule}
   unschedulable: true

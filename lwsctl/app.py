@@ -1,6 +1,5 @@
 """The controllers that `lwsctl run` runs."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 
 from lwsctl.gangs.controller import add_gang_controller
@@ -21,7 +20,6 @@ class Options:
     default_scheduler_ok: bool = False
     allowed_image_prefixes: tuple[str, ...] = ()
     keep_logs: bool = True
-    disabled: Collection[str] = ()
 
 
 def add_controllers(manager: Manager, options: Options) -> Manager:
@@ -37,10 +35,10 @@ def add_controllers(manager: Manager, options: Options) -> Manager:
         advise=incidents.advice_for,
         advice_from=incidents.informer,
     )
-    if "incidents" not in options.disabled:
+    if "incidents" not in manager.disabled:
         incidents.record()
-    if "rolling-services" not in options.disabled:
+    if "rolling-services" not in manager.disabled:
         add_service_controller(manager, pods, workers=workers, allowed_image_prefixes=options.allowed_image_prefixes)
-    if "guard" not in options.disabled:
+    if "guard" not in manager.disabled:
         add_guard(manager, pods, incidents, workers=min(workers, 4))
     return manager

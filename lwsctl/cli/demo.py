@@ -13,9 +13,9 @@ from lwsctl.cli.signals import unwind_on_sigterm
 def command(binaries: Path | None) -> None:
     """Start a sandbox and the real controller, show what lwsctl does, and remove it all again."""
     unwind_on_sigterm()
-    sandbox = new_sandbox(4, binaries)
+    sandbox = new_sandbox(0, binaries)
     from lwsctl.cli.tour import Tour, heading
 
-    heading("Starting a real control plane on loopback, with 4 simulated nodes of 8 GPUs")
+    heading("Starting a real control plane on loopback, with simulated nodes of 8 GPUs")
     with sandbox:
         Tour(sandbox).run()

@@ -28,6 +28,7 @@ from lwsctl.inputs.times import parse_time
 from lwsctl.pods.verdict import Severity
 from lwsctl.reports.diagnosis import examine, exit_code, read_for_diagnosis, require_target
 from lwsctl.reports.dumps import read_dump
+from lwsctl.reports.exit_logs import read_exit_logs
 from lwsctl.reports.selection import Selection
 from lwsctl.reports.snapshot import LiveSource
 from lwsctl.reports.survey import Survey
@@ -98,6 +99,9 @@ def command(
                 screen.show(_render(found, now, selection, output), gist=gist)
         return
     found = examine(snapshot, selection, now, accelerators)
+    if not filenames and (logs := read_exit_logs(client, snapshot, found.verdicts)):
+        snapshot.logs = logs
+        found = examine(snapshot, selection, now, accelerators)
     require_target(snapshot, selection, found)
     if found.is_empty:
         note(f"No pods found{selection.where}.")

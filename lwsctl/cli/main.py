@@ -14,8 +14,11 @@ from lwsctl.cli.text import one_line
 
 _COMMANDS = {
     "status": "Show every workload, worst first.",
+    "doctor": "Say whether this cluster is ready for lwsctl.",
+    "enable": "Opt a workload in.",
+    "disable": "Opt a workload out.",
     "run": "Run the controller.",
-    "gang": "List and describe gangs, or let gated ones through.",
+    "gang": "Describe gangs, their failures and whether they fit.",
     "peers": "Print a gang's peer list, or wait for it in a pod.",
     "diagnose": "Say why pods are stuck.",
     "postmortem": "Name the rank that started a failure, from saved logs.",

@@ -73,8 +73,17 @@ def table(
     cells = [list(header), *([printable(str(cell)) if cell not in (None, "") else "-" for cell in row] for row in rows)]
     widths = {column: max(cell_len(row[column]) for row in cells) for column in range(len(header))}
     room, moved = (terminal_width() or math.inf) - len(indent), []
+
+    def cost(column: int) -> int:
+        """An empty cell needs no line of its own."""
+        return sum(row[column] != "-" for row in cells)
+
     while len(widths) > 1 and sum(widths.values()) + 2 * (len(widths) - 1) > room:
-        moved.append(max(list(widths)[1:], key=lambda column: (header[column] not in _IDENTIFYING, widths[column])))
+        moved.append(
+            max(
+                list(widths)[1:], key=lambda column: (header[column] not in _IDENTIFYING, widths[column] / cost(column))
+            )
+        )
         del widths[moved[-1]]
 
     lines = []

@@ -9,6 +9,7 @@ import click
 from lwsctl.cli.hardware import Words, given_hardware, hardware_options
 from lwsctl.cli.options import DURATION, given, given_namespace, open_client, shared_option
 from lwsctl.cli.signals import until_signalled
+from lwsctl.install.features import FEATURE_RIGHTS
 
 
 def _variable(flag: str) -> dict[str, Any]:
@@ -57,6 +58,9 @@ def _address(_ctx: click.Context, _parameter: click.Parameter, text: str | None)
     help="RollingServices may use only images under this registry or path. Repeatable; by default, any.",
 )
 @_setting("--no-log-text", is_flag=True, help="Keep each incident's verdict, and none of the log text behind it.")
+@_setting(
+    "--disable", type=Words(), multiple=True, metavar="FEATURE", help=f"One of {', '.join(FEATURE_RIGHTS)}. Repeatable."
+)
 @_setting("--leader-elect", is_flag=True, help="Act only while holding a Lease, so that replicas can stand by.")
 @_setting("--leader-elect-namespace", metavar="NAME", help="By default the watched namespace, else the context's.")
 @_setting("--leader-elect-name", metavar="NAME", default="lwsctl")
@@ -86,6 +90,9 @@ def _run(flags: dict[str, Any]) -> None:
     from lwsctl.runtime.manager import Election, Manager
 
     configure_logging(flags["log_level"], flags["log_format"])
+    disabled = {name for each in flags["disable"] for name in each.split(",")}
+    if unknown := disabled - FEATURE_RIGHTS.keys():
+        raise click.UsageError(f"--disable takes {', '.join(FEATURE_RIGHTS)}, and not {min(unknown)!r}")
     election = None
     if flags["leader_elect"]:
         namespace, name = flags["leader_elect_namespace"], flags["leader_elect_name"]
@@ -102,6 +109,7 @@ def _run(flags: dict[str, Any]) -> None:
         election=election,
         http_address=flags["http_address"],
         writes_per_second=flags["max_writes_per_second"],
+        disabled=disabled,
     )
     options = Options(
         workers=flags["workers"],

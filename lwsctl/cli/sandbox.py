@@ -23,11 +23,15 @@ binaries_option = click.option(
 )
 
 
-def new_sandbox(nodes: int, binaries: Path | None, real_lws: tuple[Path, Path] | None = None) -> Sandbox:
+def new_sandbox(
+    nodes: int, binaries: Path | None, real_lws: tuple[Path, Path] | None = None, rack_size: int | None = None
+) -> Sandbox:
     try:
         from lwsctl.sandbox import RealLws, Sandbox
 
-        return Sandbox(nodes=nodes, binaries=binaries, real_lws=RealLws(*real_lws) if real_lws else None)
+        return Sandbox(
+            nodes=nodes, binaries=binaries, real_lws=RealLws(*real_lws) if real_lws else None, rack_size=rack_size
+        )
     except ModuleNotFoundError as error:
         raise click.ClickException(
             f"the sandbox needs the package {error.name}: in the checkout, run pip install '.[sandbox]'"
@@ -36,6 +40,7 @@ def new_sandbox(nodes: int, binaries: Path | None, real_lws: tuple[Path, Path] |
 
 @click.command("sandbox")
 @click.option("--nodes", type=click.IntRange(0, 5000), default=4, show_default=True, help="Nodes of 8 GPUs each.")
+@click.option("--rack-size", type=click.IntRange(1), help="Label every so many nodes rack=r0, rack=r1, and so on.")
 @binaries_option
 @click.option(
     "--real-lws",
@@ -46,9 +51,9 @@ def new_sandbox(nodes: int, binaries: Path | None, real_lws: tuple[Path, Path] |
     show_envvar=True,
     help="Run this LeaderWorkerSet controller, with the config folder of its source, in place of the stand-in.",
 )
-def command(nodes: int, binaries: Path | None, real_lws: tuple[Path, Path] | None) -> None:
+def command(nodes: int, binaries: Path | None, real_lws: tuple[Path, Path] | None, rack_size: int | None) -> None:
     """Run a real control plane on loopback, with simulated GPU nodes, until Ctrl-C."""
-    with until_signalled(), new_sandbox(nodes, binaries, real_lws) as sandbox:
+    with until_signalled(), new_sandbox(nodes, binaries, real_lws, rack_size) as sandbox:
         click.echo(f"kubeconfig: {sandbox.kubeconfig}")
         click.echo(f"kubectl: {sandbox.kubectl or 'not found'}")
         click.echo(

@@ -1,31 +1,36 @@
 """The steps of the demo. Everything that it prints is read back from the cluster."""
 
 import os
+import pty
 import shlex
 import subprocess
 import sys
 import textwrap
+from contextlib import suppress
 
 import click
-import msgspec
 
 from lwsctl.app import Options, add_controllers
 from lwsctl.cli.logs import configure_logging
 from lwsctl.gangs import keys
-from lwsctl.gangs.peers.peerlist import PeerList
+from lwsctl.gangs.membership import GangFinder
+from lwsctl.incidents.model import INCIDENTS
 from lwsctl.inputs.errors import ExitCode
-from lwsctl.kube.client import Scope
-from lwsctl.kube.resources import CONFIG_MAPS, PODS
+from lwsctl.install.opt_in import Features, enable
+from lwsctl.kube.resources import CONFIG_MAPS, NODES, PODS, STATEFUL_SETS
 from lwsctl.kube.types.meta import Json
-from lwsctl.lws.labels import LWS_NAME
+from lwsctl.lws.types import LEADER_WORKER_SETS
 from lwsctl.pods.labels import GANG
-from lwsctl.pods.status import status_of
+from lwsctl.rollouts.guard.state import state_of
 from lwsctl.rollouts.service.model import ROLLING_SERVICES
 from lwsctl.runtime.manager import Manager
 from lwsctl.sandbox import Sandbox, SandboxError, shapes
+from lwsctl.sandbox.jobs import CRASH_AFTER, CRASH_RANK, CRASH_WITH, NODE_FAULT
 from lwsctl.sandbox.processes import wait_until
 
 _NAMESPACE = "default"
+_COLUMNS = 97
+_IMAGE = "registry.example.com/vllm"
 
 
 def heading(text: str) -> None:
@@ -36,97 +41,143 @@ def _show(text: str) -> None:
     click.echo(textwrap.indent(text.rstrip("\n"), "   "))
 
 
-def _lws(name: str, size: int, template: Json) -> Json:
-    spec = {"replicas": 1, "leaderWorkerTemplate": {"size": size, "workerTemplate": template}}
-    return {"metadata": {"name": name, "namespace": _NAMESPACE}, "spec": spec}
-
-
 class Tour:
+    """`transcripts` holds, for each scene that has been played, its commands and what they printed on a terminal."""
+
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
         self._client = sandbox.client
+        self._transcript: list[str] = []
+        self.transcripts: dict[str, str] = {}
 
     def run(self) -> None:
         configure_logging("error")
+        scenes = {
+            "peers": self._peer_list,
+            "crash": self._crash,
+            "canary": self._canary,
+            "bad-node": self._bad_node,
+            "drain": self._drain,
+            "rolling-service": self._rolling_service,
+        }
         with add_controllers(Manager(self._client), Options()).running():
-            self._peer_list()
-            self._diagnosis()
-            self._rollouts()
-            self._nodes()
+            for name, play in scenes.items():
+                self._transcript = []
+                play()
+                self.transcripts[name] = "\n".join(self._transcript)
         heading("Done. `lwsctl sandbox` gives you such a cluster to try things on")
 
     def _peer_list(self) -> None:
-        heading("A LeaderWorkerSet group of 3 pods comes up, and ConfigMap vllm-0 tells each who its peers are")
-        template = shapes.pod_template("registry.example.com/vllm:slow-stop", gpus=8, labels={GANG: "true"})
-        template["spec"]["terminationGracePeriodSeconds"] = 2
-        self._sandbox.add_lws(_lws("vllm", 3, template))
-        _, data = self._wait_for_list(complete=True)
-        _show(f"# {keys.WORKER_INFO}\n{data[keys.WORKER_INFO]}\n# {keys.HOSTFILE}\n{data[keys.HOSTFILE]}")
+        heading("Two groups of vllm are placed whole in rack r0, and a ConfigMap tells each pod who its peers are")
+        self._add_rack(0)
+        self._client.create(shapes.LEADER_WORKER_SETS, self._vllm("job"))
+        self._wait_for_groups("vllm", 2)
 
-        heading("Worker vllm-0-2 is killed, and the list is withdrawn")
-        self._client.delete(PODS, self._client.get(PODS, _NAMESPACE, "vllm-0-2"))
-        peers, data = self._wait_for_list(complete=False)
-        _show(f"complete: false  reason: {peers.reason}  waitingFor: {', '.join(peers.waiting_for or ())}")
-        _show(f"keys left in the ConfigMap: {', '.join(data)}")
+        def hostfile() -> str | None:
+            return self._sandbox.wait_for(CONFIG_MAPS, _NAMESPACE, "vllm-0").data.get(keys.HOSTFILE)
 
-        heading("Its replacement gets an address, and the list is republished")
-        peers, data = self._wait_for_list(complete=True)
-        _show(f"complete: true  revision: {peers.revision}\n{data[keys.HOSTFILE]}")
+        wait_until("the peer list", hostfile)
+        self._lwsctl("peers", "vllm-0")
 
-    def _diagnosis(self) -> None:
-        heading("A second group needs 16 GPUs, and 8 are free")
-        self._sandbox.add_lws(_lws("train", 2, shapes.pod_template(gpus=8, labels={GANG: "true"})))
-
-        def settled() -> bool:
-            pods = self._client.list_all(PODS, Scope(_NAMESPACE, f"{LWS_NAME}=train"))
-            return len(pods) == 2 and all(status.ready or status.last_refusal for status in map(status_of, pods))
-
-        wait_until("the scheduler's answer", settled)
-        self._lwsctl("diagnose", "lws/train", expect=ExitCode.FOUND_PROBLEMS)
-
-    def _rollouts(self) -> None:
-        heading("A RollingService is upgraded, one pod at a time")
-        self._lwsctl("rollout", "start", "embedder", "--image", "registry.example.com/embedder:1", "--replicas", "2")
-        self._lwsctl("rollout", "upgrade", "embedder", "--image", "registry.example.com/embedder:2")
-        heading("The next version runs out of memory, and is rolled back")
-        self._lwsctl(
-            "rollout",
-            "upgrade",
-            "embedder",
-            "--image",
-            "registry.example.com/embedder:oom",
-            expect=ExitCode.FOUND_PROBLEMS,
+    def _crash(self) -> None:
+        heading("A training group crashes. LWS deletes its pods at once, and lwsctl has kept who failed first, and why")
+        crash = {CRASH_RANK: "2", CRASH_AFTER: "2", CRASH_WITH: "gpu-oom"}
+        template = shapes.pod_template(
+            "registry.example.com/train:rank-crash", labels={GANG: "true"}, annotations=crash, nodeName="gpu-3"
         )
+        train = self._client.create(
+            shapes.LEADER_WORKER_SETS, shapes.leader_worker_set(_NAMESPACE, "train", 4, template)
+        )
+        wait_until("a restart loop", lambda: any(each.report.count >= 3 for each in self._client.list_all(INCIDENTS)))
+        self._lwsctl("status", expect=ExitCode.FOUND_PROBLEMS)
+        self._lwsctl("gang", "history", "lws/train")
+        self._client.delete(shapes.LEADER_WORKER_SETS, train)
+
+    def _canary(self) -> None:
+        heading("A version of vllm that runs out of memory gets one group, and is rolled back")
+        self._lwsctl("enable", "lws/vllm", "--guard")
+        self._lwsctl("rollout", "status", "lws/vllm", follows=True)
+        self._lwsctl("rollout", "upgrade", "lws/vllm", "--image", f"{_IMAGE}:oom", "--no-wait")
+
+        def is_rolled_back() -> bool:
+            state = state_of(self._client.get(LEADER_WORKER_SETS, _NAMESPACE, "vllm"))
+            return state is not None and "rolled back" in state.message
+
+        wait_until("the rollback", is_rolled_back)
+        self._wait_for_groups("vllm", 2)
+        self._lwsctl("status", expect=ExitCode.FOUND_PROBLEMS)
+        self._lwsctl("rollout", "history", "lws/vllm")
+        self._lwsctl("rollout", "undo", "lws/vllm", follows=True)
+
+    def _bad_node(self) -> None:
+        self._add_rack(1)
+        bad = self._client.get(PODS, _NAMESPACE, "vllm-0-1").spec.node_name
+        heading(f"A GPU on {bad} goes bad while the node stays Ready, and its group moves away")
+        self._client.patch(
+            NODES, self._client.get(NODES, None, bad), {"metadata": {"annotations": {NODE_FAULT: "ecc"}}}
+        )
+        wait_until("the group to move", lambda: all(pod.spec.node_name != bad for pod in self._client.list_all(PODS)))
+        self._wait_for_groups("vllm", 2)
+        self._lwsctl("node", "suspects", expect=ExitCode.FOUND_PROBLEMS)
+
+    def _drain(self) -> None:
+        heading("The rest of rack r0 is drained, with a group serving all the while")
+        self._lwsctl("node", "drain", "-l", "rack=r0", follows=True)
+        self._wait_for_groups("vllm", 2)
+        self._lwsctl("node", "list")
+
+    def _rolling_service(self) -> None:
+        heading("A single-pod service gets the same care, as a RollingService")
+        self._lwsctl("rollout", "start", "embedder", "--image", "registry.example.com/embedder:1", follows=True)
+        upgrade = ("rollout", "upgrade", "embedder", "--image", "registry.example.com/embedder:oom")
+        self._lwsctl(*upgrade, follows=True, expect=ExitCode.FOUND_PROBLEMS)
         wait_until(
             "the rollback",
             lambda: "rolled back" in (self._client.get(ROLLING_SERVICES, _NAMESPACE, "embedder").status.message or ""),
         )
         self._lwsctl("rollout", "history", "embedder")
 
-    def _nodes(self) -> None:
-        heading("A node is cordoned, and a drain says what it would take down")
-        node = self._client.get(PODS, _NAMESPACE, "vllm-0-1").spec.node_name
-        self._lwsctl("node", "cordon", node, "--reason", "Xid 79")
-        self._lwsctl("node", "list")
-        self._lwsctl("node", "drain", node, "--dry-run")
+    def _add_rack(self, rack: int) -> None:
+        for number in range(4 * rack, 4 * rack + 4):
+            self._sandbox.add_node(f"gpu-{number}", labels={"rack": f"r{rack}"})
 
-    def _lwsctl(self, *arguments: str, expect: int = 0) -> None:
-        """Runs a command as a user would."""
-        _show(f"$ lwsctl {shlex.join(arguments)}")
+    @staticmethod
+    def _vllm(tag: str) -> Json:
+        made = shapes.leader_worker_set(
+            _NAMESPACE, "vllm", 2, shapes.pod_template(f"{_IMAGE}:{tag}", gpus=8), replicas=2
+        )
+        enable(made, Features(topology="rack", recover=True))
+        return made
+
+    def _wait_for_groups(self, name: str, count: int) -> None:
+        def are_ready() -> bool:
+            gangs = GangFinder.over(self._client.list_all(STATEFUL_SETS), self._client.list_all(PODS)).all()
+            return sum(gang.ready and gang.lws_name == name for gang in gangs) == count
+
+        wait_until(f"the groups of {name}", are_ready)
+
+    def _lwsctl(self, *arguments: str, follows: bool = False, expect: int = 0) -> None:
+        """Runs a command as a user would. One that `follows` something gets a pipe, since on a terminal it redraws."""
+        _show(prompt := f"$ lwsctl {shlex.join(arguments)}")
         command = [sys.executable, "-m", "lwsctl", *arguments, "--kubeconfig", str(self._sandbox.kubeconfig)]
         # The user's settings are for their real cluster: its audit log must get no line from here.
         env = {name: value for name, value in os.environ.items() if not name.startswith("LWSCTL_")}
-        done = subprocess.run(
-            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=120, env=env
-        )
-        _show(done.stdout)
-        if done.returncode != expect:
-            raise SandboxError(f"lwsctl {arguments[0]} exited with {done.returncode}, not {expect}")
+        ours, theirs = os.pipe() if follows else pty.openpty()
+        with subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=theirs, stderr=theirs, env=env | {"COLUMNS": str(_COLUMNS)}
+        ) as process:
+            os.close(theirs)
+            output = _read_to_end(ours)
+        _show(output)
+        self._transcript += [prompt, output.rstrip("\n")]
+        if process.returncode != expect:
+            raise SandboxError(f"lwsctl {arguments[0]} exited with {process.returncode}, not {expect}")
 
-    def _wait_for_list(self, *, complete: bool) -> tuple[PeerList, dict[str, str]]:
-        def look() -> tuple[PeerList, dict[str, str]] | None:
-            data = self._sandbox.wait_for(CONFIG_MAPS, _NAMESPACE, "vllm-0").data
-            peers = msgspec.json.decode(data[keys.PEERS_JSON], type=PeerList)
-            return (peers, data) if peers.complete == complete else None
 
-        return wait_until("the peer list to change", look)
+def _read_to_end(descriptor: int) -> str:
+    data = b""
+    with suppress(OSError):  # a terminal ends with an error, not with an empty read
+        while piece := os.read(descriptor, 65536):
+            data += piece
+    os.close(descriptor)
+    return data.decode().replace("\r\n", "\n")

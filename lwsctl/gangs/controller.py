@@ -52,7 +52,7 @@ def add_gang_controller(
         config_maps.lister,
         leader_worker_sets.lister,
         pod_groups.lister,
-        lambda: pod_groups.available,
+        lambda: pod_groups.available and "pod-groups" not in manager.disabled,
     )
 
     def start_counting() -> Usage:

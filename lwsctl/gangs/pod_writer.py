@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 from lwsctl.gangs import keys
-from lwsctl.inputs.text import natural_order
 from lwsctl.kube.client import Api
 from lwsctl.kube.errors import Conflict, NotFound
 from lwsctl.kube.resources import PODS
@@ -30,18 +29,15 @@ class PodWriter:
 
     def annotate(self, pod: Pod, changes: Json) -> Pod:
         """Like `patch`, for changes that hold whatever else has happened to this pod since it was read."""
-        return self.patch(self._latest(pod), changes)
+        return self.patch(self.latest(pod), changes)
 
     def lift_gate(self, pod: Pod, *, unlabel: bool = False, narrow: Callable[[Pod], Json] = lambda _: {}) -> Pod:
         """Removes our scheduling gate, and only ours. What `narrow` gives goes into the spec in the same patch."""
-        if not (pod := self._latest(pod)).spec.has_gate(GANG):
-            return pod
         others = [{"name": gate.name} for gate in pod.spec.scheduling_gates if gate.name != GANG]
         labels = {"metadata": {"labels": {keys.POD_GROUP: None}}} if unlabel else {}
         return self.patch(pod, {"spec": {"schedulingGates": others or None} | narrow(pod)} | labels)
 
-    def _latest(self, pod: Pod) -> Pod:
+    def latest(self, pod: Pod) -> Pod:
+        """With what has been written to it since it was read."""
         latest = self.lister.get(pod.metadata.namespace, pod.metadata.name)
-        if latest is None or latest.metadata.uid != pod.metadata.uid:
-            return pod
-        return max(pod, latest, key=lambda each: natural_order(each.metadata.resource_version))
+        return latest if latest and latest.metadata.uid == pod.metadata.uid else pod

@@ -75,6 +75,8 @@ class IncidentTracking:
         return replace(advice, avoid=advice.avoid.union(each.name for each in self._current_suspects()))
 
     def _read_log(self, pod: Pod, container: str, previous: bool, lines: int) -> LogEvidence:
+        if "incident-logs" in self._manager.disabled:
+            return LogEvidence(missing="the controller runs with incident-logs disabled")
         return read_evidence(self._manager.client, pod, container, previous=previous, lines=lines)
 
     def _current_suspects(self) -> list[Suspect]:

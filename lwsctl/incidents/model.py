@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from lwsctl.kube.resources import Resource
 from lwsctl.kube.types.meta import LONG_AGO, Object, Slim, Time, join_key
+from lwsctl.pods.verdict import Cause
 
 KEEP_LOGS = "lwsctl.io/keep-logs"
 
@@ -60,8 +61,13 @@ class Report(Slim, frozen=True):
 
     @property
     def story(self) -> str:
-        """The headline with the culprit's line."""
-        return f"{self.headline}: {self.culprit.line}" if self.culprit and self.culprit.line else self.headline
+        """The headline with the culprit's line, unless that is merely where a kill from outside cut it off."""
+        was_cut_off = self.cause == Cause.OOM_KILLED and not self.signature
+        return (
+            f"{self.headline}: {self.culprit.line}"
+            if self.culprit and self.culprit.line and not was_cut_off
+            else self.headline
+        )
 
 
 class WholeReport(Report, frozen=True):

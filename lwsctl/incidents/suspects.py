@@ -27,6 +27,8 @@ CLEARED = "lwsctl.io/cleared"
 
 _WINDOW = timedelta(hours=24)
 _STRIKES = 3
+# A version that shows one fault on more nodes than this is to blame, even if it runs well between crashes.
+_MOST_BAD_NODES_MET = 3
 # Below this, even most of a fleet can be bad by chance.
 _FEWEST_IN_A_STORM = 3
 _SAYS_NOTHING_OF_A_NODE = {
@@ -137,11 +139,15 @@ def _from_strikes(
     def is_only_here(strike: _Strike) -> bool:
         return seen_on[strike.version, strike.failure] == {node}
 
-    # Two bad GPUs can hit one version, which then still runs well on the rest.
+    def is_rare(strike: _Strike) -> bool:
+        return len(seen_on[strike.version, strike.failure]) <= _MOST_BAD_NODES_MET
+
+    # A few bad GPUs can hit one version, which then still runs well on the rest.
     gpu_faults = [
         each
         for each in strikes
-        if each.failure[1] == Signature.GPU_FAULT and (is_only_here(each) or runs_well_elsewhere(each))
+        if each.failure[1] == Signature.GPU_FAULT
+        and (is_only_here(each) or (is_rare(each) and runs_well_elsewhere(each)))
     ]
     if gpu_faults:
         times = counted(sum(each.times for each in gpu_faults), "time")

@@ -17,7 +17,7 @@ from lwsctl.kube.kubeconfig import resolve_target
 from lwsctl.kube.patches import holds_a_list
 from lwsctl.kube.resources import PODS, Resource
 from lwsctl.kube.transport import DEFAULT_TIMEOUT, Request, Transport
-from lwsctl.kube.types.meta import MANAGER, Json, Object, ObjectMeta, meta_of
+from lwsctl.kube.types.meta import MANAGER, Json, Object, ObjectMeta, Slim, meta_of
 from lwsctl.kube.types.pod import Pod
 from lwsctl.kube.watch import Watch
 
@@ -81,6 +81,13 @@ class Api(Protocol):
         """Raises NotFound if it is gone, and Conflict if another object has taken the name."""
 
 
+class _Version(Slim, frozen=True):
+    git_version: str = ""
+
+
+_VERSION = Resource("v1", "version", "", _Version)
+
+
 class Client:
     """A thread-safe connection to one cluster. Make one with `connect`; the verbs are described on `Api`."""
 
@@ -140,6 +147,10 @@ class Client:
         except NotFound:
             return False
         return any(each["name"] == resource.plural for each in msgspec.json.decode(found)["resources"])
+
+    def version(self) -> str:
+        """The API server's, such as `v1.34.3`."""
+        return self._object(_VERSION, Request("GET", "/version")).git_version
 
     def snapshot(
         self,

@@ -126,7 +126,9 @@ def decide(
     moves = predict_moves(moving, names, fleet, pods) if fleet and moving else {}
     sizes = Counter((gang.namespace, gang.workload) for gang in gangs)
     impacts = [_impact(gang, names, moves, only=sizes[gang.namespace, gang.workload] == 1) for gang in moving]
-    concerns = _homeless(moving, moves) | _last_ready_gangs(gangs, {gang.key for gang in moving}, max_unavailable)
+    concerns = _homeless(moving, moves) | _last_ready_gangs(
+        gangs, {gang.key for gang in moving}, max_unavailable, is_resumed=all(node.spec.unschedulable for node in nodes)
+    )
     if statefulsets is None:
         concerns[None] = "listing statefulsets is forbidden, so it is not known which gangs this takes down"
     return DrainPlan(
@@ -171,9 +173,13 @@ def _homeless(moving: Sequence[Gang], moves: Mapping[str, Move]) -> dict[str | N
 
 
 def _last_ready_gangs(
-    gangs: Sequence[Gang], hit: Collection[str], max_unavailable: int | str | None
+    gangs: Sequence[Gang], hit: Collection[str], max_unavailable: int | str | None, *, is_resumed: bool
 ) -> dict[str | None, str]:
-    """Where all of a workload's ready gangs would go in one wave."""
+    """Where all of a workload's ready gangs would go in one wave.
+
+    A drain that is resumed expects groups to be down, since it moved them, and its waves wait for those.
+    """
+    sizes = Counter((gang.namespace, gang.workload) for gang in gangs)
     ready: dict[tuple[str, TargetName], list[Gang]] = {}
     for gang in gangs:
         if gang.size and gang.ready:
@@ -181,5 +187,6 @@ def _last_ready_gangs(
     return {
         f"{namespace}/{workload}": f"{workload} in namespace {namespace} would lose its last ready gang"
         for (namespace, workload), own in ready.items()
-        if all(gang.key in hit for gang in own) and len(own) <= groups_at_once(own[0], max_unavailable)
+        if all(gang.key in hit for gang in own)
+        and (sizes[namespace, workload] if is_resumed else len(own)) <= groups_at_once(own[0], max_unavailable)
     }

@@ -1,11 +1,13 @@
 """Names the root cause of a pod's state."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from datetime import datetime
 
 import msgspec
 
 from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS, Accelerators
+from lwsctl.inputs.text import brief
 from lwsctl.kube.decoding import without_nulls
 from lwsctl.kube.types.meta import Json
 from lwsctl.kube.types.objects import Event
@@ -13,12 +15,13 @@ from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.identity import claimed_place
 from lwsctl.pods.rules import containers, removal, scheduling, startup
 from lwsctl.pods.rules.input import RuleInput, own_events
+from lwsctl.pods.rules.known_messages import meaning_of
 from lwsctl.pods.verdict import Cause, RuleMatch, Verdict
 
 
 def _healthy(given: RuleInput) -> RuleMatch | None:
     """Old restarts and old Events do not count against a pod that is ready now."""
-    return RuleMatch(Cause.HEALTHY, "is ready") if given.pod.ready else None
+    return (startup.workers_refused(given) or RuleMatch(Cause.HEALTHY, "is ready")) if given.pod.ready else None
 
 
 def _completed(given: RuleInput) -> RuleMatch | None:
@@ -36,7 +39,28 @@ _RULES: tuple[Callable[[RuleInput], RuleMatch | None], ...] = (
     containers.failing_container,
     _completed,
     startup.failed_setup,
+    startup.workers_refused,
 )
+
+
+_UNEXPLAINED = (Cause.STARTING, Cause.NOT_READY, Cause.NO_SCHEDULER, Cause.UNSCHEDULABLE, Cause.SCHEDULING_GATED)
+_OF_THE_NODE = (
+    Cause.START_ERROR,
+    Cause.CREATE_CONTAINER_ERROR,
+    Cause.ADMISSION_REJECTED,
+    Cause.IMAGE_PULL_ERROR,
+    *startup.SETUP_EVENTS.values(),
+)
+# The rules have weighed these, and found them overcome or beside the point.
+_WEIGHED = frozenset({"FailedScheduling", "Unhealthy", "Failed", "BackOff", "NodeNotReady", *startup.SETUP_EVENTS})
+
+
+def _with_newest_warning(given: RuleInput, found: RuleMatch) -> RuleMatch:
+    warnings = (each for each in given.events if each.type == "Warning" and each.reason not in _WEIGHED)
+    if (event := next(warnings, None)) is None or event.text == found.evidence.message:
+        return found
+    writer = f" from {event.origin.component}" if event.origin.component else ""
+    return replace(found, summary=f"{found.summary}; the newest Warning{writer} is {event.reason}: {brief(event.text)}")
 
 
 def diagnose(
@@ -51,6 +75,10 @@ def diagnose(
     decoded = (msgspec.convert(without_nulls(event), Event) if isinstance(event, dict) else event for event in events)
     given = RuleInput(pod, own_events(pod, decoded), now, accelerators)
     found = next(filter(None, (rule(given) for rule in _RULES)), None) or startup.unready(given)
+    if found.cause in _UNEXPLAINED:
+        found = _with_newest_warning(given, found)
+    if found.cause in _OF_THE_NODE and (meaning := meaning_of(found.evidence.message, pod.spec.node_name)):
+        found = replace(found, hint=meaning)
     meta, ready = pod.metadata, pod.condition("Ready")
     return Verdict(
         meta.namespace,

@@ -83,7 +83,10 @@ class Evidence(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class RuleMatch:
-    """A rule's answer. `passing` marks a failure that is expected to clear by itself."""
+    """A rule's answer.
+
+    `passing` marks a failure that is expected to clear by itself, and `overdue` a wait that is not.
+    """
 
     cause: Cause
     summary: str
@@ -93,10 +96,13 @@ class RuleMatch:
     container: str | None = None
     resources: tuple[str, ...] = ()
     passing: bool = False
+    overdue: bool = False
     drained: bool = False
 
     @property
     def severity(self) -> Severity:
+        if self.overdue:
+            return Severity.FAILING
         return Severity.WAITING if self.passing else _USUAL_SEVERITY.get(self.cause, Severity.FAILING)
 
 
@@ -104,6 +110,7 @@ class Verdict(msgspec.Struct, frozen=True):
     """Why one pod is as it is. `container` is set if one is at fault; `resources` are those that decided the cause.
 
     `drained` tells an eviction that someone asked for, by a drain or a taint, from one by the kubelet.
+    `signature` and `line` are from the container's log, where that was read.
     """
 
     namespace: str
@@ -121,6 +128,8 @@ class Verdict(msgspec.Struct, frozen=True):
     evidence: Evidence
     hint: str
     drained: bool = False
+    signature: str | None = None
+    line: str | None = None
 
     @property
     def failing(self) -> bool:

@@ -17,7 +17,7 @@ from lwsctl.gangs.placement.steering import AUTOSCALER_NOTE
 from lwsctl.gangs.settings import PlacementSettings, placement_of
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.pods.rules.scheduler_messages import resource_cause
-from lwsctl.pods.verdict import SHORT_OF_ROOM, Cause, Verdict
+from lwsctl.pods.verdict import Cause, Verdict
 from lwsctl.reports.fit import held_in_words, holders_of, room_of
 from lwsctl.reports.snapshot import Snapshot
 
@@ -100,8 +100,17 @@ def lone_leader_hint(gang: Gang) -> str:
     )
 
 
+_SAYS_NOTHING_OF_ROOM = (
+    Cause.SCHEDULING_GATED,
+    Cause.GANG_INCOMPLETE,
+    Cause.STARTING,
+    Cause.NO_SCHEDULER,
+    Cause.TERMINATING,
+)
+
+
 def with_room(verdicts: Sequence[Verdict], misfit: RoomVerdict | None) -> RoomVerdict | None:
     """The misfit, unless something other than room holds the gang up, or a node is on its way."""
     waiting = [each for each in verdicts if each.node is None]
-    is_passing = any(each.cause in SHORT_OF_ROOM and not each.failing for each in waiting)
+    is_passing = any(not each.failing and each.cause not in _SAYS_NOTHING_OF_ROOM for each in waiting)
     return None if is_passing or not waiting else misfit

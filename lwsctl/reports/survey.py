@@ -19,10 +19,14 @@ from lwsctl.kube.resources import STATEFUL_SETS
 from lwsctl.kube.types.meta import ObjectMeta, OwnerReference
 from lwsctl.kube.types.objects import Event, StatefulSet
 from lwsctl.kube.types.pod import Pod
+from lwsctl.lws.labels import LWS_NAME
+from lwsctl.lws.types import LEADER_WORKER_SETS
 from lwsctl.pods.diagnosis import diagnose
+from lwsctl.pods.rules.input import refuses_workers_of
 from lwsctl.pods.rules.scheduling import refusal_cause
 from lwsctl.pods.verdict import Cause, Evidence, Severity, Verdict, root_cause_first
 from lwsctl.reports.earlier_failures import EarlierFailures, earlier_failures
+from lwsctl.reports.exit_logs import with_exit_log
 from lwsctl.reports.gang_verdicts import GangVerdict, judge_gangs
 from lwsctl.reports.selection import Selection
 from lwsctl.reports.snapshot import Snapshot
@@ -57,12 +61,16 @@ def survey(
     for event in snapshot.events:
         events[event.about.name].append(event)
     chosen = [pod for pod in snapshot.pods if selection.includes(pod)]
+    for leader, refusal in _refused_workers(snapshot):
+        events[leader.metadata.name].append(refusal)
     verdicts = [diagnose(pod, events.get(pod.metadata.name, ()), now, accelerators=accelerators) for pod in chosen]
+    if snapshot.logs:
+        verdicts = [with_exit_log(verdict, snapshot.logs) for verdict in verdicts]
     if snapshot.gaps.get(POD_GROUPS.kind) is Gap.NOT_INSTALLED:
         verdicts = [
             _without_crd(verdict) if is_gated(pod) else verdict for pod, verdict in zip(chosen, verdicts, strict=True)
         ]
-    for pod, refusal in _never_created(snapshot):
+    for pod, refusal in (*_never_created(snapshot), *_refused_leaders(snapshot)):
         if selection.includes(pod):
             chosen.append(pod)
             verdicts.append(refused_creation(diagnose(pod, (), now), refusal))
@@ -121,6 +129,43 @@ def _never_created(snapshot: Snapshot) -> Iterator[tuple[Pod, Event]]:
             continue
         for missing in islice((each for each in wanted if (namespace, each) not in present), _MAX_MISSING):
             yield _stand_in(namespace, missing, name, owner), refusal
+
+
+def _lws_refusals(snapshot: Snapshot) -> list[Event]:
+    """Newest first."""
+    found = (each for each in snapshot.events if each.reason == "FailedCreate" and each.about.kind == "LeaderWorkerSet")
+    return sorted(found, key=lambda each: each.last_seen, reverse=True)
+
+
+def _refused_workers(snapshot: Snapshot) -> Iterator[tuple[Pod, Event]]:
+    """The leaders that still have no workers, with what LWS said of that."""
+    for refusal in _lws_refusals(snapshot):
+        for gang in snapshot.gangs:
+            if (
+                gang.leader
+                and gang.statefulset is None
+                and len(gang.pods) == 1
+                and refuses_workers_of(refusal, gang.leader)
+            ):
+                yield gang.leader, refusal
+
+
+def _refused_leaders(snapshot: Snapshot) -> Iterator[tuple[Pod, Event]]:
+    """A stand-in for the first leader of each LeaderWorkerSet that has nothing at all, with the newest refusal."""
+    if not (refusals := _lws_refusals(snapshot)):
+        return
+    begun = {
+        (each.metadata.namespace, each.metadata.labels.get(LWS_NAME))
+        for each in (*snapshot.pods, *snapshot.statefulsets)
+    }
+    present = {each.metadata.uid for each in snapshot.leader_worker_sets}
+    for refusal in refusals:
+        about = refusal.about
+        if (about.namespace, about.name) not in begun and (
+            about.uid in present or not snapshot.lists(LEADER_WORKER_SETS)
+        ):
+            begun.add((about.namespace, about.name))
+            yield Pod(ObjectMeta(f"{about.name}-0", about.namespace, labels={LWS_NAME: about.name})), refusal
 
 
 def _stand_in(namespace: str, name: str, owner_name: str, owner: StatefulSet | None) -> Pod:

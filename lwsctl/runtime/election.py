@@ -4,7 +4,7 @@ import random
 import socket
 import threading
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -38,6 +38,12 @@ class LeaseSpec(Slim, frozen=True):
 class Lease(Object, frozen=True):
     spec: LeaseSpec = LeaseSpec()
 
+
+# On the lease, for `lwsctl doctor`.
+RUNNING_VERSION = "lwsctl.io/version"
+WATCHING = "lwsctl.io/watching"
+DISABLED = "lwsctl.io/disabled"
+FEATURES_OFF = "lwsctl.io/features-off"
 
 LEASES = Resource("coordination.k8s.io/v1", "leases", "Lease", Lease)
 
@@ -83,7 +89,10 @@ class LeaderElector:
         identity: str | None = None,
         timings: LeaseTimings = DEFAULT_LEASE_TIMINGS,
         clock: Clock = REAL_CLOCK,
+        describe: Callable[[], Mapping[str, str]] = dict,
     ) -> None:
+        """What `describe` gives is kept in the lease's annotations."""
+        self._describe = describe
         self.identity = identity or f"{socket.gethostname()}_{uuid.uuid4()}"
         self._api = api
         self._namespace = namespace
@@ -183,7 +192,7 @@ class LeaderElector:
             # A lease that was deleted under a live leader is still that leader's until its term would have ended.
             if self._seen and self._seen.spec.holder_identity != self.identity and self._term_left():
                 return False
-            metadata = {"name": self._name, "namespace": self._namespace}
+            metadata = {"name": self._name, "namespace": self._namespace, "annotations": self._describe()}
             return bool(self._observe(self._api.create(LEASES, {"metadata": metadata, "spec": self._record(0)})))
         if lease.spec.holder_identity != self.identity and self._term_left():
             return False
@@ -192,7 +201,10 @@ class LeaderElector:
     def _write(self, lease: Lease) -> bool:
         taking_over = lease.spec.holder_identity != self.identity
         record = self._record(lease.spec.lease_transitions + 1 if taking_over else None)
-        return bool(self._observe(self._api.patch(LEASES, lease, {"spec": record}, if_unchanged=True)))
+        changes: Json = {"spec": record}
+        if not (about := self._describe()).items() <= lease.metadata.annotations.items():
+            changes["metadata"] = {"annotations": about}
+        return bool(self._observe(self._api.patch(LEASES, lease, changes, if_unchanged=True)))
 
     def _record(self, transitions: int | None) -> Json:
         now = self._clock.now().strftime("%Y-%m-%dT%H:%M:%S.%fZ")  # the server wants exactly six digits

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -12,13 +12,22 @@ import structlog
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
+from lwsctl import __version__
 from lwsctl.inputs.text import brief
 from lwsctl.kube.client import Client
 from lwsctl.kube.metrics import REGISTRY
 from lwsctl.kube.types.meta import MANAGER
 from lwsctl.runtime.config_warnings import ConfigWarning, WarningReporter
 from lwsctl.runtime.controller import Controller, Reconciler, RequeueAfter, own_key
-from lwsctl.runtime.election import DEFAULT_LEASE_TIMINGS, LeaderElector, LeaseTimings
+from lwsctl.runtime.election import (
+    DEFAULT_LEASE_TIMINGS,
+    DISABLED,
+    FEATURES_OFF,
+    RUNNING_VERSION,
+    WATCHING,
+    LeaderElector,
+    LeaseTimings,
+)
 from lwsctl.runtime.events import EventRecorder
 from lwsctl.runtime.handlers import Change
 from lwsctl.runtime.informer import InformerFactory, SharedInformer, wait_for_all
@@ -116,12 +125,17 @@ class Manager:
         election: Election | None = None,
         http_address: tuple[str, int] | None = None,
         writes_per_second: float | None = None,
+        disabled: Collection[str] = (),
     ) -> None:
+        self.disabled = disabled
+        self._off: set[str] = set()
         self._elector = None
         if election:
             place = election.namespace or namespace or client.namespace
             impatient = client.with_timeout(max(1.0, election.timings.renew_deadline / 2))
-            self._elector = LeaderElector(impatient, place, election.name, timings=election.timings)
+            self._elector = LeaderElector(
+                impatient, place, election.name, timings=election.timings, describe=self._describe
+            )
         self._write_limit = (
             TokenBucket(writes_per_second, math.ceil(2 * writes_per_second)) if writes_per_second else None
         )
@@ -150,7 +164,8 @@ class Manager:
 
     def feature(self, name: str, is_on: Callable[[], bool]) -> None:
         """Something that a missing right or CRD can switch off. That is logged, and shown as a metric."""
-        self._features[name] = is_on
+        if name not in self.disabled:
+            self._features[name] = is_on
 
     def add_metrics(self, collect: Callable[[], Iterable[Metric]]) -> None:
         """`collect` is called at each scrape, on the leader alone."""
@@ -176,6 +191,14 @@ class Manager:
                 self.informers.start(group)
                 group.go("manager", lambda: self._oversee(group))
                 yield group
+
+    def _describe(self) -> dict[str, str]:
+        return {
+            RUNNING_VERSION: __version__,
+            WATCHING: self.namespace or "",
+            DISABLED: ",".join(sorted(self.disabled)),
+            FEATURES_OFF: ",".join(sorted(self._off)),
+        }
 
     def _before_write(self) -> None:
         if self._write_limit:
@@ -206,9 +229,8 @@ class Manager:
             if stop.wait(_POLL_SECONDS):
                 return
         log.info("caches synced")
-        off: set[str] = set()
         while not stop.is_set():
-            off = self._review_features(off)
+            self._off = self._review_features(self._off)
             self._report_unreadable()
             stop.wait(_REVIEW_SECONDS)
 

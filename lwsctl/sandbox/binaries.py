@@ -5,6 +5,7 @@ import os
 import platform
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import filelock
@@ -24,7 +25,7 @@ def find_binaries(given: Path | None = None) -> Path:
     if given is None and os.environ.get(SETTING):
         given = Path(os.environ[SETTING])
     if given is not None:
-        if missing := _missing(given):
+        if missing := _missing(given, _PROGRAMS):
             raise SandboxError(f"{given} lacks {', '.join(missing)}")
         return given.absolute()
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
@@ -32,38 +33,43 @@ def find_binaries(given: Path | None = None) -> Path:
             f"the sandbox downloads its programs for Linux x86_64 only, not {platform.system()} {platform.machine()}; "
             f"set {SETTING} to a folder that holds {', '.join(_PROGRAMS)}"
         )
+    return from_conda_forge(f"kubernetes-{KUBERNETES_VERSION}", _PACKAGES, _PROGRAMS)
+
+
+def from_conda_forge(name: str, packages: Sequence[str], programs: Sequence[str]) -> Path:
+    """The folder of these packages' programs, in the user's cache under `name`."""
     cache = platformdirs.user_cache_path("lwsctl")
-    prefix = cache / f"kubernetes-{KUBERNETES_VERSION}"
+    prefix = cache / name
     finished = prefix / "finished"
     try:
         cache.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(cache / "download.lock"):
-            if not finished.exists() or _missing(prefix / "bin"):
+            if not finished.exists() or _missing(prefix / "bin", programs):
                 shutil.rmtree(prefix, ignore_errors=True)
-                _download(prefix, cache / "download")
+                _download(packages, prefix, cache / "download")
                 finished.touch()
     except OSError as error:
         raise SandboxError(f"cannot write to the cache {cache}: {error.strerror}") from None
     return prefix / "bin"
 
 
-def _missing(folder: Path) -> list[str]:
-    return [name for name in _PROGRAMS if not os.access(folder / name, os.X_OK)]
+def _missing(folder: Path, programs: Sequence[str]) -> list[str]:
+    return [name for name in programs if not os.access(folder / name, os.X_OK)]
 
 
-def _download(prefix: Path, scratch: Path) -> None:
+def _download(packages: Sequence[str], prefix: Path, scratch: Path) -> None:
     import rattler  # large, and needed only this once
 
     async def install() -> None:
         records = await rattler.solve(
             ["conda-forge"],
-            _PACKAGES,
+            packages,
             gateway=rattler.Gateway(cache_dir=scratch / "index"),
             virtual_packages=rattler.VirtualPackage.detect(),
         )
         await rattler.install(records, prefix, cache_dir=scratch / "packages", show_progress=True)
 
-    print(f"Downloading Kubernetes {KUBERNETES_VERSION} and etcd (160 MB, once) into {prefix}", file=sys.stderr)
+    print(f"Downloading {', '.join(packages)} (once) into {prefix}", file=sys.stderr)
     try:
         asyncio.run(install())
     except Exception as error:  # rattler's errors share no base class

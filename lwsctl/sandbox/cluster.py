@@ -32,9 +32,6 @@ CRDS: Resource[Json] = Resource(
 SERVICE_ACCOUNTS: Resource[Json] = Resource("v1", "serviceaccounts", "ServiceAccount")
 
 
-_NODES_IN_A_RACK = 4
-
-
 def default_crds(real_lws: RealLws | None = None) -> list[Json]:
     return [
         *own_crds(),
@@ -46,7 +43,8 @@ def default_crds(real_lws: RealLws | None = None) -> list[Json]:
 class Sandbox:
     """A context manager: inside it `kubeconfig` and `client` reach a real control plane, and after it nothing is left.
 
-    It starts with `nodes` simulated nodes named `gpu-N`, of 8 GPUs and 2 NICs each, four to a `rack`. A stand-in runs
+    It starts with `nodes` simulated nodes named `gpu-N`, of 8 GPUs and 2 NICs each. With `rack_size`, so many
+    share a value of the label `rack`. A stand-in runs
     LeaderWorkerSets, unless `real_lws` names a real controller. Without `workloads` only etcd and the API server run,
     so nothing is scheduled, started or garbage-collected.
     """
@@ -63,8 +61,10 @@ class Sandbox:
         workloads: bool = True,
         apiserver_flags: Sequence[str] = (),
         real_lws: RealLws | None = None,
+        rack_size: int | None = None,
     ) -> None:
         self._nodes = nodes
+        self._rack_size = rack_size
         self._given_binaries = binaries
         self._crds = default_crds(real_lws) if crds is None else crds
         self._real_lws = real_lws
@@ -91,7 +91,9 @@ class Sandbox:
             if self._workloads:
                 self._start_workloads(cleanup)
             for number in range(self._nodes):
-                self.add_node(f"gpu-{number}", labels={"rack": f"r{number // _NODES_IN_A_RACK}"})
+                self.add_node(
+                    f"gpu-{number}", labels={"rack": f"r{number // self._rack_size}"} if self._rack_size else {}
+                )
             self._cleanup = cleanup.pop_all()
         return self
 

@@ -79,7 +79,8 @@ def test_a_cluster_info_dump_is_read_with_its_logs(tmp_path):
         {"kind": "PodList", "items": [pod | {"status": {"phase": "Running", "containerStatuses": [status]}}]}
     )
     line = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB"
-    log = f"==== START logs for container main of pod ml/p ====\n{{\n{line}\n==== END logs for container main of pod ml/p ====\n"
+    whose = "logs for container main of pod ml/p ====\n"
+    log = f"==== START {whose}{{\n{line}\n==== END {whose}"
     (tmp_path / "stream").write_text(f"{pods}\n{log}")
     (tmp_path / "out/ml/p").mkdir(parents=True)
     (tmp_path / "out/ml/pods.json").write_text(pods)
@@ -92,3 +93,36 @@ def test_a_cluster_info_dump_is_read_with_its_logs(tmp_path):
 def test_repeated_selectors_must_all_match_and_a_repeated_single_value_is_refused():
     assert "No pods found" in diagnose("-f", *PARTS, "-l", "nothing=here", "-l", "!other").stderr
     assert "only once" in CliRunner().invoke(cli, ["rollout", "start", "a", "-f", "x", "-f", "y"]).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "causes", "code", "said", "unsaid"),
+    [
+        ("dump-container-restart-policy", ["OOMKilled", "ImagePullError"], 3, "not found", "Starting"),
+        ("dump-loading-weights", ["Starting"], 0, "is starting", "NotReady"),
+        ("dump-pod-level-limit", ["OOMKilled"], 3, "16Gi", "no memory limit"),
+        ("dump-no-pod-group", ["InsufficientGPU"], 3, "Insufficient", "pod group"),
+        ("dump-unnamed-taints", ["UntoleratedTaint"] * 2 + ["NodesCordoned"] * 2, 3, "toleration", "InsufficientGPU"),
+        ("dump-gang-does-not-fit", None, 3, "InsufficientGPU", "nothing"),
+        ("pod-gpuop-no-devices-probe", ["LivenessProbeFailed"], 3, "No devices were found", "Killed"),
+        ("pod-llmd-proxy-blocks-init", ["Starting"], 3, "sidecar", "is running"),
+        ("pod-autoscaler-from-zero", ["InsufficientGPU"], 3, "its template", "add a node"),
+        ("pod-gke-cloud-quota", ["NodeAffinityMismatch"], 3, "GCE quota exceeded", "nodeSelector"),
+        ("pod-kai-bind-denied", ["AdmissionRejected"], 3, "validate.policy.example.com", "is running"),
+        ("pod-lws-worker-sts-refused", ["AdmissionRejected"], 3, 'Not found: "cache"', "NotReady"),
+        ("pod-dra-kubelet-version-skew", ["DevicePrepareError"], 3, "API version", "driver's pod"),
+        ("pod-volcano-vgpu-cards", ["InsufficientGPU"], 3, "physical card", "Unschedulable"),
+    ],
+)
+def test_the_true_root_cause_is_named(tmp_path, name, causes, code, said, unsaid):
+    saved = json.loads((INPUTS / f"{name}.json").read_text())
+    (path := tmp_path / "dump.json").write_text(
+        json.dumps([saved["pod"], *saved["events"]] if "pod" in saved else saved)
+    )
+    result, items = diagnose("-f", path), json.loads(diagnose("-f", path, "-o", "json").stdout)["items"]
+    assert (result.exit_code, said in result.stdout, unsaid in result.stdout) == (code, True, False), result.stdout
+    assert causes is None or [each["cause"] for each in items] == causes
+    assert "pod" not in saved or (items[0]["resources"], items[0]["container"]) == (
+        saved["resources"],
+        saved["container"],
+    )

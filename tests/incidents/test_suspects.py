@@ -3,6 +3,7 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 import pytest
 
+from benchmarks.suspects import simulate
 from lwsctl.gangs.placement.recovery import RecoveryAdvice
 from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS
 from lwsctl.incidents.model import Culprit, Incident, Report
@@ -87,3 +88,8 @@ def test_a_new_revision_or_a_spell_of_health_ends_the_wait_and_the_avoiding():
     assert advise([incident("a", count=9, ago=0)], "v1", NOW).avoid == {"a"}
     assert advise([incident("a", count=9, ago=0)], "v2", NOW) == RecoveryAdvice()
     assert advise([incident("a", count=9, ago=3600)], "v1", NOW) == RecoveryAdvice()
+
+
+def test_in_a_simulated_fleet_suspects_are_bad_and_bad_nodes_are_suspects():
+    truly_bad, found = simulate(fleets=20)
+    assert (truly_bad >= 0.95, found >= 0.9) == (True, True), (truly_bad, found)

@@ -9,19 +9,19 @@ import yaml
 
 from lwsctl import __version__
 from lwsctl.gangs.admission.podgroup import POD_GROUPS
-from lwsctl.incidents.model import INCIDENTS, KEEP_LOGS
+from lwsctl.incidents.model import INCIDENTS
 from lwsctl.install.manifests import manifests
 from lwsctl.kube import Scope
 from lwsctl.kube.resources import CONFIG_MAPS, PODS, STATEFUL_SETS
 from lwsctl.pods.labels import GUARD
-from lwsctl.rollouts.guard.settings import ON_FAILURE
+from lwsctl.rollouts.guard.history import KEPT_REVISIONS
+from lwsctl.rollouts.guard.settings import SOAK
 from lwsctl.runtime.election import LEASES
 from lwsctl.sandbox import shapes
 from tests.support import ROOT
 from tests.support.cluster import ACCOUNT, LWSCTL
 from tests.support.groups import crashing
-from tests.support.guard_world import SOAK
-from tests.support.metrics import answer_to, samples
+from tests.support.metrics import answer_to, dashboard_queries, samples
 from tests.support.waiting import eventually
 
 GATE = [{"name": "lwsctl.io/gang"}]
@@ -60,18 +60,15 @@ def json_key(obj):
 
 
 def use_incidents_and_the_guard(space):
-    def apply(template):
-        manifest = shapes.leader_worker_set(space.name, "vllm", 2, template, replicas=2)
-        manifest["metadata"]["annotations"] = {GUARD: "true", SOAK: "1s", ON_FAILURE: "Revert", KEEP_LOGS: "true"}
+    for number in range(KEPT_REVISIONS + 2):
+        manifest = shapes.leader_worker_set(space.name, "vllm", 1, space.template(f"app:{number}"))
+        manifest["metadata"]["annotations"] = {GUARD: "true", SOAK: "0s"}
         space.kubectl("apply", "--server-side", "--force-conflicts", "-f", "-", stdin=json.dumps(manifest))
-
-    for number in range(1, 3):
-        apply(space.template(f"app:{number}"))
         space.lwsctl("rollout", "status", "lws/vllm")
     space.add_statefulset("job", 1, space.template("app:rank-crash", annotations=crashing(0)))
     eventually(lambda: any(each.report.count > 1 for each in space.all(INCIDENTS)))
-    [kept] = (json.loads(space.kubectl("get", "incidents", "-o", "json"))["items"])[:1]
-    stale = {"report": kept["report"] | {"lastSeen": "2020-01-01T00:00:00Z", "firstSeen": "2020-01-01T00:00:00Z"}}
+    kept = json.loads(space.kubectl("get", "incidents", "-o", "json"))["items"][-1]
+    stale = {"report": kept["report"] | dict.fromkeys(("lastSeen", "firstSeen"), "2020-01-01T00:00:00Z")}
     names = {key: kept["metadata"][key] for key in ("labels", "ownerReferences")} | {"name": "stale"}
     space.kubectl("create", "-f", "-", stdin=json.dumps(kept | stale | {"metadata": names}))
 
@@ -216,5 +213,8 @@ def test_the_metrics_describe_the_workloads_and_the_alerts_use_them(space):
     named = {
         name for rule in rules["spec"]["groups"][0]["rules"] for name in re.findall(r"[a-z]+(?:_[a-z]+)+", rule["expr"])
     }
-    assert len(named) == 5
-    assert named <= {key[0] for key in found}
+    named |= set(re.findall(r"(?<![$\w])[a-z]+(?:_[a-z]+)+(?=[{\[])", " ".join(dashboard_queries())))
+    served = answer_to(controller, "metrics").data.decode()
+    declared = set(re.findall(r"# TYPE (\w+)", served)) | {key[0] for key in found}
+    assert len(named) > 12
+    assert named - declared == set()

@@ -142,7 +142,7 @@ def test_lb_apply_and_other_peoples_cordons(space):
     for name in ("gpu-1", "gpu-2"):
         space.sandbox.add_node(name)
     space.lwsctl("node", "apply", "-f", ROOT / "examples/nodes.csv")
-    assert (space.get(WHOLE_NODES, "gpu-0").metadata.labels["row"], space.get(WHOLE_NODES, "gpu-2").cordon.reason) == (
+    assert (space.get(WHOLE_NODES, "gpu-0").metadata.labels["rack"], space.get(WHOLE_NODES, "gpu-2").cordon.reason) == (
         "010",
         "Xid 79, ticket 4411",
     )

@@ -48,11 +48,12 @@ def test_the_demo_shows_each_step_whatever_the_users_settings(tmp_path):
     assert done.returncode == 0, done.stderr
     assert not (tmp_path / "audit").exists()
     for shown in (
-        '"vllm-0-2":',
         "nicIP",
-        "waitingFor: vllm-0-2",
-        "complete: true",
-        "InsufficientGPU",
+        "rank 2",
+        "CUDA out of memory",
+        "OOMKilled",
+        "showed GPUFault",
+        "node/gpu-0 drained",
         "rolled back to",
         "FREE/TOTAL",
     ):

@@ -1,7 +1,11 @@
 """What a running controller serves over HTTP."""
 
+import json
+
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support import ROOT
 
 
 def answer_to(controller, path):
@@ -15,3 +19,8 @@ def samples(controller):
         for family in families
         for each in family.samples
     }
+
+
+def dashboard_queries():
+    panels = json.loads((ROOT / "manifests/components/monitoring/dashboard.json").read_text())["panels"]
+    return [target["expr"].replace("$__rate_interval", "5m") for panel in panels for target in panel.get("targets", ())]

@@ -53,13 +53,13 @@ class Admitter:
         # A label left from before a change of policy would make a lone leader wait for workers that follow it.
         released = [
             self._pods.lift_gate(pod, unlabel=group_label(pod) == group_name(gang), narrow=narrow)
-            for pod in admission.alone
+            for pod in filter(is_gated, map(self._pods.latest, admission.alone))
         ]
         # All are labelled before any is let through, because the plugin admits a pod without the label alone.
         label = {"metadata": {"labels": {keys.POD_GROUP: admission.group}}}
         labelled = [
             pod if admission.group in (None, group_label(pod)) else self._pods.patch(pod, label)
-            for pod in admission.together
+            for pod in map(self._pods.latest, admission.together)
         ]
         released += [self._pods.lift_gate(pod, narrow=narrow) for pod in labelled if is_gated(pod)]
         if admission.decided:

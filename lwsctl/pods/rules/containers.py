@@ -54,10 +54,15 @@ def failing_container(given: RuleInput) -> RuleMatch | None:
     """The container that is most to blame: an init container first, as nothing runs until it has succeeded."""
     pod = given.pod
     specs = {container.name: container for container in pod.spec.init_containers + pod.spec.containers}
+    sidecar_names = {container.name for container in pod.spec.init_containers if container.is_sidecar}
 
     def matches(statuses: tuple[ContainerStatus, ...], *, sidecars: bool, restarts: bool) -> list[RuleMatch]:
         pairs = ((specs.get(status.name) or Container(status.name), status) for status in statuses)
-        found = (_examine(given, spec, status, restarts) for spec, status in pairs if spec.is_sidecar == sidecars)
+        chosen = ((spec, status) for spec, status in pairs if (spec.name in sidecar_names) == sidecars)
+        found = (
+            _examine(given, spec, status, spec.restart_policy == "Always" if spec.restart_policy else restarts)
+            for spec, status in chosen
+        )
         return [matched for matched in found if matched]
 
     init = matches(pod.status.init_container_statuses, sidecars=False, restarts=False)
@@ -91,15 +96,17 @@ def _examine(given: RuleInput, spec: Container, status: ContainerStatus, always_
         )
     elif state.waiting and state.waiting.reason not in _EXPLAINS_NOTHING:
         matched = _cannot_start(given, spec, state.waiting)
-    elif last and state.running and not status.ready and _still_recovering(given, state.running.started_at):
+    elif last and state.running and not status.ready and _still_recovering(given, status, state.running.started_at):
         matched = _ending(given, spec, status, last, looping=looping and status.restart_count >= _LOOP_RESTARTS)
     else:
         return None
     return matched and replace(matched, summary=f"container {spec.name} {matched.summary}", container=spec.name)
 
 
-def _still_recovering(given: RuleInput, started: datetime | None) -> bool:
+def _still_recovering(given: RuleInput, status: ContainerStatus, started: datetime | None) -> bool:
     """Whether a restarted container is unready because of the restart: it is recent, and was not ready since."""
+    if status.started is False and status.restart_count >= _LOOP_RESTARTS:
+        return True  # a startup probe may take longer to give up than anything is remembered here
     ready = given.pod.condition("Ready")
     was_ready = bool(started and ready and ready.last_transition_time and ready.last_transition_time > started)
     return not was_ready and (started is None or given.seconds_since(started) < _FORGIVEN_AFTER_SECONDS)
@@ -152,7 +159,10 @@ def _ending(
         return RuleMatch(cause, summary, hint, Evidence(event.reason, event.text) if event else own, end.finished_at)
 
     if end.reason == "OOMKilled" or "OOM-killed" in end.message:
-        limit = spec.resources.limits.get("memory")
+        limit, shared = spec.resources.limits.get("memory"), given.pod.spec.resources
+        if limit is None and shared and (limit := shared.limits.get("memory")):
+            hint = f"Raise the pod's own memory limit of {limit}, which its containers share, or make them use less."
+            return matched(Cause.OOM_KILLED, f"was killed at the pod's memory limit of {limit}", hint)
         if limit is None:
             hint = "It has no memory limit, so its node ran out: set a request that covers what it uses."
             return matched(Cause.OOM_KILLED, "was killed for lack of memory", hint)
@@ -160,12 +170,16 @@ def _ending(
         return matched(Cause.OOM_KILLED, f"was killed at its memory limit of {limit}", hint)
     if end.reason in _VANISHED:
         return None
-    if kill := _blamed(given.latest({"Killing"}, saying=f"Container {spec.name} failed "), end):
-        probe = "startup" if "startup" in kill.text else "liveness"
+    kill = _blamed(given.latest({"Killing"}, saying=f"Container {spec.name} failed "), end)
+    if (
+        probe := ("startup" if "startup" in kill.text else "liveness")
+        if kill
+        else _likely_probe(given, spec, status, end)
+    ):
         miss = given.latest({"Unhealthy"}, container=spec.name, saying=f"{probe.capitalize()} probe")
         summary = f"was killed for failing its {probe} probe{f': {brief(miss.text)}' if miss else ''}"
         hint = f"Correct the {probe} probe, or allow a slow start with a longer startupProbe."
-        return matched(Cause.LIVENESS_PROBE_FAILED, summary, hint, kill)
+        return matched(Cause.LIVENESS_PROBE_FAILED, summary, hint, kill or miss)
     hook = _blamed(given.latest({"FailedPostStartHook"}, container=spec.name), end)
     if hook or end.reason in ("StartError", "ContainerCannotRun"):
         said = hook.text if hook else end.message or end.reason
@@ -181,6 +195,19 @@ def _ending(
         hint = "Give it a command that keeps running, or run it as a Job."
         return matched(Cause.CRASH_LOOP_BACK_OFF, "exits with code 0 and is restarted each time", hint)
     return None
+
+
+def _likely_probe(given: RuleInput, spec: Container, status: ContainerStatus, end: Terminated) -> str | None:
+    """The probe that explains a kill whose Event has expired, or was never sent."""
+    if end.exit_code not in (0, 137, 143):
+        return None
+    if (startup := spec.startup_probe) and status.started is not True and end.started_at and end.finished_at:
+        allowed = startup.initial_delay_seconds + startup.period_seconds * (startup.failure_threshold - 1)
+        is_failing = given.latest({"Unhealthy"}, container=spec.name, saying="Startup probe")
+        if (is_failing or status.restart_count >= _LOOP_RESTARTS) and end.finished_at >= later(end.started_at, allowed):
+            return "startup"
+    miss = given.latest({"Unhealthy"}, container=spec.name, saying="Liveness probe")
+    return "liveness" if status.restart_count >= _LOOP_RESTARTS and _blamed(miss, end) else None
 
 
 def _blamed(event: Event | None, end: Terminated) -> Event | None:

@@ -33,12 +33,21 @@ class RuleInput:
         return None
 
 
+def refuses_workers_of(event: Event, leader: Pod) -> bool:
+    """LWS reports on its own object that it could not make a leader's workers."""
+    about, meta = event.about, leader.metadata
+    is_refusal = (event.reason, about.kind, about.namespace) == ("FailedCreate", "LeaderWorkerSet", meta.namespace)
+    return is_refusal and f"leader pod {meta.name}:" in event.text
+
+
 def own_events(pod: Pod, events: Iterable[Event]) -> list[Event]:
     """Matched by UID, as a gang's pods reuse their names. Without a UID, by name and time."""
     meta = pod.metadata
 
     def belongs(event: Event) -> bool:
         about = event.about
+        if refuses_workers_of(event, pod):
+            return event.last_seen >= (meta.creation_timestamp or LONG_AGO)
         if about.uid and meta.uid:
             return about.uid == meta.uid
         same_name = about.kind in ("", "Pod") and about.name == meta.name and about.namespace in ("", meta.namespace)

@@ -1,7 +1,7 @@
 """Reads why a scheduler refused a pod, and ranks its reasons."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 from functools import lru_cache
 
@@ -52,7 +52,8 @@ _WORDINGS = [
         (r"allocate all claims|resource ?claim|device ?class", Filter.CLAIMS, ""),
         (r"too many pods|pod number exceeded", Filter.RESOURCES, "pods"),
         (
-            r"enough resources?: GPU|CardInsufficient|NodeInsufficientDevice|insufficient GPU|Max GPU resources",
+            r"enough (resources?: GPU|gpu cards)|CardInsufficient|NodeInsufficientDevice"
+            r"|insufficient GPU|Max GPU resources",
             Filter.RESOURCES,
             ANY_ACCELERATOR,
         ),
@@ -74,6 +75,12 @@ _SHORT_RESOURCE = re.compile(r"\bInsufficient ([\w./-]*\w)")
 # Users name their pods and claims as they like, so a word in a name must decide nothing.
 _CHOSEN_NAME = re.compile(r'"[^"]*"|(?:(?<=[Pp]od )|(?<=[Pp]odGroup ))(?!anti-|affinity/)\S*[-/]\S*')
 _TAINT_KEY = re.compile(r"taint \{([^:}]+)")
+# The coscheduling plugin says this of a pod that is in no group.
+_NO_GROUP = re.compile(r"can ?not find pod group")
+# Since Kubernetes 1.35, taints go unnamed, and all that tells the control plane's from others is how many nodes have
+# it.
+_UNNAMED_TAINT = "untolerated taint(s)"
+_CONTROL_PLANE_SIZES = (1, 3)
 _MAX_MESSAGE = 20_000
 
 _CAUSES = {
@@ -136,7 +143,7 @@ def read_scheduler_message(message: str, accelerators: Accelerators) -> Schedule
     ranked = sorted(reasons, key=lambda reason: (-reason.filter, -(reason.nodes or 0)))
     short = [reason for reason in ranked if reason.filter is Filter.RESOURCES]
     # The nodes that have the resource are the tainted ones; those that are short of it never had any.
-    guarding = [reason for reason in ranked if reason.taint_key in {each.resource for each in short}]
+    guarding = [reason for reason in ranked if any(_guards(reason, each, accelerators) for each in short)]
     if guarding:
         cause, deciding = Cause.UNTOLERATED_TAINT, guarding
     elif ranked[0].filter is Filter.RESOURCES:
@@ -152,13 +159,27 @@ def read_scheduler_message(message: str, accelerators: Accelerators) -> Schedule
     )
 
 
+def _guards(reason: Reason, short: Reason, accelerators: Accelerators) -> bool:
+    if reason.filter is Filter.TAINT and _UNNAMED_TAINT in reason.text:
+        return accelerators.includes(short.resource) and (reason.nodes or 0) > (short.nodes or 0)
+    return reason.taint_key == short.resource
+
+
+def _with_likely_taint(reason: Reason, reasons: list[Reason]) -> Reason:
+    is_routine = _UNNAMED_TAINT in reason.text and reason.nodes in _CONTROL_PLANE_SIZES and len(reasons) > 1
+    return replace(reason, filter=Filter.CONTROL_PLANE) if is_routine else reason
+
+
 def _parse(message: str) -> tuple[int, list[Reason]]:
     filters = _POST_FILTER.split(message)[0]
     header = _HEADER.search(filters)
     parts = _BETWEEN_REASONS.split(filters[header.end() :]) if header else [filters]
     reasons = [_reason(text, counted=header is not None) for part in parts if (text := part.strip(" .,;\n"))]
+    reasons = [_with_likely_taint(reason, reasons) for reason in reasons]
     # Volcano's summary stands before the header, and coscheduling's verdict after the preemption text.
-    rest = _reason(message[: header.start() if header else 0] + message[len(filters) :], counted=False)
+    rest = _reason(
+        _NO_GROUP.sub("", message[: header.start() if header else 0] + message[len(filters) :]), counted=False
+    )
     if rest.filter is Filter.GANG and not any(reason.filter is Filter.GANG for reason in reasons):
         reasons.append(Reason(None, "its pod group is not ready", Filter.GANG))
     return int(header[1] or 0) if header else 0, reasons

@@ -7,12 +7,15 @@ from lwsctl.inputs.times import span
 from lwsctl.kube.types.pod import Pod
 from lwsctl.kube.types.requests import effective_request, requested_names
 from lwsctl.pods.labels import GANG
+from lwsctl.pods.rules.autoscaling import is_karpenters, with_autoscaler
 from lwsctl.pods.rules.input import RuleInput
 from lwsctl.pods.rules.scheduler_messages import ANY_ACCELERATOR, Filter, SchedulerMessage, read_scheduler_message
 from lwsctl.pods.verdict import SHORT_OF_ROOM, Cause, Evidence, RuleMatch
 
 _SCHEDULER_PATIENCE_SECONDS = 60
+_TOO_FEW_CARDS = "enough gpu cards"
 _ACCELERATOR_CLAIM = re.compile(r"gpu|mig|tpu|npu|nvidia|neuron|gaudi|accel|[ahb][12]00", re.IGNORECASE)
+_BIND_FAILED = re.compile(r"^running Bind plugin|^[Bb]inding rejected")
 _HINTS = {
     Cause.GANG_INCOMPLETE: "This pod may fit; look at the members that are missing or cannot be placed.",
     Cause.VOLUME_UNBOUND: "Check with kubectl get pvc that the claim exists and is bound, in a zone that has room.",
@@ -44,6 +47,8 @@ def unscheduled(given: RuleInput) -> RuleMatch | None:
         return RuleMatch(
             Cause.SCHEDULING_GATED, f"held by scheduling gate {', '.join(gates)}", _gate_hint(gates), evidence
         )
+    if refused := _bind_refused(given):
+        return refused
     # The scheduler overwrites a gate's condition only when it first tries the pod.
     just_released = evidence.reason == "SchedulingGated"
     if condition is None or just_released:
@@ -56,7 +61,7 @@ def unscheduled(given: RuleInput) -> RuleMatch | None:
         evidence, refusal = own
     cause, resources = _sharpen(given, refusal, evidence)
     nominated = pod.status.nominated_node_name
-    return RuleMatch(
+    refused = RuleMatch(
         cause,
         brief("; ".join(map(str, refusal.reasons)) or f"the scheduler says {evidence.reason or 'nothing'}", 600),
         f"Other pods are being preempted to make room on {nominated}."
@@ -67,12 +72,30 @@ def unscheduled(given: RuleInput) -> RuleMatch | None:
         resources=resources,
         passing=bool(nominated),
     )
+    return refused if nominated else with_autoscaler(given, refused)
+
+
+def _bind_refused(given: RuleInput) -> RuleMatch | None:
+    """A scheduler chose a node, and the API server would not have it."""
+    for each in given.pod.status.conditions:
+        if each.status == "False" and (each.type == "PodBound" or _BIND_FAILED.search(each.message)):
+            is_denied = "denied" in each.message or "forbidden" in each.message
+            return RuleMatch(
+                Cause.ADMISSION_REJECTED if is_denied else Cause.UNSCHEDULABLE,
+                f"has a node chosen, but cannot be bound to it: {brief(each.message, 400)}",
+                "Change the pod, or the webhook or policy that denies the bind."
+                if is_denied
+                else "See the scheduler's log.",
+                Evidence(each.reason, each.message),
+                each.last_transition_time,
+            )
+    return None
 
 
 def _own_refusal(given: RuleInput) -> tuple[Evidence, SchedulerMessage] | None:
     """A gang scheduler's last word is often that it rejected the group, after one member found no node."""
     for event in given.events:
-        if event.reason == "FailedScheduling":
+        if event.reason == "FailedScheduling" and not is_karpenters(event):
             message = read_scheduler_message(event.text, given.accelerators)
             if message.cause not in (Cause.GANG_INCOMPLETE, Cause.UNSCHEDULABLE):
                 return Evidence(event.reason, event.text), message
@@ -94,12 +117,14 @@ def _sharpen(given: RuleInput, refusal: SchedulerMessage, evidence: Evidence) ->
     if refusal.cause is Cause.UNSCHEDULABLE and evidence.reason in ("Schedulable", "Undetermined"):
         return Cause.GANG_INCOMPLETE, ()  # Volcano, of a member that would fit
     if ANY_ACCELERATOR in refusal.resources:
-        return refusal.cause, tuple(sorted(filter(given.accelerators.includes, requested_names(spec))))
+        names = sorted(filter(given.accelerators.includes, requested_names(spec)))
+        cards = [name for name in names if given.accelerators.counts_devices(name)]
+        return refusal.cause, tuple(cards if cards and _TOO_FEW_CARDS in evidence.message else names)
     if refusal.reasons and refusal.reasons[0].filter is Filter.CLAIMS:
-        names = " ".join(
+        claims = " ".join(
             f"{c.name} {c.resource_claim_name} {c.resource_claim_template_name}" for c in spec.resource_claims
         )
-        return Cause.INSUFFICIENT_GPU if _ACCELERATOR_CLAIM.search(names) else refusal.cause, ()
+        return Cause.INSUFFICIENT_GPU if _ACCELERATOR_CLAIM.search(claims) else refusal.cause, ()
     return refusal.cause, refusal.resources
 
 
@@ -121,8 +146,14 @@ def _hint(pod: Pod, cause: Cause, resources: tuple[str, ...], refusal: Scheduler
         return "The nodes are at their limit of pods: remove some, raise maxPods, or add a node."
     if not resources:
         return "No node can supply what it asks for: check its requests and resource claims, or add a node."
+    if _TOO_FEW_CARDS in refusal.reasons[0].text:
+        return "Each vGPU of one container needs a physical card of its own: ask for fewer, or use a node with more."
     asks = ", ".join(_request(pod, resource) for resource in resources)
-    look = " lwsctl node list shows what is free." if cause is Cause.INSUFFICIENT_GPU else ""
+    look = (
+        " lwsctl node list shows what is free; a node shows no GPUs until its device plugin runs."
+        if cause is Cause.INSUFFICIENT_GPU
+        else ""
+    )
     return f"It needs {asks} on one node: free some, add a node, or ask for less.{look}"
 
 

@@ -1,11 +1,15 @@
 """Why a pod that has a node, and no failing container, is not ready yet."""
 
+import re
+
 from lwsctl.inputs.text import brief
 from lwsctl.inputs.times import span
 from lwsctl.kube.types.meta import LONG_AGO
 from lwsctl.kube.types.pod import ContainerStatus
+from lwsctl.kube.types.requests import requested_names
 from lwsctl.pods.rules.containers import missing_object_hint
-from lwsctl.pods.rules.input import RuleInput
+from lwsctl.pods.rules.input import RuleInput, refuses_workers_of
+from lwsctl.pods.rules.scheduling import refusal_cause
 from lwsctl.pods.verdict import Cause, Evidence, RuleMatch
 
 SETUP_EVENTS = {
@@ -25,6 +29,13 @@ _WORDS = {
 _PAST_SETUP = {"Pulling", "Pulled", "Created", "Started"}
 _READINESS_PATIENCE_SECONDS = 60
 _SLOW_START_SECONDS = 600
+# A model loads for many minutes before its server first answers.
+_LOADING_PATIENCE_SECONDS = 1800
+# An init container may be fetching weights, but one that listens on a port is a server.
+_INIT_PATIENCE_SECONDS = 7200
+_LISTENING_INIT_PATIENCE_SECONDS = 600
+_CREATION_PATIENCE_SECONDS = 3600
+_TEARDOWN = re.compile(r", failed to clean up sandbox .*", re.DOTALL)
 
 
 def failed_setup(given: RuleInput) -> RuleMatch | None:
@@ -55,7 +66,9 @@ def failed_setup(given: RuleInput) -> RuleMatch | None:
     event = next(specific, failures[0])
     what, hint = _WORDS[cause]
     hint = missing_object_hint(event.text, pod.metadata.namespace) or hint.format(node=pod.spec.node_name)
-    return RuleMatch(cause, f"{what}: {brief(event.text)}", hint, Evidence(event.reason, event.text))
+    return RuleMatch(
+        cause, f"{what}: {brief(_TEARDOWN.sub('', event.text), 300)}", hint, Evidence(event.reason, event.text)
+    )
 
 
 def unready(given: RuleInput) -> RuleMatch:
@@ -85,7 +98,40 @@ def unready(given: RuleInput) -> RuleMatch:
         summary = f"is not ready: {brief(evidence.message or evidence.reason or 'no reason is given')}"
         return RuleMatch(Cause.NOT_READY, summary, "Check its readiness gates and finished containers.", evidence)
     hint = f"It has been starting for {span(waited)}; check its log and Events." if waited > _SLOW_START_SECONDS else ""
-    return RuleMatch(Cause.STARTING, _activity(given), hint, evidence)
+    is_idle = not any(each.state.running for each in (*pod.status.init_container_statuses, *serving))
+    pull = given.latest({"Pulling"})
+    overdue = is_idle and (given.seconds_since(pull.last_seen) if pull else waited) >= _CREATION_PATIENCE_SECONDS
+    return _endless_init(given, evidence) or RuleMatch(
+        Cause.STARTING, _activity(given), hint, evidence, overdue=overdue
+    )
+
+
+def _endless_init(given: RuleInput, evidence: Evidence) -> RuleMatch | None:
+    specs = {each.name: each for each in given.pod.spec.init_containers if not each.is_sidecar}
+    for status in given.pod.status.init_container_statuses:
+        if (spec := specs.get(status.name)) and status.state.running:
+            ran = given.seconds_since(status.state.running.started_at)
+            if ran >= (_LISTENING_INIT_PATIENCE_SECONDS if spec.ports else _INIT_PATIENCE_SECONDS):
+                return RuleMatch(
+                    Cause.STARTING,
+                    f"init container {spec.name} has run for {span(ran)} and never ends, so nothing else starts",
+                    "If it is meant as a sidecar, give it restartPolicy: Always. Otherwise read its log.",
+                    evidence,
+                    container=spec.name,
+                    overdue=True,
+                )
+    return None
+
+
+def workers_refused(given: RuleInput) -> RuleMatch | None:
+    if (event := next((each for each in given.events if refuses_workers_of(each, given.pod)), None)) is None:
+        return None
+    return RuleMatch(
+        refusal_cause(event.text),
+        f"leads a group whose workers were never created: {brief(event.text.partition(': ')[2], 400)}",
+        "Correct the LeaderWorkerSet's worker template, or the policy that refuses it.",
+        Evidence(event.reason, event.text),
+    )
 
 
 def _has_had_its_time(given: RuleInput, status: ContainerStatus) -> bool:
@@ -98,7 +144,12 @@ def _has_had_its_time(given: RuleInput, status: ContainerStatus) -> bool:
         return True  # it has been ready
     probe = spec.readiness_probe if spec else None
     budget = probe.initial_delay_seconds + probe.period_seconds * probe.success_threshold if probe else 0
-    return given.seconds_since(started) >= budget + _READINESS_PATIENCE_SECONDS
+    loads_a_model = (
+        any(map(given.accelerators.includes, requested_names(given.pod.spec))) or given.pod.spec.resource_claims
+    )
+    return given.seconds_since(started) >= budget + (
+        _LOADING_PATIENCE_SECONDS if loads_a_model else _READINESS_PATIENCE_SECONDS
+    )
 
 
 def _activity(given: RuleInput) -> str:
@@ -108,7 +159,8 @@ def _activity(given: RuleInput) -> str:
             return f"init container {each.name} is running"
     for each in status.container_statuses:
         if each.state.running and not each.ready:
-            return f"container {each.name} is starting"
+            miss = given.latest({"Unhealthy"}, container=each.name)
+            return f"container {each.name} is starting{f': {brief(miss.text)}' if miss else ''}"
     if given.events and given.events[0].reason == "Pulling":
         return brief(given.events[0].text)
     return "its containers are being created" if status.container_statuses else "waiting for its node to start it"

@@ -47,6 +47,31 @@ spec:
       labels: {severity: warning}
       annotations:
         summary: "A RollingService in {{ $labels.namespace }} is degraded. See lwsctl rollout list."
+    - alert: LwsctlGuardedRolloutDegraded
+      expr: lwsctl_guarded_rollouts{phase="Degraded"} > 0
+      for: 5m
+      labels: {severity: warning}
+      annotations:
+        summary: "The guard stopped a version in {{ $labels.namespace }}. See lwsctl status."
+    - alert: LwsctlRestartLoop
+      expr: lwsctl_restart_loops > 0
+      for: 2m
+      labels: {severity: warning}
+      annotations:
+        summary: "A gang in {{ $labels.namespace }} keeps failing. See lwsctl status."
+    - alert: LwsctlSuspectNodes
+      expr: lwsctl_suspect_nodes > 0
+      for: 10m
+      labels: {severity: warning}
+      annotations:
+        summary: The evidence points at a node. See lwsctl node suspects.
+    - alert: LwsctlFeatureOff
+      # Many clusters have no PodGroups or LeaderWorkerSets, and want none.
+      expr: lwsctl_feature_enabled{feature!~"pod-groups|guard"} == 0
+      for: 15m
+      labels: {severity: warning}
+      annotations:
+        summary: "{{ $labels.feature }} lacks a CRD or a permission. See lwsctl doctor."
     - alert: LwsctlReconcileErrors
       expr: rate(controller_runtime_reconcile_errors_total{job="lwsctl-metrics"}[5m]) > 0
       for: 15m

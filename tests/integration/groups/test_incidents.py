@@ -4,6 +4,7 @@ from lwsctl.incidents.model import WHOLE_INCIDENTS
 from lwsctl.kube.resources import NODES, PODS
 from lwsctl.lws.labels import RECREATE_GROUP
 from lwsctl.sandbox.kubelet import LOGS
+from tests.support.cluster import LWSCTL
 from tests.support.groups import crashing
 from tests.support.manifests import OPT_IN
 from tests.support.waiting import eventually
@@ -22,7 +23,9 @@ def test_a_crash_loop_is_one_incident_that_names_its_rank_through_a_kill(space):
     eventually(lambda: history(space)[0].count >= 3 and all(each.exit_code for each in history(space)[0].members))
 
     (report,) = space.json("gang", "history", "lws/job")["items"]
-    assert abs(report["count"] - sum(event.times for event in space.events(RECREATE_GROUP))) <= 1
+    # The real controller can send several Events for one recreation, so it is the leaders that are counted.
+    leaders = {event.about.uid for event in space.events("Scheduled") if event.about.name == "job-0"}
+    assert len(leaders) - report["count"] in (0, 1, 2)
     assert (report["signature"], report["culprit"]["rank"], report["culprit"]["pod"]) == (
         "GPUOutOfMemory",
         2,
@@ -74,5 +77,18 @@ def test_a_kubelet_that_hangs_costs_only_its_own_members_log(space):
         "app:rank-crash", annotations=crashing(1, after=6), nodeSelector={"kubernetes.io/hostname": space.nodes[0]}
     )
     space.apply("job", 2, worker, labels=OPT_IN, group={"leaderTemplate": space.template(gpus=1)})
-    eventually(lambda: "did not answer" in (history(space)[0].members[0].log_missing or "") if history(space) else None)
+
+    def check():
+        leader, worker = sorted(history(space)[0].members, key=lambda each: each.rank)
+        assert ("did not answer" in (leader.log_missing or ""), bool(worker.log)) == (True, True), leader
+        return True
+
+    eventually(lambda: history(space))
+    eventually(check)
     assert history(space)[0].culprit.rank == 1
+
+
+def test_diagnose_reads_the_log_of_a_container_that_failed_with_no_controller(space):
+    space.add_statefulset("job", 1, space.template("app:rank-crash", labels={}, annotations=crashing(0)))
+    eventually(lambda: any(each.restart_count for pod in space.all(PODS) for each in pod.status.container_statuses))
+    eventually(lambda: '"signature": "GPUOutOfMemory"' in space.spawn(*LWSCTL, "diagnose", "-o", "json").output())

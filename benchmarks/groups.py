@@ -1,0 +1,103 @@
+"""Planning, waiting for room, and many gangs that fail at once."""
+
+import statistics
+import tempfile
+import time
+import tracemalloc
+from pathlib import Path
+
+import msgspec
+
+from benchmarks import fleet
+from benchmarks.measure import LWSCTL, controller, seconds_for
+from lwsctl.capacity.fit import Demand, fit
+from lwsctl.capacity.needs import needs_of
+from lwsctl.capacity.room import Room
+from lwsctl.capacity.usage import Usage
+from lwsctl.gangs.keys import TOPOLOGY
+from lwsctl.incidents.model import INCIDENTS
+from lwsctl.kube.resources import EVENTS, NODES, PODS, STATEFUL_SETS
+from lwsctl.kube.types.node import Node
+from lwsctl.kube.types.pod import Pod, PodSpec
+from lwsctl.pods.labels import GANG
+from lwsctl.sandbox import Sandbox, shapes
+from lwsctl.sandbox.jobs import NODE_FAULT
+from lwsctl.sandbox.processes import wait_until
+
+
+def planning():
+    """As the planner does it: a fresh Room from the sums that the informer keeps, and then the search."""
+    nodes = [
+        msgspec.convert(shapes.node(f"node-{each}", each, gpus=8, nics=4, labels={"rack": f"r{each // 72}"}), Node)
+        for each in range(5000)
+    ]
+    pods = []
+    for serial in range(50_000):
+        takes_gpus = serial % 10 == 0 and serial % 7200 > 720
+        spec = shapes.pod_template(gpus=4 * takes_gpus, nodeName=f"node-{serial // 10}")["spec"]
+        pods.append(msgspec.convert({"metadata": {"name": f"pod-{serial}", "uid": str(serial)}, "spec": spec}, Pod))
+    tracemalloc.start()
+    usage = Usage(pods)
+    print(f"the sums, kept only once a gang asks to be placed: {tracemalloc.get_traced_memory()[0] / 1e6:.0f} MB")
+    tracemalloc.stop()
+    needs = needs_of(msgspec.convert(shapes.pod_template(gpus=8)["spec"], PodSpec))
+    demand, times = Demand(tuple((rank, needs) for rank in range(64)), ("rack",)), []
+    for _ in range(11):
+        began = time.perf_counter()
+        placement = fit(Room(nodes, usage.held()), demand)
+        times.append(time.perf_counter() - began)
+    print(
+        f"a gang of {len(placement.nodes)} among 5,000 nodes and 50,000 pods: {statistics.median(times) * 1000:.0f} ms"
+    )
+
+
+def waiting():
+    with Sandbox(nodes=8, rack_size=4) as sandbox, controller(sandbox.kubeconfig) as program:
+        template = shapes.pod_template(
+            gpus=16, labels={GANG: "true"}, annotations={TOPOLOGY: "rack"}, schedulingGates=[{"name": GANG}]
+        )
+        fleet.in_parallel(
+            lambda each: sandbox.client.create(
+                STATEFUL_SETS, shapes.statefulset("default", f"job-{each}", 2, template)
+            ),
+            range(200),
+        )
+        wait_until(
+            "all to wait",
+            lambda: sum(each.reason == "DoesNotFit" for each in sandbox.client.list_all(EVENTS)) >= 200,
+            300,
+        )
+        cpu = program.cpu_seconds_once_quiet()
+        time.sleep(30)
+        print(f"200 gangs that wait for room: {(program.cpu_seconds() - cpu) / 30:.2%} of a core")
+
+
+def storm():
+    """The gangs are StatefulSets, whose pods stay, so that every failure can be counted."""
+    with Sandbox(nodes=100) as sandbox, controller(sandbox.kubeconfig) as program:
+        client = sandbox.client
+        template = shapes.pod_template("app:job", gpus=1, labels={GANG: "true"})
+        fleet.in_parallel(
+            lambda each: client.create(STATEFUL_SETS, shapes.statefulset("default", f"job-{each}", 8, template)),
+            range(100),
+        )
+        wait_until("800 ready pods", lambda: sum(pod.ready for pod in client.list_all(PODS)) == 800, 300)
+        began, fault = time.monotonic(), {"metadata": {"annotations": {NODE_FAULT: "ecc"}}}
+        fleet.in_parallel(lambda node: client.patch(NODES, node, fault), client.list_all(NODES))
+        wait_until("100 incidents", lambda: len({each.report.gang for each in client.list_all(INCIDENTS)}) == 100, 300)
+        taken, peak = time.monotonic() - began, program.megabytes("VmHWM")
+        print(f"100 gangs of 8 fail at once: all recorded in {taken:.1f} s, peak {peak:.0f} MB")
+
+
+def postmortem():
+    with tempfile.TemporaryDirectory() as folder:
+        for rank in range(8):
+            lines = (
+                f"INFO 06-15 12:00:00 [rank {rank}] step {step} loss=0.{step % 997} lr=3e-4 tokens/s=41200\n"
+                for step in range(165_000)
+            )
+            ending = "torch.OutOfMemoryError: CUDA out of memory.\n" * (rank == 5)
+            (Path(folder) / f"rank-{rank}.log").write_text("".join(lines) + ending)
+        logs = sorted(Path(folder).iterdir())
+        size = sum(each.stat().st_size for each in logs) / 1e6
+        print(f"postmortem on {size:.0f} MB of logs: {seconds_for(LWSCTL, 'postmortem', *logs, expect=3):.1f} s")

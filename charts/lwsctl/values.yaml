@@ -1,0 +1,37 @@
+# No image is published. Build and push one, and name it here.
+image:
+  repository: lwsctl
+  tag: ""  # by default the chart's appVersion
+  pullPolicy: ""
+imagePullSecrets: []
+
+replicas: 2
+resources:
+  requests: {cpu: 100m, memory: 192Mi}
+  limits: {memory: 1Gi}
+
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: lwsctl
+
+# Watch this namespace alone, and get permissions only there. Nodes are still read.
+watchNamespace: ""
+# The CRDs, the PriorityClass and the roles for users. Of several installs, only one may have them.
+sharedResources: true
+
+# A feature that is off does not run, and its permissions are not granted.
+features:
+  rollingServices: true
+  guard: true
+  incidents: true
+  incidentLogs: true
+  podGroups: true
+
+monitoring:
+  enabled: false  # a ServiceMonitor and alerts, for the Prometheus operator
+  dashboard: false  # a ConfigMap, for Grafana's sidecar
+  labels: {}
+
+# More flags for `lwsctl run`, such as --no-log-text.
+extraArgs: []

@@ -1,0 +1,26 @@
+"""`lwsctl disable`."""
+
+from functools import partial
+from typing import Any
+
+import click
+
+from lwsctl.cli.opt_in import carry_out, workload_options
+from lwsctl.inputs.targets import Kind, parse_target
+from lwsctl.install.opt_in import Features, disable
+
+
+@click.command("disable")
+@click.option("--guard", is_flag=True, help="Leave rollouts to LWS.")
+@click.option("--place", is_flag=True, help="Leave placement, and topology with it, to the scheduler.")
+@click.option("--topology", is_flag=False, flag_value="any", metavar="[LABEL]", help="Let gangs span domains.")
+@click.option("--recover", is_flag=True, help="Restart at once, wherever there is room.")
+@workload_options
+def command(guard: bool, place: bool, topology: str | None, recover: bool, **where: Any) -> None:
+    """Opt a workload out of these features, or with none named, of lwsctl altogether.
+
+    It says first whether pods will restart, and asks if so.
+    """
+    if topology and topology.startswith(("lws/", "sts/")) and where["target"] is None:
+        where["target"] = parse_target(topology, Kind.LWS, Kind.STATEFUL_SET)  # it stood right after the bare flag
+    carry_out(partial(disable, features=Features(guard, place, topology, recover)), **where)

@@ -1,0 +1,208 @@
+"""Whether a cluster is ready for lwsctl. It only reads, and asks the API server what is allowed."""
+
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from typing import Any, Literal, TypeVar
+
+import msgspec
+
+from lwsctl import __version__
+from lwsctl.gangs.admission.gate import is_gated
+from lwsctl.gangs.admission.podgroup import POD_GROUPS
+from lwsctl.incidents.model import INCIDENTS
+from lwsctl.inputs.text import some_of
+from lwsctl.install.features import is_needed
+from lwsctl.install.manifests import manifests
+from lwsctl.kube.client import Client, Scope
+from lwsctl.kube.errors import Forbidden, NotFound
+from lwsctl.kube.listing import try_listing
+from lwsctl.kube.resources import PODS, Resource
+from lwsctl.kube.types.meta import MANAGER, Json, Object
+from lwsctl.lws.types import LEADER_WORKER_SETS
+from lwsctl.rollouts.guard.state import holds_partition
+from lwsctl.rollouts.service.model import ROLLING_SERVICES
+from lwsctl.runtime.election import DISABLED, FEATURES_OFF, LEASES, RUNNING_VERSION, WATCHING, Lease, is_held
+
+_OLDEST_KUBERNETES = (1, 27)
+_INSTALL = "helm upgrade --install lwsctl charts/lwsctl -n lwsctl-system --create-namespace"
+T = TypeVar("T")
+_ACCOUNTS: Resource[Json] = Resource("v1", "serviceaccounts", "ServiceAccount")
+_DEPLOYMENTS: Resource[Json] = Resource("apps/v1", "deployments", "Deployment")
+_OWN_REVIEWS: Resource[Json] = Resource(
+    "authorization.k8s.io/v1", "selfsubjectaccessreviews", "SelfSubjectAccessReview", namespaced=False
+)
+_REVIEWS: Resource[Json] = Resource(
+    "authorization.k8s.io/v1", "subjectaccessreviews", "SubjectAccessReview", namespaced=False
+)
+
+Right = tuple[str, str, str]
+"""An API group, a resource and a verb."""
+
+_USER_NEEDS: tuple[Right, ...] = (("", "pods", "list"), ("", "events", "list"), ("apps", "statefulsets", "list"))
+_USER_WANTS: tuple[Right, ...] = (
+    ("", "nodes", "list"),
+    ("", "pods/log", "get"),
+    ("lwsctl.io", "incidents", "list"),
+    ("leaderworkerset.x-k8s.io", "leaderworkersets", "list"),
+)
+
+
+class Check(msgspec.Struct, frozen=True):
+    """A `note` is worth knowing and stops nothing. A `problem` has a `fix`."""
+
+    name: str
+    state: Literal["ok", "note", "problem"]
+    message: str
+    fix: str = ""
+
+
+def check_cluster(client: Client, namespace: str, now: datetime) -> list[Check]:
+    """`namespace` is the one in which the user's own permissions are checked."""
+    leases = try_listing(lambda: client.list_all(LEASES))
+    if leases.gap:
+        leases = try_listing(lambda: client.list_all(LEASES, Scope("lwsctl-system")))
+    ours = [
+        each for each in leases.items if each.metadata.name == MANAGER or RUNNING_VERSION in each.metadata.annotations
+    ]
+    leaders = [each for each in ours if is_held(each, now)]
+    checks = [_kubernetes(client), _lws(client), _crds(client)]
+    if leases.gap:
+        checks.append(Check("controller", "note", "you may not list Leases, so it is not known whether one runs"))
+    elif not leaders:
+        fix = f"kubectl get pods -n {ours[0].metadata.namespace} says why." if ours else f"Install it: {_INSTALL}"
+        checks.append(Check("controller", "problem", "no leader holds a Lease", fix))
+    for lease in leaders:
+        checks += [_leader(lease), _features(lease), _controller_rights(client, lease)]
+    checks.append(_user_rights(client, namespace))
+    return checks if leases.gap else [*checks, _held(client, namespace, leaders)]
+
+
+def _kubernetes(client: Client) -> Check:
+    version = client.version()
+    if tuple(map(int, re.findall(r"[0-9]{1,4}", version)[:2])) < _OLDEST_KUBERNETES:
+        return Check("Kubernetes", "problem", f"{version} has no scheduling gates", "Upgrade to 1.27 or later.")
+    return Check("Kubernetes", "ok", version)
+
+
+def _lws(client: Client) -> Check:
+    if not client.serves(LEADER_WORKER_SETS):
+        return Check("LWS", "note", "is not installed, so gangs can be only StatefulSets")
+    managers = try_listing(lambda: client.list_all(_DEPLOYMENTS, Scope(labels="app.kubernetes.io/name=lws"))).items
+    images = [container["image"] for each in managers for container in each["spec"]["template"]["spec"]["containers"]]
+    version = images[0].partition("@")[0].rpartition(":")[2] if images else "is installed; its version cannot be seen"
+    if managers and not any(each.get("status", {}).get("readyReplicas") for each in managers):
+        fix = f"kubectl get pods -n {managers[0]['metadata']['namespace']} says why."
+        return Check("LWS", "problem", f"{version} has no ready controller", fix)
+    if (numbers := re.match(r"v?0\.([0-9]{1,3})\.", version)) and int(numbers[1]) < 7:
+        return Check("LWS", "note", f"{version} has no partition, so its rollouts cannot be guarded before v0.7")
+    return Check("LWS", "ok", version)
+
+
+def _crds(client: Client) -> Check:
+    ours: tuple[Resource[Any], ...] = (ROLLING_SERVICES, INCIDENTS)
+    if missing := [each.kind for each in ours if not client.serves(each)]:
+        return Check("CRDs", "problem", f"{' and '.join(missing)} missing", f"Install them: {_INSTALL}")
+    return Check("CRDs", "ok", "RollingService, Incident" + (", PodGroup" if client.serves(POD_GROUPS) else ""))
+
+
+def _leader(lease: Lease) -> Check:
+    version = lease.metadata.annotations.get(RUNNING_VERSION, "of an earlier release")
+    where = lease.metadata.annotations.get(WATCHING) or "every namespace"
+    message = f"{version} leads from {lease.metadata.namespace}, for {where}"
+    return (
+        Check("controller", "ok", message)
+        if version == __version__
+        else Check("controller", "note", f"{message}; this is {__version__}")
+    )
+
+
+def _listed(lease: Lease, key: str) -> list[str]:
+    return list(filter(None, lease.metadata.annotations.get(key, "").split(",")))
+
+
+def _features(lease: Lease) -> Check:
+    disabled, lacking = _listed(lease, DISABLED), _listed(lease, FEATURES_OFF)
+    said = [f"switched off: {', '.join(disabled)}"] if disabled else []
+    said += [f"off for want of a CRD or a permission: {', '.join(lacking)}"] if lacking else []
+    return Check("features", "note" if said else "ok", "; ".join(said) or "all are on")
+
+
+def _denied(client: Client, rights: Sequence[Right], namespace: str | None, subject: Json | None = None) -> list[str]:
+    def is_allowed(right: Right) -> bool:
+        group, (resource, _, subresource), verb = right[0], right[1].partition("/"), right[2]
+        where = None if resource == "nodes" else namespace
+        asked = {"group": group, "resource": resource, "subresource": subresource, "verb": verb, "namespace": where}
+        body = {"metadata": {}, "spec": {"resourceAttributes": asked} | (subject or {})}
+        return bool(client.create(_REVIEWS if subject else _OWN_REVIEWS, body)["status"]["allowed"])
+
+    with ThreadPoolExecutor(8) as pool:
+        return [
+            f"{right[2]} {right[1]}"
+            for right, allowed in zip(rights, pool.map(is_allowed, rights), strict=True)
+            if not allowed
+        ]
+
+
+def _controller_rights(client: Client, lease: Lease) -> Check:
+    home, name = lease.metadata.namespace, "its permissions"
+    rights = [
+        (rule["apiGroups"][0], resource, verb)
+        for role in manifests()
+        if role["kind"] == "ClusterRole" and role["metadata"]["name"] in ("lwsctl", "lwsctl-nodes")
+        for rule in role["rules"]
+        for resource in rule["resources"]
+        for verb in rule["verbs"]
+        if is_needed(resource, verb, _listed(lease, DISABLED))
+    ]
+    groups = ["system:authenticated", "system:serviceaccounts", f"system:serviceaccounts:{home}"]
+    subject = {"user": f"system:serviceaccount:{home}:{MANAGER}", "groups": groups}
+    try:
+        client.get(_ACCOUNTS, home, MANAGER)
+        denied = _denied(client, rights, lease.metadata.annotations.get(WATCHING) or None, subject)
+    except (Forbidden, NotFound):
+        return Check(name, "note", f"not checked: you may not ask, or it does not run as the account {home}/{MANAGER}")
+    if denied:
+        return Check(name, "problem", f"it may not {some_of(denied, 6)}", f"Apply this release's roles: {_INSTALL}")
+    return Check(name, "ok", "it has all that it needs")
+
+
+def _user_rights(client: Client, namespace: str) -> Check:
+    name = "your permissions"
+    if denied := _denied(client, _USER_NEEDS, namespace):
+        return Check(name, "problem", f"in {namespace} you may not {', '.join(denied)}", "Ask for the role view there.")
+    if denied := _denied(client, _USER_WANTS, namespace):
+        return Check(name, "note", f"you may not {', '.join(denied)}, so some answers will be weaker")
+    return Check(name, "ok", f"you may read all that lwsctl shows in {namespace}")
+
+
+def _held(client: Client, namespace: str, leaders: Sequence[Lease]) -> Check:
+    def is_minded(obj: Object, feature: str) -> bool:
+        return any(
+            lease.metadata.annotations.get(WATCHING, "") in ("", obj.metadata.namespace)
+            and feature not in _listed(lease, DISABLED) + _listed(lease, FEATURES_OFF)
+            for lease in leaders
+        )
+
+    def everywhere(resource: Resource[T], fields: str = "") -> Sequence[T]:
+        found = try_listing(lambda: client.list_all(resource, Scope(fields=fields)))
+        return (
+            try_listing(lambda: client.list_all(resource, Scope(namespace, fields=fields))).items
+            if found.gap
+            else found.items
+        )
+
+    gated = [pod for pod in everywhere(PODS, "status.phase=Pending") if is_gated(pod) and not is_minded(pod, "gangs")]
+    sets = [each for each in everywhere(LEADER_WORKER_SETS) if holds_partition(each) and not is_minded(each, "guard")]
+    said = [f"pod {some_of([each.metadata.key for each in gated])} at the gate"] if gated else []
+    said += [f"the rollouts of {some_of([each.metadata.key for each in sets])}"] if sets else []
+    if not said:
+        return Check("held workloads", "ok", "none waits for a controller that is not there")
+    ways = ["lwsctl gang release --all -A"] * bool(gated) + ["lwsctl rollout release --all -A"] * bool(sets)
+    return Check(
+        "held workloads",
+        "problem",
+        f"nobody will let go {' or '.join(said)}",
+        f"Start the controller, or run {' and '.join(ways)}",
+    )

@@ -1,0 +1,67 @@
+"""Changes the workloads in a manifest that people keep in Git, and leaves its comments, order and quoting alone."""
+
+import io
+import json
+import re
+from collections.abc import Callable, Iterator
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
+
+from lwsctl.inputs.documents import typed_scalar, yaml_documents
+from lwsctl.inputs.errors import InputError
+from lwsctl.inputs.targets import Kind, TargetName
+from lwsctl.install.opt_in import templates_of
+from lwsctl.kube.resources import STATEFUL_SETS
+from lwsctl.kube.types.meta import Json
+from lwsctl.lws.types import LEADER_WORKER_SETS
+
+_KINDS = {LEADER_WORKER_SETS.kind: Kind.LWS, STATEFUL_SETS.kind: Kind.STATEFUL_SET}
+
+
+def changed_manifest(text: str, target: TargetName | None, change: Callable[[Json], None]) -> tuple[str, bool]:
+    """With `change` made to the target, or else to every workload; and whether any pod template changed."""
+    list(yaml_documents(text))  # for its limits, and its errors that quote nothing
+    writer = YAML()
+    writer.preserve_quotes, writer.width = True, 4096
+    if re.search(r"^( *)[^\s#-].*:\s*\n\1  - ", text, re.MULTILINE):
+        writer.indent(mapping=2, sequence=4, offset=2)
+    try:
+        documents = [each for each in writer.load_all(text.replace("\r\n", "\n")) if each is not None]
+    except YAMLError:
+        raise InputError("not valid YAML or JSON") from None
+    workloads = [each for document in documents for each in _workloads(document) if target in (None, _name(each))]
+    if not workloads:
+        raise InputError(f"it holds no {target or 'LeaderWorkerSet or StatefulSet'}")
+    before = [repr(templates_of(each)) for each in workloads]
+    for workload in workloads:
+        change(workload)
+        for holder in (workload, *templates_of(workload)):
+            _quote_ours(holder.get("metadata") or {})
+    restarts = before != [repr(templates_of(each)) for each in workloads]
+    if text.lstrip().startswith("{") and len(documents) == 1:
+        return json.dumps(documents[0], indent=2, default=str) + "\n", restarts
+    writer.dump_all(documents, written := io.StringIO())
+    return written.getvalue(), restarts
+
+
+def _workloads(document: object) -> Iterator[Json]:
+    if isinstance(document, dict):
+        if str(document.get("kind")) in _KINDS:
+            yield document
+        for item in items if isinstance(items := document.get("items"), list) else ():
+            yield from _workloads(item)
+
+
+def _name(workload: Json) -> TargetName:
+    metadata = workload.get("metadata")
+    return TargetName(_KINDS[workload["kind"]], str(metadata.get("name")) if isinstance(metadata, dict) else "")
+
+
+def _quote_ours(metadata: Json) -> None:
+    """kubectl reads YAML 1.1, in which a label called `on` or `y` would be a boolean."""
+    for section in (metadata.get("labels") or {}, metadata.get("annotations") or {}):
+        for key, value in section.items():
+            if str(key).startswith("lwsctl.io/") and type(value) is str and typed_scalar(value) != value:
+                section[key] = DoubleQuotedScalarString(value)

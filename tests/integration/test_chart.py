@@ -1,0 +1,111 @@
+import json
+import shutil
+import subprocess
+
+import pytest
+import yaml
+
+from lwsctl import __version__
+from lwsctl.install.features import is_needed
+from lwsctl.install.manifests import manifests
+from lwsctl.kube.resources import PODS
+from lwsctl.sandbox import Sandbox
+from lwsctl.sandbox.binaries import find_binaries, from_conda_forge
+from tests.support import ROOT
+from tests.support.cluster import LWSCTL
+from tests.support.waiting import eventually
+
+CHART = ROOT / "charts/lwsctl"
+FEATURES = {
+    "rollingServices": "rolling-services",
+    "guard": "guard",
+    "incidents": "incidents",
+    "incidentLogs": "incident-logs",
+    "podGroups": "pod-groups",
+}
+
+
+@pytest.fixture(scope="module")
+def helm():
+    program = from_conda_forge("helm-4", ["kubernetes-helm=4"], ["helm"]) / "helm"
+    return lambda *arguments, check=True: subprocess.run(
+        [program, *map(str, arguments)], capture_output=True, text=True, check=check
+    )
+
+
+def rendered(helm, *settings):
+    text = helm("template", "lwsctl", CHART, "-n", "lwsctl-system", *(f"--set={each}" for each in settings)).stdout
+    return list(filter(None, yaml.safe_load_all(text)))
+
+
+def comparable(objects):
+    """Helm makes the namespace itself, and has to be told to keep the CRDs."""
+    found = {(obj["kind"], obj["metadata"]["name"]): obj for obj in objects if obj["kind"] != "Namespace"}
+    for (kind, _), obj in found.items():
+        obj.get("rules", []).sort(key=lambda rule: json.dumps(rule, sort_keys=True))
+        if kind == "CustomResourceDefinition":
+            obj["metadata"].pop("annotations", None)
+    return found
+
+
+def rights(objects):
+    role = next(obj for obj in objects if obj["kind"].endswith("Role") and obj["metadata"]["name"] == "lwsctl")
+    return {(resource, verb) for rule in role["rules"] for resource in rule["resources"] for verb in rule["verbs"]}
+
+
+def test_the_chart_installs_what_the_manifests_do(helm):
+    assert comparable(rendered(helm)) == comparable(manifests())
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == __version__
+
+
+def test_its_monitoring_is_what_kustomize_gives(helm, tmp_path):
+    shutil.copytree(ROOT / "manifests", tmp_path / "manifests")
+    (tmp_path / "kustomization.yaml").write_text(
+        "resources: [manifests/base]\ncomponents: [manifests/components/monitoring]"
+    )
+    built = subprocess.run([find_binaries() / "kubectl", "kustomize", tmp_path], capture_output=True, check=True).stdout
+    assert comparable(rendered(helm, "monitoring.enabled=true,monitoring.dashboard=true")) == comparable(
+        yaml.safe_load_all(built)
+    )
+
+
+@pytest.mark.parametrize(("value", "feature"), FEATURES.items())
+def test_a_feature_goes_with_its_permissions(helm, value, feature):
+    objects, whole = rendered(helm, f"features.{value}=false"), rights(manifests())
+    assert rights(objects) == {right for right in whole if is_needed(*right, [feature])} != whole
+    assert f"--disable={feature}" in str(objects)
+
+
+def test_a_misspelt_value_is_refused(helm):
+    assert "gaurd" in helm("template", CHART, "--set=features.gaurd=false", check=False).stderr
+
+
+def test_install_upgrade_and_uninstall(helm, tmp_path):
+    with Sandbox(nodes=1, crds=[]) as sandbox:
+        where = ("-n", "lwsctl-system", "--kubeconfig", sandbox.kubeconfig)
+
+        def kubectl(*arguments):
+            return subprocess.run([sandbox.kubectl, *where[2:], *arguments], capture_output=True, text=True).stdout
+
+        def lwsctl(*arguments):
+            return subprocess.run([*LWSCTL, *arguments, *where[2:]], capture_output=True, text=True)
+
+        assert "RollingService and Incident missing" in lwsctl("doctor").stdout
+        helm("install", "lwsctl", CHART, "--create-namespace", *where)
+        eventually(lambda: sum(pod.ready for pod in sandbox.client.list_all(PODS)) == 2)
+        eventually(lambda: lwsctl("rollout", "start", "svc", "--image", "app:1", "--no-wait").returncode == 0)
+
+        crd = shutil.copytree(CHART, tmp_path / "next") / "manifests/base/incident-crd.yaml"
+        crd.write_text(crd.read_text().replace("singular: incident}", "singular: incident, shortNames: [inc]}"))
+        helm("upgrade", "lwsctl", tmp_path / "next", "--set=watchNamespace=default,features.guard=false", *where)
+        assert "inc" in kubectl("get", "crd", "incidents.lwsctl.io", "-o", "jsonpath={.spec.names.shortNames}")
+        account = "--as=system:serviceaccount:lwsctl-system:lwsctl"
+        eventually(
+            lambda: (
+                [kubectl("auth", "can-i", "list", "pods", "-n", each, account) for each in ("default", "kube-system")]
+                == ["yes\n", "no\n"]
+            )
+        )
+
+        helm("uninstall", "lwsctl", *where)
+        assert "svc" in kubectl("get", "rollingservices")
