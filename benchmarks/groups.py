@@ -16,7 +16,7 @@ from lwsctl.capacity.room import Room
 from lwsctl.capacity.usage import Usage
 from lwsctl.gangs.keys import TOPOLOGY
 from lwsctl.incidents.model import INCIDENTS
-from lwsctl.kube.resources import EVENTS, NODES, PODS, STATEFUL_SETS
+from lwsctl.kube.resources import CONFIG_MAPS, EVENTS, NODES, PODS, STATEFUL_SETS
 from lwsctl.kube.types.node import Node
 from lwsctl.kube.types.pod import Pod, PodSpec
 from lwsctl.pods.labels import GANG
@@ -73,20 +73,32 @@ def waiting():
 
 
 def storm():
-    """The gangs are StatefulSets, whose pods stay, so that every failure can be counted."""
+    """LWS deletes the pods at once, so it is a race for their logs. Meanwhile another gang's address keeps changing."""
     with Sandbox(nodes=100) as sandbox, controller(sandbox.kubeconfig) as program:
-        client = sandbox.client
+        client, doomed, delays = sandbox.client, sandbox.client.list_all(NODES), []
+        sandbox.add_node("apart", gpus=0)
+        bystander = shapes.pod_template(labels={GANG: "true"}, nodeName="apart")
+        client.create(STATEFUL_SETS, shapes.statefulset("default", "other", 1, bystander))
         template = shapes.pod_template("app:job", gpus=1, labels={GANG: "true"})
-        fleet.in_parallel(
-            lambda each: client.create(STATEFUL_SETS, shapes.statefulset("default", f"job-{each}", 8, template)),
-            range(100),
-        )
-        wait_until("800 ready pods", lambda: sum(pod.ready for pod in client.list_all(PODS)) == 800, 300)
-        began, fault = time.monotonic(), {"metadata": {"annotations": {NODE_FAULT: "ecc"}}}
-        fleet.in_parallel(lambda node: client.patch(NODES, node, fault), client.list_all(NODES))
-        wait_until("100 incidents", lambda: len({each.report.gang for each in client.list_all(INCIDENTS)}) == 100, 300)
-        taken, peak = time.monotonic() - began, program.megabytes("VmHWM")
-        print(f"100 gangs of 8 fail at once: all recorded in {taken:.1f} s, peak {peak:.0f} MB")
+        client.create(shapes.LEADER_WORKER_SETS, shapes.leader_worker_set("default", "job", 8, template, replicas=100))
+        wait_until("800 ready pods", lambda: sum(pod.ready for pod in client.list_all(PODS)) == 801, 300)
+        fault = {"metadata": {"annotations": {NODE_FAULT: "ecc"}}}
+        fleet.in_parallel(lambda node: client.patch(NODES, node, fault), doomed)
+
+        def all_recorded():
+            began, ip = time.monotonic(), fleet.address(60_000 + len(delays))
+            fleet.move(client, client.get(PODS, "default", "other-0"), ip)
+            wait_until("the list", lambda: ip in client.get(CONFIG_MAPS, "default", "other").data["peers.json"])
+            delays.append(time.monotonic() - began)
+            return len({each.report.gang for each in client.list_all(INCIDENTS)}) == 100
+
+        wait_until("100 incidents", all_recorded, 300)
+        first = {}
+        for each in sorted(client.list_all(INCIDENTS), key=lambda each: each.report.first_seen):
+            first.setdefault(each.report.gang, each.report)
+        kept = sum(report.signature == "GPUFault" for report in first.values())
+        print(f"100 gangs of 8 fail at once: {kept} culprits' logs kept, peak {program.megabytes('VmHWM'):.0f} MB")
+        print(f"another gang's list meanwhile: median {statistics.median(delays):.2f} s, worst {max(delays):.2f} s")
 
 
 def postmortem():

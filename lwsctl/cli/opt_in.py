@@ -29,7 +29,7 @@ from lwsctl.kube.resources import STATEFUL_SETS
 from lwsctl.kube.retry import retry_on_conflict
 from lwsctl.kube.types.meta import Json
 from lwsctl.lws.types import RAW_LEADER_WORKER_SETS, as_lws
-from lwsctl.pods.labels import GUARD
+from lwsctl.rollouts.guard.settings import is_guarded
 from lwsctl.rollouts.guard.state import state_of, why_unguardable
 
 _MAX_MANIFEST_BYTES = 4 * MIB
@@ -70,6 +70,8 @@ def carry_out(
     def planned() -> tuple[Json, Json]:
         after = copy.deepcopy(before := read())
         change(after)
+        for each in (before, after):
+            each["metadata"].setdefault("annotations", {})  # so that the patch names our key, and not the section
         return before, difference(before, after)
 
     before, patch = planned()
@@ -84,8 +86,8 @@ def carry_out(
             click.confirm("Go ahead?", abort=True, err=True)
     else:
         note("No pod will restart.")
-    if target.kind is Kind.LWS and GUARD in patch.get("metadata", {}).get("annotations", {}):
-        _mind_the_guard(before, is_enabling=patch["metadata"]["annotations"][GUARD] is not None)
+    if target.kind is Kind.LWS and "metadata" in patch:
+        _mind_the_guard(before, is_enabling=not is_guarded(as_lws(before)))
 
     def write() -> None:
         # Its status changes all the time, and a person may have taken minutes to answer.

@@ -88,6 +88,7 @@ def find_suspects(
         )
         if report.last_seen >= now - _WINDOW:
             seen_on[version, failure].add(culprit.node)
+            seen_on[version].add(culprit.node)
         if (node := by_name.get(culprit.node)) and (times := count_since([incident], counts_since(node, now))):
             strikes[node.name].append(_Strike(version, culprit.rank, failure, times))
 
@@ -139,15 +140,16 @@ def _from_strikes(
     def is_only_here(strike: _Strike) -> bool:
         return seen_on[strike.version, strike.failure] == {node}
 
-    def is_rare(strike: _Strike) -> bool:
-        return len(seen_on[strike.version, strike.failure]) <= _MOST_BAD_NODES_MET
+    def is_the_exception(strike: _Strike) -> bool:
+        """A few bad GPUs can hit one version, which on the other nodes runs well, or fails in another way."""
+        nodes = len(seen_on[strike.version, strike.failure])
+        is_rare = nodes <= _MOST_BAD_NODES_MET and runs_well_elsewhere(strike)
+        return is_rare or nodes * _MOST_BAD_NODES_MET < len(seen_on[strike.version])
 
-    # A few bad GPUs can hit one version, which then still runs well on the rest.
     gpu_faults = [
         each
         for each in strikes
-        if each.failure[1] == Signature.GPU_FAULT
-        and (is_only_here(each) or (is_rare(each) and runs_well_elsewhere(each)))
+        if each.failure[1] == Signature.GPU_FAULT and (is_only_here(each) or is_the_exception(each))
     ]
     if gpu_faults:
         times = counted(sum(each.times for each in gpu_faults), "time")

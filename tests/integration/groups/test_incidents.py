@@ -80,7 +80,7 @@ def test_a_kubelet_that_hangs_costs_only_its_own_members_log(space):
 
     def check():
         leader, worker = sorted(history(space)[0].members, key=lambda each: each.rank)
-        assert ("did not answer" in (leader.log_missing or ""), bool(worker.log)) == (True, True), leader
+        assert (leader.log, bool(leader.log_missing), bool(worker.log)) == (None, True, True)
         return True
 
     eventually(lambda: history(space))
