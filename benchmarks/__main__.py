@@ -18,6 +18,7 @@ BENCHMARKS = {
     "big-gang": reactions.big_gang,
     "rollout": reactions.rollout,
     "rollback": reactions.rollback,
+    "guard": reactions.guarded_rollback,
     "failover": reactions.failover,
     "help": commands.help_text,
     "diagnose": commands.diagnose,

@@ -8,12 +8,18 @@ from contextlib import contextmanager
 
 from benchmarks import fleet
 from benchmarks.measure import RUNS, controller
+from lwsctl.install.opt_in import Features, enable
 from lwsctl.kube import Resource, Scope
 from lwsctl.kube.resources import CONFIG_MAPS, PODS, STATEFUL_SETS
+from lwsctl.lws.types import LEADER_WORKER_SETS
+from lwsctl.pods import diagnose
 from lwsctl.pods.labels import GANG
+from lwsctl.pods.verdict import Cause
+from lwsctl.rollouts.guard.state import state_of
 from lwsctl.rollouts.service.model import ROLLING_SERVICES
 from lwsctl.rollouts.service.revisions import revision_of
 from lwsctl.runtime import SharedInformer, ThreadGroup
+from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.sandbox import Sandbox, shapes
 from lwsctl.sandbox.processes import wait_until
 
@@ -122,6 +128,20 @@ def rollback():
                 lambda it, bad=revision: it.status.update_revision == bad and "rolled back" in it.status.message
             )
             print(f"{tag}: rolled back {done - shown:.2f} s after the first sign in pod status")
+
+
+def guarded_rollback():
+    with working_cluster() as (client, group):
+        pods, sets = Seen(client, PODS, group), Seen(client, LEADER_WORKER_SETS, group)
+        made = shapes.leader_worker_set("default", "vllm", 2, shapes.pod_template(), replicas=4)
+        enable(made, Features(guard=True))
+        lws = client.create(shapes.LEADER_WORKER_SETS, made)
+        sets.first(lambda each: (state := state_of(each)) and state.is_at_rest)
+        change = {"spec": {"leaderWorkerTemplate": {"workerTemplate": shapes.pod_template("app:missing")}}}
+        client.patch(shapes.LEADER_WORKER_SETS, lws, change)
+        shown = pods.first(lambda pod: diagnose(pod, (), REAL_CLOCK.now()).cause is Cause.IMAGE_PULL_ERROR)
+        undone = sets.first(lambda each: (state := state_of(each)) and state.failure)
+        print(f"the guard took the partition back {undone - shown:.2f} s after a missing image showed")
 
 
 def failover():

@@ -29,6 +29,7 @@ from lwsctl.kube.resources import STATEFUL_SETS
 from lwsctl.kube.retry import retry_on_conflict
 from lwsctl.kube.types.meta import Json
 from lwsctl.lws.types import RAW_LEADER_WORKER_SETS, as_lws
+from lwsctl.pods.labels import GUARD
 from lwsctl.rollouts.guard.settings import is_guarded
 from lwsctl.rollouts.guard.state import state_of, why_unguardable
 
@@ -86,7 +87,7 @@ def carry_out(
             click.confirm("Go ahead?", abort=True, err=True)
     else:
         note("No pod will restart.")
-    if target.kind is Kind.LWS and "metadata" in patch:
+    if target.kind is Kind.LWS and GUARD in patch.get("metadata", {}).get("annotations", {}):
         _mind_the_guard(before, is_enabling=not is_guarded(as_lws(before)))
 
     def write() -> None:

@@ -40,7 +40,13 @@ def new_sandbox(
 
 @click.command("sandbox")
 @click.option("--nodes", type=click.IntRange(0, 5000), default=4, show_default=True, help="Nodes of 8 GPUs each.")
-@click.option("--rack-size", type=click.IntRange(1), help="Label every so many nodes rack=r0, rack=r1, and so on.")
+@click.option(
+    "--rack-size",
+    type=click.IntRange(1),
+    default=4,
+    show_default=True,
+    help="Nodes with the label rack=r0, then rack=r1, and so on.",
+)
 @binaries_option
 @click.option(
     "--real-lws",

@@ -167,14 +167,14 @@ class Tour:
             command, stdin=subprocess.DEVNULL, stdout=theirs, stderr=theirs, env=env | {"COLUMNS": str(_COLUMNS)}
         ) as process:
             os.close(theirs)
-            output = _read_to_end(ours)
+            output = read_to_end(ours)
         _show(output)
         self._transcript += [prompt, output.rstrip("\n")]
         if process.returncode != expect:
             raise SandboxError(f"lwsctl {arguments[0]} exited with {process.returncode}, not {expect}")
 
 
-def _read_to_end(descriptor: int) -> str:
+def read_to_end(descriptor: int) -> str:
     data = b""
     with suppress(OSError):  # a terminal ends with an error, not with an empty read
         while piece := os.read(descriptor, 65536):

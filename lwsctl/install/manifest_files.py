@@ -29,7 +29,7 @@ def changed_manifest(text: str, target: TargetName | None, change: Callable[[Jso
         writer.indent(mapping=2, sequence=4, offset=2)
     try:
         documents = [each for each in writer.load_all(text.replace("\r\n", "\n")) if each is not None]
-    except YAMLError:
+    except (YAMLError, ValueError):
         raise InputError("not valid YAML or JSON") from None
     workloads = [each for document in documents for each in _workloads(document) if target in (None, _name(each))]
     if not workloads:

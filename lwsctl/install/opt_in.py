@@ -45,12 +45,13 @@ def templates_of(workload: Json) -> list[Json]:
 
 
 def enable(workload: Json, features: Features) -> None:
-    """The guard alone changes no template, and so restarts nothing."""
+    """Only the gate changes a template, and so restarts pods. The guard and the gate each opt in by themselves."""
     _check(workload, features)
     if features.guard:
         _section(workload, "metadata", "annotations")[GUARD] = "true"
-    for template in templates_of(workload) if features.need_the_gate or not features.guard else ():
-        _section(template, "metadata", "labels")[GANG] = "true"
+    if features == Features():
+        _section(workload, "metadata", "labels")[GANG] = "true"
+    for template in templates_of(workload) if features.need_the_gate else ():
         wanted = {
             keys.PLACE: features.place and "true",
             keys.TOPOLOGY: features.topology,
@@ -60,7 +61,7 @@ def enable(workload: Json, features: Features) -> None:
             if value:
                 _section(template, "metadata", "annotations")[key] = value
         spec = _section(template, "spec")
-        if features.need_the_gate and {"name": GANG} not in (gates := spec.get("schedulingGates") or []):
+        if {"name": GANG} not in (gates := spec.get("schedulingGates") or []):
             spec["schedulingGates"] = [*gates, {"name": GANG}]
 
 
@@ -68,6 +69,8 @@ def disable(workload: Json, features: Features) -> None:
     everything = features == Features()
     if features.guard or everything:
         _drop(workload, "annotations", GUARD)
+    if everything:
+        _drop(workload, "labels", GANG)
     unwanted = [
         *(_PLACEMENT_KEYS if features.place or everything else _PLACEMENT_KEYS[1:] if features.topology else ()),
         *([keys.RECOVER] if features.recover or everything else []),
@@ -91,6 +94,7 @@ def disable(workload: Json, features: Features) -> None:
 
 
 def _check(workload: Json, features: Features) -> None:
+    templates_of(workload)
     if features.topology is not None and not all(map(is_label_key, features.topology.split(","))):
         raise InputError(f"{quoted(features.topology)} is not a node label, or several with commas")
     if LWS_NAME in (_section(workload, "metadata").get("labels") or {}) and workload["kind"] == STATEFUL_SETS.kind:

@@ -75,3 +75,9 @@ def test_the_gate_stays_while_a_feature_needs_it():
 def test_what_cannot_work_is_refused(arguments, text, cause):
     result = run("enable", *arguments, text=text)
     assert (result.exit_code, result.stdout, cause in result.stderr) == (1, "", True)
+
+
+def test_opting_in_with_no_feature_restarts_nothing():
+    result = run("enable", text=ORDERED)
+    assert yaml.safe_load(result.stdout)["metadata"]["labels"] == {"lwsctl.io/gang": "true"}
+    assert "restarts no pods" in result.stderr

@@ -1,6 +1,7 @@
 import base64
 import json
 import ssl
+import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -163,3 +164,20 @@ def test_a_certificate_from_a_plugin_is_presented(mutual_tls, tmp_path):
 def test_a_server_signed_by_another_authority_is_refused(mutual_tls):
     with pytest.raises(TransportError, match="certificate verify failed"):
         mutual_tls({}, authority="client.crt")
+
+
+def test_the_last_good_token_outlasts_an_empty_or_missing_file(tmp_path):
+    (path := tmp_path / "token").write_text("first")
+    source, seen = credentials({"tokenFile": str(path)}, now := [0]), []
+    for change in (lambda: path.write_text(""), path.unlink, lambda: path.write_text("second")):
+        change()
+        now[0] += 61
+        seen.append(bearer(source))
+    assert seen == ["Bearer first", "Bearer first", "Bearer second"]
+
+
+def test_the_first_clients_can_be_built_on_ten_threads_at_once():
+    build = "Credentials(Target({'server': 'https://127.0.0.1:1'}, {}, 'ns'))"
+    imports = "from concurrent.futures import *; from lwsctl.kube.credentials import Credentials, Target"
+    code = f"{imports}; print(len(list(ThreadPoolExecutor(10).map(lambda _: {build}, range(10)))))"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "10\n"

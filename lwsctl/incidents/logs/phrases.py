@@ -239,6 +239,7 @@ _ROWS: tuple[tuple[Role, S | None, str], ...] = (
         client socket has {timed out,failed to connect to any}
         {rendezvoustimeouterror,rendezvousclosederror,diststoreerror: socket timeout}
         retrieving ncclunique*{timeout,error}
+        waitforinput: socket*timed out
         error*connectfullmesh
         ssh: could not resolve hostname
         ssh: connect to host*{refused,timed out,no route}
@@ -264,7 +265,7 @@ _ROWS: tuple[tuple[Role, S | None, str], ...] = (
         nccl warn*{net/ib,net/ofi,message truncated,wrong type}
         {socketstartconnect,socketpollconnect}*{no route to host,network is unreachable,timed out,exceeded}
         {getting socket times out,wait socket establish timeout}
-        {ei0006,ei0013,error cqe}*{error,fail,timeout}
+        {ei0006,ei0009,ei0013,error cqe}*{error,fail,timeout}
         ucx*error*{destination is unreachable,transport retry}
         {nvshmem,deepep}*error*{ibgda,ibrc,transport}
         """,
@@ -285,6 +286,8 @@ _ROWS: tuple[tuple[Role, S | None, str], ...] = (
         rpc call to*timed out
         {ei0002,notify register}*{times out,timeout}
         deepep*timeout*{dispatch,combine,recv}
+        hccl*task timeout occurred
+        synchronize*failed*{stream sync timeout,task timeout}
         """,
     ),
     (
@@ -293,6 +296,8 @@ _ROWS: tuple[tuple[Role, S | None, str], ...] = (
         """
         {received,observed}*dump signal
         some nccl operations have failed or timed out
+        failure detected by watchdog at work sequence
+        stack trace of the failed collective not found
         exception (either an error or timeout) detected by watchdog
         """,
     ),
@@ -310,6 +315,7 @@ _ROWS: tuple[tuple[Role, S | None, str], ...] = (
         {jax distributed service detected fatal errors,polled an error from coordination service}
         {orte,prte} has lost communication with a remote daemon
         communicator was aborted
+        a worker died or was killed while executing
         """,
     ),
     (
