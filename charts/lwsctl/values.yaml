@@ -7,8 +7,8 @@ imagePullSecrets: []
 
 replicas: 2
 resources:
-  requests: {cpu: 100m, memory: 192Mi}
-  limits: {memory: 1Gi}
+  requests: {cpu: 100m, memory: 256Mi}
+  limits: {memory: 768Mi}
 
 nodeSelector: {}
 tolerations: []

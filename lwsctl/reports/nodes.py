@@ -97,10 +97,10 @@ def read_suspects(
     return find_suspects(snapshot.nodes, snapshot.incidents, gangs, REAL_CLOCK.now(), hardware.accelerators), snapshot
 
 
-def cordon_command(suspect: Suspect) -> str:
-    return shlex.join(
-        ["lwsctl", "node", "cordon", suspect.name, "--reason", brief("; ".join(suspect.reasons), MAX_REASON - 10)]
-    )
+def cordon_command(suspect: Suspect) -> tuple[str, str]:
+    """For a shell, in two parts that may stand on two lines."""
+    reason = brief("; ".join(suspect.reasons), MAX_REASON - 10)
+    return shlex.join(["lwsctl", "node", "cordon", suspect.name]), shlex.join(["--reason", reason])
 
 
 def summaries_of(

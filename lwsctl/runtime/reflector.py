@@ -171,6 +171,8 @@ class Reflector(Generic[T]):
             if self._refreshes or self._clock.monotonic() - started >= _SHORT_WATCH_SECONDS:
                 short_watches = 0
             elif self._version == version:
+                # In a burst the server drops any watcher whose small buffer fills, even before its first event.
+                # That cannot be told from a version that it no longer serves, so like client-go this lists again.
                 raise TransportError("the watch ended at once, with no event")
             else:
                 short_watches += 1

@@ -56,8 +56,8 @@ spec:
           periodSeconds: 10
           timeoutSeconds: 5
         resources:
-          requests: {cpu: 100m, memory: 192Mi}
-          limits: {memory: 1Gi}
+          requests: {cpu: 100m, memory: 256Mi}
+          limits: {memory: 768Mi}
         securityContext:
           allowPrivilegeEscalation: false
           readOnlyRootFilesystem: true

@@ -1,5 +1,6 @@
 """`lwsctl node list`, `describe`, `labels` and `taints`."""
 
+import math
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -10,7 +11,18 @@ import msgspec
 from lwsctl.cli.hardware import accelerator_option, given_hardware, hardware_options
 from lwsctl.cli.node.choice import check_choice, choice_options, note_left_out
 from lwsctl.cli.options import cluster_options, only_once, open_client
-from lwsctl.cli.output import age, folded, listing, note, output_option, print_items, structured, table, warn
+from lwsctl.cli.output import (
+    age,
+    folded,
+    listing,
+    note,
+    output_option,
+    print_items,
+    structured,
+    table,
+    terminal_width,
+    warn,
+)
 from lwsctl.cli.text import printable
 from lwsctl.hardware.health import is_faulty
 from lwsctl.incidents.model import Incident, by_gang_key
@@ -204,7 +216,9 @@ def suspects(output: str | None) -> None:
         click.echo(listing(found, output, "node", {"NAME": lambda it: it.name}))
     for suspect in () if output else found:
         lines = [line for reason in suspect.reasons for line in folded(reason, "  ")]
-        click.echo("\n".join([printable(suspect.name), *lines, f"  -> {printable(cordon_command(suspect))}"]))
+        command, why = map(printable, cordon_command(suspect))
+        gap = " " if len(f"  -> {command} {why}") <= (terminal_width() or math.inf) else " \\\n     "
+        click.echo("\n".join([printable(suspect.name), *lines, f"  -> {command}{gap}{why}"]))
     if not (found or output):
         note("No suspects found.")
     sys.exit(ExitCode.FOUND_PROBLEMS if found else ExitCode.FINE)

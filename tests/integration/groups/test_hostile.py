@@ -4,6 +4,7 @@ import random
 from lwsctl.incidents.model import INCIDENTS
 from lwsctl.rollouts.service.model import ROLLING_SERVICES
 from tests.support import hostile
+from tests.support.manifests import OPT_IN
 from tests.support.waiting import eventually
 
 
@@ -28,7 +29,7 @@ def test_no_hostile_workload_stops_a_controller(space):
         template["spec"].pop("schedulingGates")
         space.add_service(f"s{number}", 1, template, wait=False, **numbers)
     eventually(lambda: all(each.status.phase for each in space.all(ROLLING_SERVICES)) and space.all(INCIDENTS))
-    space.add_statefulset("train", 1)
+    space.add_statefulset("train", 1, space.template(labels=OPT_IN))
     space.true_list("train", 1)
     for command in ("status", "diagnose"):
         space.lwsctl(command, expect=3)

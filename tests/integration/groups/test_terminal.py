@@ -8,6 +8,7 @@ from lwsctl.incidents.model import INCIDENTS
 from lwsctl.pods.labels import GUARD
 from tests.support.cluster import LWSCTL
 from tests.support.groups import crashing
+from tests.support.manifests import OPT_IN
 from tests.support.waiting import eventually
 
 COMMANDS = [
@@ -37,11 +38,13 @@ def on_a_terminal(space, command):
 
 
 def test_every_default_table_fits_100_columns_and_cuts_no_name(space):
-    nodes = [space.add_node(f"gke-production-us-central1-a3-megagpu-8g-pool-4f9c2d1b-x7k{each}") for each in range(3)]
+    nodes = [space.add_node(f"gke-us-central1-a3-megagpu-8g-pool-4f9c2d1b-x7k{each}") for each in range(3)]
     space.start_cluster_wide_controller()
     space.apply("deepseek-r1-decode", 2, space.template(gpus=8), replicas=2, annotations={GUARD: "true"})
     space.add_statefulset(
-        "finetune", 1, space.template("app:rank-crash", annotations=crashing(0, how="ecc"), nodeName=nodes[0])
+        "finetune",
+        1,
+        space.template("app:rank-crash", labels=OPT_IN, annotations=crashing(0, how="ecc"), nodeName=nodes[0]),
     )
     eventually(lambda: space.all(INCIDENTS) and space.events("InsufficientGPU"))
     shown = {command: on_a_terminal(space, command) for command in [*COMMANDS, f"node drain {nodes[0]} --dry-run"]}
