@@ -73,11 +73,9 @@ class Gang:
 
     @property
     def revision(self) -> str:
-        """LWS's hash of its templates, or else the StatefulSet's of its last member's, which an update
-        reaches first.
-        """
+        """LWS's hash of its templates, or else the StatefulSet's hash of the member that an update reaches first."""
         labels = [pod.metadata.labels for pod in self.pods.values()] or [{}]
-        return labels[0].get(LWS_REVISION) or labels[-1].get(STATEFUL_SET_REVISION, "")
+        return labels[0].get(LWS_REVISION) or labels[0 if self.led else -1].get(STATEFUL_SET_REVISION, "")
 
     @property
     def size_is_disputed(self) -> bool:

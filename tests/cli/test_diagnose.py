@@ -6,6 +6,7 @@ import yaml
 from click.testing import CliRunner
 
 from lwsctl.cli.main import cli
+from lwsctl.sandbox import shapes
 from tests.support import DATA, ROOT
 from tests.support.manifests import recorded
 
@@ -162,3 +163,16 @@ def test_earlier_failures_are_counted_by_node():
 def test_the_example_dump_has_something_to_show():
     result = diagnose((ROOT / "examples/stuck-pods.yaml").read_bytes())
     assert (result.exit_code, result.stdout.splitlines()[1].split()[0]) == (3, "OOMKilled")
+
+
+def test_a_lone_leader_under_coscheduling_is_warned_of():
+    objects = recorded("lws-coscheduled")
+    uid = objects["StatefulSet", "g"]["metadata"]["ownerReferences"][0]["uid"]
+    lws = shapes.leader_worker_set("default", "g", 3, shapes.pod_template(), replicas=2, startupPolicy="LeaderReady")
+    objects["LeaderWorkerSet", "g"] = lws | {"kind": "LeaderWorkerSet", "metadata": lws["metadata"] | {"uid": uid}}
+    for (kind, _), obj in objects.items():
+        if kind == "Pod" and obj["metadata"]["labels"]["leaderworkerset.sigs.k8s.io/worker-index"] != "0":
+            obj["spec"].pop("nodeName", None)
+            obj["metadata"]["labels"]["scheduling.x-k8s.io/pod-group"] = "group"
+            obj["status"] = {"phase": "Pending"}
+    assert "lwsctl.io/place" in diagnose(list(objects.values())).stdout

@@ -104,7 +104,8 @@ class LwsWatch:
             if not all(_matches(each, lws) for each in live if each.metadata.labels.get(LWS_REVISION, "") == revision):
                 return None
             self._confirmed = (lws.metadata.generation, revision)
-        return self._confirmed[1]
+        # Without LWS's label, a group's revision is its leader StatefulSet's own.
+        return self._confirmed[1] or leaders.status.update_revision or None
 
 
 def _matches(statefulset: StatefulSet, lws: LeaderWorkerSet) -> bool:
