@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from prometheus_client import Counter as CounterMetric
 
@@ -104,7 +104,7 @@ class IncidentRecorder:
             for key in keys:
                 self._follow(key, pod, gone=change.new is None)
                 if has_failed:
-                    self._open_if_new(key, now)
+                    self._open_if_new(key, now, is_in_order=change.old is not None)
                 if began := pod.metadata.deletion_began:
                     self._note_removal(key, began, now)
             return [key for key in keys if key in self._open]
@@ -115,12 +115,15 @@ class IncidentRecorder:
             if member and member.wanted and member.failure:
                 self._queue_for(recording, member).add(_read_key(key, member))
 
-    def _open_if_new(self, key: str, now: datetime) -> None:
+    def _open_if_new(self, key: str, now: datetime, *, is_in_order: bool) -> None:
         outline = self._finder.outline(*split_key(key))
         gang = self._finder.find(*split_key(key)) if outline and outline.opted_in else None
         if gang is None:
             return
         owner_uid, removed_at = self._removals.get(key, ("", None))
+        if removed_at and is_in_order:
+            # The watch showed the removal first, which settles a tie between times that are whole seconds.
+            removed_at -= timedelta(microseconds=1)
         found = first_new_failure(
             gang, self._last_incident(key), removed_at if owner_uid == gang.owner.uid else None, now
         )

@@ -235,3 +235,12 @@ def test_a_kubelets_error_under_http_200_is_no_log(server, body):
     server.script(Reply(body))
     found = read_evidence(server.client(), as_pod(pod_of(statefulset(), 0)), "main", previous=False, lines=10)
     assert (found.scan, found.missing) == (None, body.decode())
+
+
+def test_a_peer_that_dies_and_restarts_within_the_second_of_a_drain_is_no_incident():
+    world = Train()
+    world.delete(1, "EvictionByEvictionAPI")
+    started = world.members[0]["status"]["containerStatuses"][0]["state"]["running"]
+    ended = {"terminated": {"exitCode": 1, "finishedAt": world.now} | started}
+    world.show(0, restartCount=1, lastState=ended, state={"running": {"startedAt": world.now}})
+    assert (world.work(60), world.reads) == ([], [])

@@ -161,8 +161,9 @@ def test_a_successor_that_was_restored_from_a_dump_starts_afresh(space):
     space.create(
         RAW_LEADER_WORKER_SETS, "vllm", spec=dump["spec"], metadata={"annotations": dump["metadata"]["annotations"]}
     )
-    assert at_rest(space).stable_revision != old.stable_revision
+    # The real controller may take over its predecessor's pods before they are collected, and roll them.
     space.wait_for_versions("vllm", "2")
+    eventually(lambda: (now := at_rest(space)).stable_revision != old.stable_revision and now.uid != old.uid)
 
 
 def test_an_unguarded_rollout_is_not_done_before_lws_has_seen_an_edit_that_changes_no_image(space):

@@ -1,5 +1,7 @@
 import signal
 
+import msgspec
+
 from lwsctl.incidents.model import WHOLE_INCIDENTS
 from lwsctl.kube.resources import NODES, PODS
 from lwsctl.lws.labels import RECREATE_GROUP
@@ -33,7 +35,7 @@ def test_a_crash_loop_is_one_incident_that_names_its_rank_through_a_kill(space):
     )
     assert "CUDA out of memory" in report["culprit"]["line"]
     assert 'File "/app/serve.py"' in space.lwsctl("gang", "logs", "job-0").stdout
-    assert "joined" in space.lwsctl("gang", "logs", "job-0", "--rank", "1").stdout
+    eventually(lambda: "joined" in space.spawn(*LWSCTL, "gang", "logs", "job-0", "--rank", "1").output())
     assert "rank 2" in space.events("Incident")[0].text
 
     for _ in range(5):
@@ -65,7 +67,7 @@ def test_a_rollout_a_scale_down_and_a_drain_are_no_incidents_and_cost_no_request
     space.add_node("spare")
     space.lwsctl("node", "drain", node, "--yes")
     space.wait_for_versions("job", "job")
-    assert history(space) == []
+    assert [msgspec.json.encode(each) for each in history(space)] == []
     assert not [entry for entry in space.requests() if entry["objectRef"].get("subresource") == "log"]
 
 
