@@ -92,7 +92,7 @@ def command(
             for _ in follower.changes(pace=0.5):
                 found = examine(current(), selection, now := REAL_CLOCK.now(), accelerators)
                 gist = (
-                    [(each.uid, each.pod, each.cause) for each in (found.verdicts)],
+                    [(each.uid, each.pod, each.cause) for each in found.verdicts],
                     found.earlier,
                     [(each.gang, each.cause, each.restarts) for each in found.gangs],
                 )

@@ -14,7 +14,6 @@ from lwsctl.lws.labels import LWS_NAME
 from lwsctl.lws.types import LEADER_WORKER_SETS
 from lwsctl.pods.labels import GANG, GUARD
 
-_PLACEMENT_KEYS = (keys.PLACE, keys.TOPOLOGY, keys.TOPOLOGY_MODE)
 _LWS_TEMPLATES = ("leaderTemplate", "workerTemplate")
 
 
@@ -71,10 +70,13 @@ def disable(workload: Json, features: Features) -> None:
         _drop(workload, "annotations", GUARD)
     if everything:
         _drop(workload, "labels", GANG)
-    unwanted = [
-        *(_PLACEMENT_KEYS if features.place or everything else _PLACEMENT_KEYS[1:] if features.topology else ()),
-        *([keys.RECOVER] if features.recover or everything else []),
-    ]
+    unwanted = []
+    if features.place or everything:
+        unwanted.append(keys.PLACE)
+    if features.topology or features.place or everything:
+        unwanted += [keys.TOPOLOGY, keys.TOPOLOGY_MODE]
+    if features.recover or everything:
+        unwanted.append(keys.RECOVER)
     for template in templates_of(workload):
         was_steered = _is_steered(template)
         _drop(template, "annotations", *unwanted)
@@ -97,9 +99,10 @@ def _check(workload: Json, features: Features) -> None:
     templates_of(workload)
     if features.topology is not None and not all(map(is_label_key, features.topology.split(","))):
         raise InputError(f"{quoted(features.topology)} is not a node label, or several with commas")
-    if LWS_NAME in (_section(workload, "metadata").get("labels") or {}) and workload["kind"] == STATEFUL_SETS.kind:
-        raise InputError(f"LWS makes this StatefulSet: enable lws/{workload['metadata']['labels'][LWS_NAME]} instead")
+    labels = _section(workload, "metadata").get("labels") or {}
     if workload["kind"] == STATEFUL_SETS.kind:
+        if LWS_NAME in labels:
+            raise InputError(f"LWS makes this StatefulSet: enable lws/{labels[LWS_NAME]} instead")
         if features.guard:
             raise InputError("--guard is for LeaderWorkerSets")
         if features.need_the_gate and _section(workload, "spec").get("podManagementPolicy") != "Parallel":
