@@ -1,6 +1,6 @@
 """Tells a failure that starts an incident from what follows one, and from what someone asked for. It is pure."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Container, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import NamedTuple
@@ -98,25 +98,64 @@ def _taken_away(pod: Pod, now: datetime) -> MemberFailure | None:
     )
 
 
+def removal_of(pod: Pod) -> datetime | None:
+    """When its deletion began, as well as the pod itself can tell.
+
+    The kubelet's last delete overwrites that time with its own. The containers had been told to stop by then.
+    """
+    began = pod.metadata.deletion_began
+    if began is None or pod.metadata.deletion_grace_period_seconds:
+        return began
+    ends = (each.state.terminated for each in pod.status.container_statuses)
+    return min([began, *(end.finished_at for end in ends if end and end.finished_at)])
+
+
 def first_new_failure(
-    gang: Gang, last: LastIncident | None, removed_at: datetime | None, now: datetime
+    gang: Gang,
+    now: datetime,
+    *,
+    last: LastIncident | None = None,
+    judged: Container[str] = (),
+    removals: Collection[datetime] = (),
 ) -> tuple[int, MemberFailure] | None:
     """The rank and the failure that start a new incident, if the gang shows one.
 
-    `removed_at` is when a member of this incarnation, which may be gone by now, last began to be deleted.
+    A failure is judged once, since what excused it passes: `judged` holds the identities of those that have been.
+    `removals` are the times at which members of this incarnation, which may be gone by now, began to be deleted.
     """
-    parts = [*gang.pods.values(), *filter(None, [gang.statefulset])]
-    removal = min(filter(None, (each.metadata.deletion_began for each in parts)), default=None)
+    workers_removal = gang.statefulset.metadata.deletion_began if gang.statefulset else None
+    removal = min(filter(None, (workers_removal, *map(removal_of, gang.pods.values()))), default=None)
     candidates = [
         (rank, failure)
         for rank, pod in gang.pods.items()
         for failure in failures_of(pod, now)
-        if now < later(failure.at, _FRESH_SECONDS)
+        if failure.identity not in judged
+        and now < later(failure.at, _FRESH_SECONDS)
         and not (last and _belongs_to(last, failure, gang))
         and not (removal and _follows_removal(failure, removal))
-        and not (removed_at and _lacks_removed_peer(failure, pod, gang, removed_at))
+        and not _lacks_removed_peer(failure, pod, gang, removals)
     ]
     return min(candidates, key=lambda pair: (pair[1].at, not pair[1].restarted), default=None)
+
+
+def failures_beside_replacements(gang: Gang, now: datetime) -> set[str]:
+    """The identities of the runs during which a peer's pod was made anew, which may therefore have died of that.
+
+    It is all that tells of a removal that nobody watched. Where LWS recreates groups, no run outlives one.
+    """
+    if _is_recreated(gang):
+        return set()
+    youngest = max((pod.metadata.creation_timestamp or LONG_AGO for pod in gang.pods.values()), default=LONG_AGO)
+    return {
+        failure.identity
+        for pod in gang.pods.values()
+        for failure in failures_of(pod, now)
+        if failure.container and failure.started < youngest and failure.at < later(youngest, _AFTERMATH_SECONDS)
+    }
+
+
+def _is_recreated(gang: Gang) -> bool:
+    return bool(gang.lws_name) and (gang.lws is None or gang.lws.recreates_groups)
 
 
 def _belongs_to(last: LastIncident, failure: MemberFailure, gang: Gang) -> bool:
@@ -124,7 +163,7 @@ def _belongs_to(last: LastIncident, failure: MemberFailure, gang: Gang) -> bool:
         return True
     if gang.owner.uid != last.incarnation:
         return False
-    if gang.lws_name and (gang.lws is None or gang.lws.recreates_groups):
+    if _is_recreated(gang):
         return True
     # Ranks that restart in place begin a new incarnation with each run.
     is_next_run = failure.identity.rpartition("/")[0] == last.first_failure.rpartition("/")[0]
@@ -140,10 +179,10 @@ def _follows_removal(failure: MemberFailure, removal: datetime) -> bool:
     return failure.at > removal or (failure.at == removal and not came_first)
 
 
-def _lacks_removed_peer(failure: MemberFailure, pod: Pod, gang: Gang, removed_at: datetime) -> bool:
+def _lacks_removed_peer(failure: MemberFailure, pod: Pod, gang: Gang, removals: Collection[datetime]) -> bool:
     """Whether a survivor died of a member's removal: it was talking to it, or has been waiting for its replacement."""
-    is_survivor = (pod.metadata.creation_timestamp or LONG_AGO) < removed_at
-    if failure.container is None or not is_survivor or not _follows_removal(failure, removed_at):
+    removed_at = max((each for each in removals if _follows_removal(failure, each)), default=None)
+    if failure.container is None or removed_at is None or (pod.metadata.creation_timestamp or LONG_AGO) >= removed_at:
         return False
     was_talking = failure.started <= removed_at and failure.at < later(removed_at, _AFTERMATH_SECONDS)
     return was_talking or sum(each.status.phase == "Running" for each in gang.pods.values()) < gang.size

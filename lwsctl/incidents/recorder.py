@@ -10,10 +10,16 @@ from prometheus_client import Counter as CounterMetric
 from lwsctl.gangs.membership import Gang, GangFinder
 from lwsctl.incidents.archive import Archive
 from lwsctl.incidents.evidence import LogEvidence
-from lwsctl.incidents.failures import LastIncident, failures_of, first_new_failure
+from lwsctl.incidents.failures import (
+    LastIncident,
+    failures_beside_replacements,
+    failures_of,
+    first_new_failure,
+    removal_of,
+)
+from lwsctl.incidents.hindsight import Hindsight
 from lwsctl.incidents.model import KEEP_LOGS, by_gang_key, latest_of
 from lwsctl.incidents.recording import MemberRecord, Recording
-from lwsctl.inputs.times import later
 from lwsctl.kube.metrics import REGISTRY
 from lwsctl.kube.resources import STATEFUL_SETS
 from lwsctl.kube.types.meta import ObjectReference, join_key, owner_of, split_key
@@ -35,7 +41,6 @@ _HEAD_START_SECONDS = 0.5
 # Eight local ranks print a traceback each, and their launcher one more.
 _FIRST_LINES = 3000
 _OTHER_LINES = 600
-_FORGET_REMOVAL_SECONDS = 3600
 
 _INCIDENTS = CounterMetric(
     "lwsctl_incidents", "Failures of gangs.", ("namespace", "cause", "signature"), registry=REGISTRY
@@ -79,7 +84,7 @@ class IncidentRecorder:
         self._clock = clock
         self._lock = threading.Lock()
         self._open: dict[str, list[Recording]] = {}
-        self._removals: dict[str, tuple[str, datetime]] = {}
+        self._hindsight = Hindsight()
         self.may_read_logs = True
 
     def is_deciding(self, gang_key: str) -> bool:
@@ -100,13 +105,15 @@ class IncidentRecorder:
         now = self._clock.now()
         known = {each.identity for each in failures_of(change.old, now)} if change.old and change.new else set()
         has_failed = any(each.identity not in known for each in failures_of(pod, now))
+        was_terminating = len(change.sides) == 2 and change.sides[0].metadata.terminating
+        removal = None if was_terminating else removal_of(pod)
         with self._lock:
             for key in keys:
                 self._follow(key, pod, gone=change.new is None)
                 if has_failed:
                     self._open_if_new(key, now, is_in_order=change.old is not None)
-                if began := pod.metadata.deletion_began:
-                    self._note_removal(key, began, now)
+                if removal:
+                    self._note_removal(key, removal, now)
             return [key for key in keys if key in self._open]
 
     def _follow(self, key: str, pod: Pod, *, gone: bool) -> None:
@@ -120,13 +127,15 @@ class IncidentRecorder:
         gang = self._finder.find(*split_key(key)) if outline and outline.opted_in else None
         if gang is None:
             return
-        owner_uid, removed_at = self._removals.get(key, ("", None))
-        if removed_at and is_in_order:
-            # The watch showed the removal first, which settles a tie between times that are whole seconds.
-            removed_at -= timedelta(microseconds=1)
-        found = first_new_failure(
-            gang, self._last_incident(key), removed_at if owner_uid == gang.owner.uid else None, now
-        )
+        past = self._hindsight.of(gang, now)
+        judged, removals = past.judged, past.removals
+        if is_in_order:
+            # The watch showed the removals first, which settles a tie between times that are whole seconds.
+            removals = {each - timedelta(microseconds=1) for each in removals}
+        else:
+            judged |= failures_beside_replacements(gang, now)
+        found = first_new_failure(gang, now, last=self._last_incident(key), judged=judged, removals=removals)
+        past.judged = frozenset(each.identity for pod in gang.pods.values() for each in failures_of(pod, now))
         if found:
             recording = Recording(gang, *found, now, self._clock.monotonic())
             self._open.setdefault(key, []).append(recording)
@@ -148,10 +157,7 @@ class IncidentRecorder:
     def _note_removal(self, key: str, began: datetime, now: datetime) -> None:
         gang = self._finder.outline(*split_key(key))
         if gang and gang.opted_in:
-            self._removals.pop(key, None)
-            self._removals[key] = (gang.owner.uid, began)
-        while self._removals and later(next(iter(self._removals.values()))[1], _FORGET_REMOVAL_SECONDS) < now:
-            del self._removals[next(iter(self._removals))]
+            self._hindsight.of(gang, now).removals.add(began)
 
     def _queue_for(self, recording: Recording, member: MemberRecord) -> WorkQueue:
         return self.queues.first_logs if member.rank == recording.first_rank else self.queues.other_logs

@@ -23,8 +23,9 @@ class Train(IncidentWorld):
 
     def __init__(self, size=3, **options):
         super().__init__(**options)
-        self.statefulsets.add(owner := statefulset(replicas=size))
-        self.members = [pod_of(owner, rank, on=f"node-{rank}") for rank in range(size)]
+        self.owner = statefulset(replicas=size)
+        self.statefulsets.add(self.owner)
+        self.members = [pod_of(self.owner, rank, on=f"node-{rank}") for rank in range(size)]
         for rank, member in enumerate(self.members):
             member["metadata"]["creationTimestamp"] = self.now
             member["status"] |= {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
@@ -63,6 +64,17 @@ class Train(IncidentWorld):
         if reason:
             member["status"]["conditions"].append({"type": "DisruptionTarget", "status": "True", "reason": reason})
         self.see(member)
+
+    def finish_deleting(self, rank):
+        """The kubelet's own delete, at which the API server overwrites the time."""
+        self.members[rank]["metadata"] |= {"deletionTimestamp": self.now, "deletionGracePeriodSeconds": 0}
+        self.see(self.members[rank])
+
+    def replace(self, rank):
+        member = self.members[rank] = pod_of(self.owner, rank, on="spare")
+        member["metadata"] |= {"uid": f"second-{rank}", "creationTimestamp": self.now}
+        member["status"] |= {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+        self.show(rank, restartCount=0, ready=True, state={"running": {"startedAt": self.now}})
 
 
 def who(reports):
@@ -244,3 +256,70 @@ def test_a_peer_that_dies_and_restarts_within_the_second_of_a_drain_is_no_incide
     ended = {"terminated": {"exitCode": 1, "finishedAt": world.now} | started}
     world.show(0, restartCount=1, lastState=ended, state={"running": {"startedAt": world.now}})
     assert (world.work(60), world.reads) == ([], [])
+
+
+def test_the_kubelets_last_delete_does_not_make_the_deaths_of_a_drain_older_than_the_drain():
+    world = Train()
+    world.delete(1, "EvictionByEvictionAPI")
+    world.work(2)
+    world.die(1, "stopping", 143)
+    world.die(0, LOST)
+    world.work(2)
+    world.finish_deleting(1)
+    world.see(world.members[1], gone=True)
+    assert (world.work(60), world.reads) == ([], [])
+
+
+def test_a_death_that_is_reported_late_follows_the_removal_before_it_and_not_the_latest():
+    world = Train(4)
+    world.delete(1)
+    world.work(2)
+    died = world.now
+    world.work(2)
+    world.finish_deleting(1)
+    world.see(world.members[1], gone=True)
+    world.delete(2)
+    world.die(0, LOST, finishedAt=died)
+    assert (world.work(60), world.reads) == ([], [])
+
+
+def test_a_death_for_want_of_a_peer_stays_excused_once_the_peer_is_back():
+    world = Train()
+    world.delete(1)
+    world.see(world.members[1], gone=True)
+    world.work(3)
+    world.die(0, LOST)
+    world.rise(0)
+    world.work(60)
+    world.die(0, "TimeoutError: no peers")
+    world.rise(0)
+    world.replace(1)
+    world.work(60)
+    world.die(1, OOM)
+    assert [each.first_failure for each in world.work(1)] == ["second-1/main/0"]
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_a_controller_that_starts_at_the_end_of_a_drain_finds_no_incident(is_replaced):
+    world = Train()
+    world.delete(1, "EvictionByEvictionAPI")
+    world.work(2)
+    world.die(1, "stopping", 143)
+    world.die(0, LOST)
+    world.work(2)
+    world.subject.on_pod = lambda _: ()
+    world.finish_deleting(1)
+    if is_replaced:
+        world.replace(1)
+    world.restart()
+    assert (world.work(60), world.reads) == ([], [])
+
+
+def test_a_crash_is_still_news_to_a_controller_that_starts_after_the_gang_had_healed_from_a_drain():
+    world = Train()
+    world.subject.on_pod = lambda _: ()
+    world.replace(1)
+    world.work(100)
+    world.die(1, OOM)
+    world.restart()
+    assert who(world.work(60)) == [(1, "ExitedWithError", "GPUOutOfMemory", 1)]

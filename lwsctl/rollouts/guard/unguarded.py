@@ -108,7 +108,7 @@ class LwsFollower:
 
     def _note_crash(self, gang: Gang, now: datetime) -> None:
         """LWS replaces a group at its first restart, so a crash loop shows as one pod after another of one name."""
-        found = None if gang.ready else first_new_failure(gang, None, None, now)
+        found = None if gang.ready else first_new_failure(gang, now)
         if found is None or found[1].cause in TAKEN_AWAY:
             return
         (rank, failure), place = found, (gang.revision, gang.name)

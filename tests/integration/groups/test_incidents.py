@@ -2,6 +2,7 @@ import signal
 
 import msgspec
 
+from lwsctl.incidents.failures import removal_of
 from lwsctl.incidents.model import WHOLE_INCIDENTS
 from lwsctl.kube.resources import NODES, PODS
 from lwsctl.lws.labels import RECREATE_GROUP
@@ -69,6 +70,23 @@ def test_a_rollout_a_scale_down_and_a_drain_are_no_incidents_and_cost_no_request
     space.wait_for_versions("job", "job")
     assert [msgspec.json.encode(each) for each in history(space)] == []
     assert not [entry for entry in space.requests() if entry["objectRef"].get("subresource") == "log"]
+
+
+def test_a_rank_that_stops_long_before_its_pod_goes_is_no_incident(space):
+    space.start_controller()
+    space.add_statefulset("job", 2, space.template("app:job", labels=OPT_IN))
+    space.true_list("job", 2)
+    space.patch(PODS, "job-1", {"metadata": {"finalizers": ["example.com/hold"]}})
+    space.delete(PODS, "job-1")
+    began = space.get(PODS, "job-1").metadata.deletion_began
+    eventually(lambda: space.get(PODS, "job-1").metadata.deletion_grace_period_seconds == 0)
+    stopped = space.get(PODS, "job-1")
+    assert began <= removal_of(stopped) < stopped.metadata.deletion_began
+
+    space.patch(PODS, "job-1", {"metadata": {"finalizers": None}})
+    # The watch is in order, so once a later crash is written, the deletion has been judged.
+    space.add_statefulset("crash", 1, space.template("app:rank-crash", labels=OPT_IN, annotations=crashing(0)))
+    assert {each.gang for each in eventually(lambda: history(space))} == {"crash"}
 
 
 def test_a_kubelet_that_hangs_costs_only_its_own_members_log(space):

@@ -1,0 +1,37 @@
+"""What the watch has shown of a gang, and its pods no longer do: who was removed when, and what has been judged."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from lwsctl.gangs.membership import Gang
+
+_REMEMBERED = timedelta(hours=1)
+
+
+@dataclass
+class GangPast:
+    """Of one incarnation. `judged` holds the identities of failures, and `removals` the times at which one began."""
+
+    owner_uid: str
+    touched: datetime
+    judged: frozenset[str] = frozenset()
+    removals: set[datetime] = field(default_factory=set)
+
+
+class Hindsight:
+    """Forgets a gang an hour after it was last asked for. The caller keeps two threads from using it at once."""
+
+    def __init__(self) -> None:
+        self._pasts: dict[str, GangPast] = {}
+
+    def of(self, gang: Gang, now: datetime) -> GangPast:
+        oldest = now - _REMEMBERED
+        past = self._pasts.pop(gang.key, None)
+        if past is None or past.owner_uid != gang.owner.uid:
+            past = GangPast(gang.owner.uid, now, past.judged if past else frozenset())
+        past.touched, past.removals = now, {each for each in past.removals if each > oldest}
+        # Put in last, so that the longest unused come first.
+        self._pasts[gang.key] = past
+        while self._pasts[first := next(iter(self._pasts))].touched < oldest:
+            del self._pasts[first]
+        return past
