@@ -82,7 +82,7 @@ def add_gang_controller(
     gangs = manager.controller("gangs", reconciler.sync_statefulset, workers=workers)
     gangs.watch(pods.informer, triggers.pod)
     gangs.watch(statefulsets, triggers.statefulset)
-    gangs.watch(nodes, triggers.node)
+    gangs.watch(nodes, triggers.node, replay=False)
     gangs.watch(config_maps, lambda change: () if reconciler.is_own_write(change) else triggers.child(change))
     gangs.watch(pod_groups, triggers.child)
     gangs.watch(leader_worker_sets, triggers.leader_worker_set)
@@ -91,7 +91,7 @@ def add_gang_controller(
     manager.feature("pod-groups", lambda: pod_groups.available)
 
     placement = manager.controller("placement", planner.sync_placement)
-    placement.watch(pods.informer, planner.pod_keys)
+    placement.watch(pods.informer, planner.pod_keys, replay=False)
     placement.watch(nodes, planner.node_keys)
     placement.needs(statefulsets)
     planner.wake_planner, planner.wake_gang = placement.queue.add, gangs.queue.add

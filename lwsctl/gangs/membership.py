@@ -95,13 +95,14 @@ class Gang:
 
     def rank_of(self, worker: Pod) -> int | None:
         """The rank of one of the StatefulSet's pods, or None if it is on its way out after a scale-down."""
-        rank = whole_number(worker.metadata.labels.get(LWS_WORKER_INDEX)) if self.led else None
+        first = self._first_worker_rank
+        rank = whole_number(worker.metadata.labels.get(LWS_WORKER_INDEX)) if first else None
         if rank is None:
             prefix, _, suffix = worker.metadata.name.rpartition("-")
             if prefix != self.name or (ordinal := whole_number(suffix)) is None:
                 return None
-            rank = ordinal - self._first_ordinal + self._first_worker_rank
-        return rank if self._first_worker_rank <= rank < self.size else None
+            rank = ordinal - self._first_ordinal + first
+        return rank if first <= rank < self.size else None
 
     @property
     def _first_worker_rank(self) -> int:

@@ -157,8 +157,8 @@ class GangReconciler:
         if peers is None:
             self._publisher.withdraw(gang.key, gang)
             return None
-        delay = self._publisher.publish(gang, peers, names, warnings)
-        self._patch_each(nudges(gang, peers, lambda: self._publisher.holding(gang)))
+        published, delay = self._publisher.publish(gang, peers, names, warnings)
+        self._patch_each(nudges(gang, peers, published))
         return delay
 
     def _admit(self, gang: Gang, lws: LeaderWorkerSet | None, warnings: list[ConfigWarning]) -> float | None:

@@ -68,17 +68,20 @@ class Controller:
         self._errors, self._seconds = RECONCILE_ERRORS.labels(name), RECONCILE_SECONDS.labels(name)
         self._synced: list[threading.Event] = []
 
-    def watch(self, informer: SharedInformer[T], keys: Callable[[Change[T]], Iterable[str]] = own_key) -> None:
+    def watch(
+        self, informer: SharedInformer[T], keys: Callable[[Change[T]], Iterable[str]] = own_key, *, replay: bool = True
+    ) -> None:
         """Enqueues the keys that each change concerns. Workers start only once every watched informer has synced.
 
         `keys` runs on the informer's watch thread, so it may read listers but must not block.
+        Turn `replay` off where the objects that are already cached can give no key that another watch does not.
         """
 
         def enqueue(change: Change[T]) -> None:
             for key in keys(change):
                 self.queue.add(key)
 
-        self._synced.append(informer.add_handler(enqueue, inline=True).synced)
+        self._synced.append(informer.add_handler(enqueue, inline=True, replay=replay).synced)
 
     def start(self, group: ThreadGroup) -> None:
         """Runs until the group stops. Reconciles under way then finish, and queued keys are left."""

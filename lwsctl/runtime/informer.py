@@ -114,8 +114,10 @@ class SharedInformer(Generic[T]):
             for meta, why in self._unreadable.copy().values()
         ]
 
-    def add_handler(self, handler: Handler[T], *, resync_seconds: float = 0.0, inline: bool = False) -> Registration[T]:
-        """Tells the handler of every cached object as an add, then of every change.
+    def add_handler(
+        self, handler: Handler[T], *, resync_seconds: float = 0.0, inline: bool = False, replay: bool = True
+    ) -> Registration[T]:
+        """Tells the handler of every cached object as an add, unless `replay` is off, and then of every change.
 
         With `resync_seconds` it is also told of every cached object again at that period, with no API call.
         An `inline` handler runs on the watch thread, which saves waking another for each change. It must be quick,
@@ -128,7 +130,7 @@ class SharedInformer(Generic[T]):
             if self._group:
                 self._launch(self._group, registration)
             if self.synced.is_set():
-                for obj in self._store.list():
+                for obj in self._store.list() if replay else ():
                     registration.offer(Change(None, obj))
                 registration.offer_sync_mark()
             return registration

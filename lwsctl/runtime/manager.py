@@ -70,11 +70,13 @@ class ManagedController(Controller):
         self._needed: list[SharedInformer[Any]] = []
         self._connect: list[Callable[[], object]] = []
 
-    def watch(self, informer: SharedInformer[T], keys: Callable[[Change[T]], Iterable[str]] = own_key) -> None:
+    def watch(
+        self, informer: SharedInformer[T], keys: Callable[[Change[T]], Iterable[str]] = own_key, *, replay: bool = True
+    ) -> None:
         self.informers.append(informer)
         if not informer.optional:
             self._needed.append(informer)
-        self._connect.append(partial(super().watch, informer, keys))
+        self._connect.append(partial(super().watch, informer, keys, replay=replay))
 
     def needs(self, *informers: SharedInformer[Any]) -> None:
         """Declares informers without which it is off. Those that it watches count already, unless they are optional."""
@@ -201,8 +203,9 @@ class Manager:
         }
 
     def _before_write(self) -> None:
-        if self._write_limit:
-            time.sleep(self._write_limit.when(""))
+        # Even a sleep of no length would hand the GIL to another thread.
+        if self._write_limit and (delay := self._write_limit.when("")):
+            time.sleep(delay)
         if self._elector:
             self._elector.require_leadership()
 

@@ -59,6 +59,8 @@ class MutationCache(Generic[T]):
     def by_index(self, index: IndexFunction[T], value: str) -> Sequence[T]:
         pending = self._pending()
         cached = self._lister.by_index(index, value)
+        if not pending:
+            return cached
         return self._overlay(cached, pending) + tuple(obj for obj in _results(pending) if value in index(obj))
 
     def _note(self, meta: ObjectMeta, result: T | None) -> None:
@@ -67,6 +69,8 @@ class MutationCache(Generic[T]):
 
     def _pending(self) -> dict[str, _Write[T]]:
         """The writes that the lister lacks. Take this before reading the lister, or one could fall between the two."""
+        if not self._writes:
+            return {}
         with self._lock:
             now = self._clock.monotonic()
             self._writes = {key: w for key, w in self._writes.items() if now < w.expires and not self._seen(w)}

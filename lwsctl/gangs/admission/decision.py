@@ -60,12 +60,14 @@ def decide(
 ) -> Admission:
     """`lws` is the LeaderWorkerSet of the gang's name for it, if one is known."""
     name, workers = group_name(gang), gang.statefulset
-    active = {rank: pod for rank, pod in gang.pods.items() if pod.active}
-    gated = [pod for pod in active.values() if is_gated(pod)]
-    enrolled = {rank: pod for rank, pod in active.items() if is_gated(pod) or group_label(pod) == name}
+    enrolled = {
+        rank: pod for rank, pod in gang.pods.items() if is_gated(pod) or (group_label(pod) == name and pod.active)
+    }
     template_gated = workers is not None and workers.spec.template.spec.has_gate(GANG)
     if not (enrolled or template_gated):
         return _without_gate(gang, warnings)
+    active = {rank: pod for rank, pod in gang.pods.items() if pod.active}
+    gated = [pod for pod in enrolled.values() if is_gated(pod)]
     if gang.terminating or not gang.owner_alive:
         return Admission(decided=False)
     if workers and workers.spec.pod_management_policy != "Parallel":

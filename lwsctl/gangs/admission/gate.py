@@ -7,7 +7,7 @@ from lwsctl.pods.labels import GANG
 
 
 def is_gated(pod: Pod) -> bool:
-    return pod.spec.has_gate(GANG) and pod.active
+    return bool(pod.spec.scheduling_gates) and pod.spec.has_gate(GANG) and pod.active
 
 
 def belongs_to_no_gang(pod: Pod) -> bool:

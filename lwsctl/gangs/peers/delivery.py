@@ -1,6 +1,6 @@
 """Copies a complete peer list onto the pods that ask for it, where a downward API volume turns it into files."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 from lwsctl.gangs import keys
 from lwsctl.gangs.membership import Gang
@@ -14,9 +14,13 @@ from lwsctl.runtime.config_warnings import ConfigWarning
 # A quarter of the cap on a pod's annotations. Every member carries a copy, so the cost grows with the size squared.
 MAX_DELIVERED_BYTES = 64 * 1024
 
+_DELIVERY_KEYS = (keys.DELIVER, keys.DELIVERED_PEERS, keys.DELIVERED_HOSTFILE)
+
 
 def deliveries(gang: Gang, peers: PeerList | None, warnings: list[ConfigWarning]) -> list[tuple[Pod, Json]]:
     """The patches that bring the members' annotations up to date. Without a complete list they carry none."""
+    if all(pod.metadata.annotations.keys().isdisjoint(_DELIVERY_KEYS) for pod in gang.pods.values()):
+        return []
     asking = {rank for rank, pod in gang.pods.items() if wants_delivery(pod, warnings)}
     payload: dict[str, str] = {}
     if asking and peers and peers.complete:
@@ -37,12 +41,15 @@ def deliveries(gang: Gang, peers: PeerList | None, warnings: list[ConfigWarning]
     return patches
 
 
-def nudges(gang: Gang, peers: PeerList, config_maps: Callable[[], Collection[str]]) -> list[tuple[Pod, Json]]:
+def nudges(gang: Gang, peers: PeerList, config_maps: Collection[str]) -> list[tuple[Pod, Json]]:
     """The patches that make kubelets refresh a mounted list now. Left alone, they take over a minute to notice."""
-    mounting = [pod for pod in gang.pods.values() if pod.spec.volumes and peers.complete]
-    behind = [pod for pod in mounting if pod.metadata.annotations.get(keys.NUDGED) != peers.revision]
-    names = config_maps() if behind else ()
+    if not peers.complete:
+        return []
+    distinct = {pod.spec.volumes for pod in gang.pods.values()}
+    mounting = {each for each in distinct if any(name in config_maps for volume in each for name in volume.config_maps)}
     nudge = {"metadata": {"annotations": {keys.NUDGED: peers.revision}}}
     return [
-        (pod, nudge) for pod in behind if any(name in names for each in pod.spec.volumes for name in each.config_maps)
+        (pod, nudge)
+        for pod in gang.pods.values()
+        if mounting and pod.spec.volumes in mounting and pod.metadata.annotations.get(keys.NUDGED) != peers.revision
     ]

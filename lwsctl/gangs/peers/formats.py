@@ -1,11 +1,13 @@
 """A peer list as text."""
 
+from functools import lru_cache
 from json.encoder import encode_basestring as _quoted
 
 import msgspec
 
 from lwsctl.gangs import keys
 from lwsctl.gangs.peers.peerlist import Member, PeerList, too_large
+from lwsctl.hardware.nics import Nic
 from lwsctl.runtime.config_warnings import ConfigWarning
 
 CONFIG_MAP_BYTES = 1024 * 1024
@@ -17,15 +19,21 @@ def peers_json(peers: PeerList) -> str:
 
 def worker_info(peers: PeerList) -> str:
     """Every scalar is a JSON string, which is valid YAML, so that no parser takes `010` or `no` for anything else."""
-    lines = []
-    for member in peers.members:
-        lines.append(f"{_quoted(member.name)}:\n  nodeName: {_quoted(member.node_name)}\n")
-        lines.append(f"  podIP: {_quoted(member.pod_ip)}\n  nics:{'' if member.nics else ' []'}\n")
-        lines += [
-            f"  - index: {_quoted(nic.index)}\n    nicIP: {_quoted(nic.ip)}\n    name: {_quoted(nic.name)}\n"
-            for nic in member.nics
-        ]
-    return "".join(lines) or "{}\n"
+    entries = [
+        f"{_quoted(member.name)}:\n  nodeName: {_quoted(member.node_name)}\n"
+        f"  podIP: {_quoted(member.pod_ip)}\n  nics:{_nic_list(member.nics)}"
+        for member in peers.members
+    ]
+    return "".join(entries) or "{}\n"
+
+
+@lru_cache(maxsize=4096)
+def _nic_list(nics: tuple[Nic, ...]) -> str:
+    entries = [
+        f"  - index: {_quoted(nic.index)}\n    nicIP: {_quoted(nic.ip)}\n    name: {_quoted(nic.name)}\n"
+        for nic in nics
+    ]
+    return "\n" + "".join(entries) if nics else " []\n"
 
 
 def hostfile(peers: PeerList) -> str:

@@ -59,13 +59,16 @@ def build_peer_list(
     devices = _devices(gang, hardware.accelerators)
     has_devices = any(devices.values())
     members = []
+    hosts = {name: nodes.get("", name) for name in {pod.spec.node_name for pod in gang.pods.values()}}
+    host_nics: dict[str, tuple[Nic, ...]] = {}
     for rank, pod in gang.pods.items():
         slots = explicit_slots(pod, warnings)
-        if not _has_arrived(pod, settings) or (node := nodes.get("", pod.spec.node_name)) is None:
+        if not _has_arrived(pod, settings) or (node := hosts[name := pod.spec.node_name]) is None:
             continue
         if slots is None:
             slots = devices[rank] if has_devices else 1
-        nics = secondary_nics(pod, warnings) or node_nics(node.metadata, hardware.nic_prefixes, warnings)
+        if not (nics := secondary_nics(pod, warnings) or host_nics.get(name)):
+            nics = host_nics[name] = node_nics(node.metadata, hardware.nic_prefixes, warnings)
         members.append(_member(rank, pod, slots, nics))
     reason = _why_incomplete(gang, len(members))
     complete = reason is None
@@ -75,8 +78,7 @@ def build_peer_list(
             f"workers, so the list is not complete; finish the rollout, or delete pod {gang.name} once it has"
         )
         warnings.append(ConfigWarning(SIZE_MISMATCH, message))
-    present = {member.rank for member in members}
-    missing = (gang.pod_name(rank) for rank in range(gang.size) if rank not in present)
+
     return PeerList(
         version=FORMAT_VERSION,
         namespace=gang.namespace,
@@ -85,10 +87,15 @@ def build_peer_list(
         complete=complete,
         revision=_revision(members),
         reason=reason,
-        waiting_for=None if complete else tuple(islice(missing, _MAX_WAITING_FOR)),
+        waiting_for=None if complete else _first_missing(gang, members),
         address=settings.address,
         members=tuple(members),
     )
+
+
+def _first_missing(gang: Gang, members: list[Member]) -> tuple[str, ...]:
+    present = {member.rank for member in members}
+    return tuple(islice((gang.pod_name(rank) for rank in range(gang.size) if rank not in present), _MAX_WAITING_FOR))
 
 
 def _why_incomplete(gang: Gang, arrived: int) -> str | None:
@@ -128,7 +135,7 @@ def _has_arrived(pod: Pod, settings: Settings) -> bool:
 def _member(rank: int, pod: Pod, slots: int, nics: tuple[Nic, ...]) -> Member:
     meta, spec, status = pod.metadata, pod.spec, pod.status
     dns_name = f"{spec.hostname}.{spec.subdomain}.{meta.namespace}.svc" if spec.hostname and spec.subdomain else ""
-    addresses = tuple(entry.ip for entry in status.pod_ips) or (status.pod_ip,)
+    addresses = tuple([entry.ip for entry in status.pod_ips]) or (status.pod_ip,)
     return Member(rank, meta.name, meta.uid, spec.node_name, status.pod_ip, addresses, dns_name, slots, nics)
 
 

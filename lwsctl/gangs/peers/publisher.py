@@ -44,26 +44,24 @@ class Publisher:
 
     def publish(
         self, gang: Gang, peers: PeerList, names: tuple[str, ...], warnings: list[ConfigWarning]
-    ) -> float | None:
-        """Makes exactly the named ConfigMaps hold the list. Returns the seconds until the next call, if one is due."""
+    ) -> tuple[list[str], float | None]:
+        """Makes exactly the named ConfigMaps hold the list.
+
+        Returns the names of those that are the gang's, and the seconds until the next call, if one is due.
+        """
         try:
             delays = [self._publish_as(name, gang, peers, warnings) for name in names]
         except BaseException:
             self._sent.pop(gang.key, None)  # if it lands after all, it must be looked at
             raise
-        self._delete_all_but(gang.key, gang, names)
-        return min(filter(None, delays), default=None)
-
-    def holding(self, gang: Gang) -> list[str]:
-        """The names of the gang's ConfigMaps."""
-        return [config_map.metadata.name for config_map in self._children.of(gang.key)]
+        return self._keep_only(gang.key, gang, names), min(filter(None, delays), default=None)
 
     def withdraw(self, key: str, gang: Gang | None) -> None:
         self._agreed.pop(key, None)
         self._progress.pop(key, None)
         self._sent.pop(key, None)
         self._children.forget(key)
-        self._delete_all_but(key, gang, ())
+        self._keep_only(key, gang, ())
 
     def _publish_as(self, name: str, gang: Gang, peers: PeerList, warnings: list[ConfigWarning]) -> float | None:
         def content() -> Json:
@@ -114,8 +112,11 @@ class Publisher:
         kept = {(member.uid, member.pod_ip) for member in peers.members}
         return peers.size < stored.size or any((member.uid, member.pod_ip) not in kept for member in stored.members)
 
-    def _delete_all_but(self, key: str, gang: Gang | None, names: tuple[str, ...]) -> None:
-        self._children.delete(key, gang, [each for each in self._children.of(key) if each.metadata.name not in names])
+    def _keep_only(self, key: str, gang: Gang | None, names: tuple[str, ...]) -> list[str]:
+        """Deletes the gang's other ConfigMaps, and returns the names of those that are left."""
+        own = self._children.of(key)
+        self._children.delete(key, gang, [each for each in own if each.metadata.name not in names])
+        return [each.metadata.name for each in own if each.metadata.name in names]
 
 
 def _in_the_way(name: str, gang: Gang) -> ConfigWarning:

@@ -32,7 +32,7 @@ class GangPlan(Slim, frozen=True):
 def stored_plan(gang: Gang) -> tuple[Pod, GangPlan] | None:
     """With the pod that carries it."""
     for pod in gang.pods.values():
-        if pod.active and (text := pod.metadata.annotations.get(keys.PLAN)):
+        if (text := pod.metadata.annotations.get(keys.PLAN)) and pod.active:
             with suppress(*UNDECODABLE):
                 if (plan := msgspec.json.decode(text, type=GangPlan)).version == PLAN_VERSION:
                     return pod, plan

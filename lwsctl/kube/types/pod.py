@@ -7,6 +7,8 @@ from lwsctl.kube.types.scheduling import Affinity, SpreadConstraint, Toleration
 
 DEFAULT_SCHEDULER = "default-scheduler"
 
+_FINISHED = ("Succeeded", "Failed")
+
 Quantities = dict[str, str | int | float]
 
 
@@ -164,20 +166,21 @@ class Pod(Object, frozen=True):
 
     @property
     def finished(self) -> bool:
-        return self.status.phase in ("Succeeded", "Failed")
+        return self.status.phase in _FINISHED
 
     @property
     def active(self) -> bool:
         """Neither finished nor being deleted."""
-        return not (self.finished or self.metadata.terminating)
+        return self.metadata.deletion_timestamp is None and self.status.phase not in _FINISHED
 
     @property
     def ready(self) -> bool:
         """Whether it serves now. The Ready condition alone lags behind a container's death, and outlives a deletion."""
-        condition = self.condition("Ready")
-        if condition is None or condition.status != "True":
-            return False
-        return self.active and all(each.ready for each in self.status.container_statuses)
+        for container in self.status.container_statuses:
+            if not container.ready:
+                return False
+        condition = find_condition(self.status.conditions, "Ready")
+        return condition is not None and condition.status == "True" and self.active
 
     def condition(self, kind: str) -> Condition | None:
         return find_condition(self.status.conditions, kind)

@@ -51,7 +51,7 @@ def add_guard(manager: Manager, pods: PodTracking, incidents: IncidentTracking, 
     controller.needs(sets)
     controller.watch(sets, set_keys)
     controller.watch(statefulsets, lambda change: guarded(by_lws(change.sides[-1]), also_at_rest=True))
-    controller.watch(pods.informer, lambda change: guarded(by_lws(change.sides[-1]), also_at_rest=False))
+    controller.watch(pods.informer, lambda change: guarded(by_lws(change.sides[-1]), also_at_rest=False), replay=False)
     controller.watch(incidents.informer, incident_keys)
     manager.feature("guard", lambda: controller.is_on and reconciler.has_its_rights)
 
