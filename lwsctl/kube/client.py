@@ -191,8 +191,8 @@ class Client:
             "resourceVersion": resource_version,
             "timeoutSeconds": seconds,
         }
-        response = self._transport.open(Request("GET", resource.path(scope.namespace), query, timeout=silence))
-        return Watch(response, resource, self._transport)
+        reply = self._transport.open(Request("GET", resource.path(scope.namespace), query, timeout=silence))
+        return Watch(reply, resource, self._transport)
 
     def create(self, resource: Resource[T], body: Json, *, as_sent: bool = False) -> T:
         path = resource.path(body.get("metadata", {}).get("namespace"))

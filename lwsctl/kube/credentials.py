@@ -10,15 +10,15 @@ from pathlib import Path
 from urllib.parse import quote
 
 import structlog
-import urllib3
 
 from lwsctl.inputs.documents import MIB, read_file
 from lwsctl.inputs.errors import InputError
+from lwsctl.kube.dialing import Dialer, basic_authorization
 from lwsctl.kube.errors import CredentialsError
 from lwsctl.kube.exec_plugin import run_plugin
 from lwsctl.kube.kubeconfig import Target, auth_provider
 from lwsctl.kube.oidc import id_token
-from lwsctl.kube.pool import basic_authorization, open_pool
+from lwsctl.kube.pool import Pool
 from lwsctl.kube.types.meta import Json
 
 log = structlog.get_logger()
@@ -32,7 +32,7 @@ _RENEW_EARLY_SECONDS = 10.0
 class Session:
     """What a request needs to act as the user, good until `expires` (seconds since the epoch)."""
 
-    pool: urllib3.PoolManager
+    pool: Pool
     headers: tuple[tuple[str, str], ...] = field(repr=False)
     expires: float
 
@@ -101,7 +101,7 @@ class Credentials:
         elif "auth-provider" in user and not token:
             token, lifetime = self._provider_token(user)
         if user != self._pool_user:
-            self._pool = open_pool(self._target.cluster, user)
+            self._pool = Pool(Dialer(self._target.cluster, user))
             self._pool_user = user
         authorization = f"Bearer {str(token).strip()}" if token else _password_authorization(user)
         headers = _impersonation(user) + ([("Authorization", authorization)] if authorization else [])

@@ -2,15 +2,14 @@
 
 import base64
 from pathlib import Path
-from typing import Any
-from urllib.parse import quote_plus
+from urllib.parse import quote_plus, urlencode, urlsplit
 
 import msgspec
-import urllib3
 
+from lwsctl.kube.dialing import Dialer, basic_authorization
 from lwsctl.kube.errors import CredentialsError
 from lwsctl.kube.kubeconfig import UserOrigin, provider_config
-from lwsctl.kube.pool import basic_authorization, open_pool
+from lwsctl.kube.pool import NETWORK_FAULTS, Pool
 from lwsctl.kube.saved_tokens import editing
 from lwsctl.kube.types.meta import Json
 
@@ -69,25 +68,35 @@ def _refresh(config: Json, folder: Path) -> _Tokens:
         "certificate-authority-data": config.get("idp-certificate-authority-data"),
     }
 
-    def ask(method: str, url: str, **options: Any) -> urllib3.BaseHTTPResponse:
-        return open_pool({"server": url} | trust, {}).request(method, url, timeout=_TIMEOUT, **options)
-
     client, secret = str(config["client-id"]), str(config.get("client-secret", ""))
     grant = {"grant_type": "refresh_token", "refresh_token": str(config["refresh-token"])}
     try:
-        reply = ask("GET", f"{issuer}/.well-known/openid-configuration")
-        if reply.status == 200:
-            endpoint = msgspec.json.decode(reply.data, type=_Discovery).token_endpoint
+        status, answer = _ask(f"{issuer}/.well-known/openid-configuration", trust)
+        if status == 200:
+            endpoint = msgspec.json.decode(answer, type=_Discovery).token_endpoint
             # Providers differ in where they want the client's name. Like Go, this tries the header, and then the form.
-            headers = {"Authorization": basic_authorization(quote_plus(client), quote_plus(secret))}
-            reply = ask("POST", endpoint, fields=grant, headers=headers, encode_multipart=False)
-            if reply.status != 200:
+            status, answer = _ask(endpoint, trust, grant, basic_authorization(quote_plus(client), quote_plus(secret)))
+            if status != 200:
                 form = grant | {"client_id": client} | ({"client_secret": secret} if secret else {})
-                reply = ask("POST", endpoint, fields=form, encode_multipart=False)
-        if reply.status != 200:
-            raise CredentialsError(f"the OIDC provider {issuer} answered {reply.status} to a refresh: log in again")
-        return msgspec.json.decode(reply.data, type=_Tokens)
-    except urllib3.exceptions.HTTPError as error:
+                status, answer = _ask(endpoint, trust, form)
+        if status != 200:
+            raise CredentialsError(f"the OIDC provider {issuer} answered {status} to a refresh: log in again")
+        return msgspec.json.decode(answer, type=_Tokens)
+    except NETWORK_FAULTS as error:
         raise CredentialsError(f"the OIDC provider {issuer} cannot be reached: {error}") from None
     except ValueError:
         raise CredentialsError(f"the OIDC provider {issuer} gave an answer that is not OpenID Connect") from None
+
+
+def _ask(url: str, trust: Json, form: dict[str, str] | None = None, authorization: str = "") -> tuple[int, bytes]:
+    """Gets the URL, or posts a form to it. Raises ValueError for a URL that is none, or one of NETWORK_FAULTS."""
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("not a URL")
+    headers = [("Authorization", authorization)] if authorization else []
+    if form:
+        headers.append(("Content-Type", "application/x-www-form-urlencoded"))
+    method, body = ("POST", urlencode(form).encode()) if form else ("GET", None)
+    pool = Pool(Dialer({"server": url} | trust, {}))
+    reply = pool.send(method, f"?{parts.query}" if parts.query else "", headers, body, _TIMEOUT)
+    return reply.status, reply.read()

@@ -1,101 +1,150 @@
-"""The connection pool for a cluster: its TLS settings, the user's certificate and the proxy."""
+"""Keeps connections to one server open between requests. The HTTP itself is http.client's."""
 
-import base64
-import os
+import select
 import socket
-import ssl
-import tempfile
-from pathlib import Path
-from urllib.parse import SplitResult, unquote
+import weakref
+from collections import deque
+from collections.abc import Generator, Iterable
+from contextlib import suppress
+from http.client import HTTPConnection, HTTPException, HTTPResponse, IncompleteRead
+from urllib.parse import quote
 
-import urllib3
-from urllib3.connection import HTTPConnection
+from lwsctl import __version__
+from lwsctl.kube.dialing import DEFAULT_PORTS, Dialer
 
-from lwsctl.inputs.documents import MIB, read_bytes
-from lwsctl.inputs.errors import InputError
-from lwsctl.kube.errors import CredentialsError
-from lwsctl.kube.proxies import proxy_for
-from lwsctl.kube.types.meta import Json
+NETWORK_FAULTS = (OSError, HTTPException)
 
-# Each watch holds a connection, and so does each worker in mid-request.
+_CONNECT_TIMEOUT = 10.0
+# Each worker in mid-request holds one.
 _MAX_IDLE_CONNECTIONS = 64
-# As in client-go. Without probes, a load balancer drops a quiet watch and nobody learns of it.
-_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 9}
-_SOCKET_OPTIONS = [
-    *HTTPConnection.default_socket_options,
-    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
-    *(
-        (socket.IPPROTO_TCP, getattr(socket, name), value)
-        for name, value in _KEEPALIVE.items()
-        if hasattr(socket, name)
-    ),
-]
 
 
-def open_pool(cluster: Json, user: Json) -> urllib3.PoolManager:
-    """For these sections of a kubeconfig. Raises CredentialsError."""
-    server = str(cluster["server"])
-    proxy = proxy_for(server, cluster.get("proxy-url") and str(cluster["proxy-url"]), os.environ)
-    # With retries, urllib3 would repeat writes, and sleep where nothing can interrupt it.
-    options: Json = {"maxsize": _MAX_IDLE_CONNECTIONS, "retries": False, "socket_options": _SOCKET_OPTIONS}
-    if server.startswith("https:"):
-        options["ssl_context"] = context = _tls_context(cluster, user)
-        options["cert_reqs"] = context.verify_mode
-        options["server_hostname"] = cluster.get("tls-server-name")
-    return _through(proxy, cluster, user, options) if proxy else urllib3.PoolManager(**options)
+class NotSent(ConnectionError):
+    """There was no connection, so the server cannot have seen the request."""
 
 
-def _through(proxy: SplitResult, cluster: Json, user: Json, options: Json) -> urllib3.PoolManager:
-    address = proxy.netloc.rpartition("@")[2]
-    username, password = unquote(proxy.username or ""), unquote(proxy.password or "")
-    if proxy.scheme.startswith("socks"):
-        from urllib3.contrib.socks import SOCKSProxyManager  # few need it, and it is slow to import
+class Reply:
+    """A reply whose body is still to be read, once and in one way. Reading raises one of NETWORK_FAULTS."""
 
-        # Go lets the proxy resolve names, whichever of the two schemes is given.
-        url = f"socks5h://{address}" if proxy.port else f"socks5h://{address}:1080"
-        return SOCKSProxyManager(url, username or None, password or None, **options)
-    return urllib3.ProxyManager(
-        f"{proxy.scheme}://{address}",
-        proxy_headers={"Proxy-Authorization": basic_authorization(username, password)} if username else None,
-        proxy_ssl_context=_tls_context(cluster, user) if proxy.scheme == "https" else None,
-        **options,
-    )
+    def __init__(self, pool: "Pool", connection: HTTPConnection) -> None:
+        self._pool, self._connection = pool, connection
+        self._socket = connection.sock
+        self._response: HTTPResponse = connection.getresponse()
+        self.status, self.headers = self._response.status, self._response.headers
+
+    def read(self) -> bytes:
+        try:
+            body = self._response.read()
+        except BaseException:
+            self._close()
+            raise
+        self._pool.give_back(self._connection)
+        return body
+
+    def pieces(self, size: int) -> Generator[bytes, None, None]:
+        """Each of `size` bytes, but for the last."""
+        try:
+            while piece := self._response.read(size):
+                yield piece
+            if self._response.length:
+                raise IncompleteRead(b"", self._response.length)
+        except BaseException:
+            self._close()  # the rest of the body would be taken for the next reply
+            raise
+        self._pool.give_back(self._connection)
+
+    def arrivals(self, most: int) -> Generator[bytes, None, None]:
+        """Whatever comes, as soon as it does. The connection is not used again, so `abort` is safe at any time."""
+        try:
+            while piece := self._response.read1(most):
+                yield piece
+        finally:
+            self._close()
+
+    def abort(self) -> None:
+        """Wakes the thread that waits for `arrivals`, from any other. Closing would block until that one woke."""
+        # TLS inside a proxy's TLS wraps the socket, and an SSLSocket's own shutdown would pull TLS from under a reader.
+        with suppress(OSError):
+            socket.socket.shutdown(getattr(self._socket, "socket", self._socket), socket.SHUT_RDWR)
+
+    def _close(self) -> None:
+        self._response.close()
+        self._connection.close()
 
 
-def basic_authorization(username: str, password: str) -> str:
-    return f"Basic {base64.b64encode(f'{username}:{password}'.encode()).decode()}"
+class Pool:
+    """Thread-safe. It never repeats a request, and follows no redirect."""
 
+    def __init__(self, dialer: Dialer) -> None:
+        self.dialer = dialer
+        url = dialer.url
+        origin = f"http://{url.netloc.rpartition('@')[2]}" if dialer.is_forwarded else ""
+        self._prefix = origin + quote(url.path, safe="/%:@!$&'()*+,;=")
+        self._own_headers = {"User-Agent": f"lwsctl/{__version__}"} | (
+            dialer.proxy_headers if dialer.is_forwarded else {}
+        )
+        self._idle: deque[HTTPConnection] = deque()
+        weakref.finalize(self, _close_all, self._idle)
 
-def _tls_context(cluster: Json, user: Json) -> ssl.SSLContext:
-    try:
-        authority = _pem(cluster, "certificate-authority")
-        context = ssl.create_default_context(cadata=authority and authority.decode("ascii", "ignore"))
-        if certificate := _pem(user, "client-certificate"):
-            # OpenSSL loads keys only from files. This one is gone at once, so that a crash leaves none behind.
-            with tempfile.TemporaryDirectory(prefix="lwsctl-") as folder:
-                (chain := Path(folder) / "chain").write_bytes(certificate + b"\n" + (_pem(user, "client-key") or b""))
-                context.load_cert_chain(chain, password="")
-    except (OSError, ValueError) as error:
-        # The text of these errors may quote the secret.
-        raise CredentialsError(f"the kubeconfig's certificates cannot be loaded ({type(error).__name__})") from None
-    # Python 3.13 turned on checks that Go does not make and that many cluster CAs fail.
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    # Go trusts whatever is in the bundle, be it a root or not.
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-    if cluster.get("insecure-skip-tls-verify"):
-        context.check_hostname = False
-        context.verify_mode = ssl.CERT_NONE
-        urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
-    return context
+    def send(
+        self, method: str, target: str, headers: Iterable[tuple[str, str]], body: bytes | None, timeout: float
+    ) -> Reply:
+        """`target` is what follows the server's URL, and `timeout` bounds each silence.
 
+        Raises NotSent, or else one of NETWORK_FAULTS.
+        """
+        connection = self._take() or self._connect(min(timeout, _CONNECT_TIMEOUT))
+        try:
+            if connection.sock.gettimeout() != timeout:
+                connection.sock.settimeout(timeout)
+            connection.putrequest(method, self._prefix + target)
+            for name, value in (*headers, *self._own_headers.items()):
+                connection.putheader(name, value)
+            if body is not None:
+                connection.putheader("Content-Length", str(len(body)))
+            # A server may refuse a body and hang up before it is all sent. Its reply then says why.
+            with suppress(BrokenPipeError, ConnectionResetError):
+                connection.endheaders(body)
+            return Reply(self, connection)
+        except BaseException:
+            connection.close()
+            raise
 
-def _pem(section: Json, name: str) -> bytes | None:
-    """From `NAME-data`, or else from the file at `NAME`."""
-    if inline := section.get(f"{name}-data"):
-        return base64.b64decode(str(inline))
-    if not section.get(name):
+    def give_back(self, connection: HTTPConnection) -> None:
+        """One whose reply has been read to its end."""
+        if connection.sock is None or len(self._idle) >= _MAX_IDLE_CONNECTIONS:
+            connection.close()
+        else:
+            self._idle.append(connection)
+
+    def clear(self) -> None:
+        _close_all(self._idle)
+
+    def _take(self) -> HTTPConnection | None:
+        with suppress(IndexError):
+            # Between requests a server has nothing to say, except that it hangs up.
+            while _is_readable((connection := self._idle.pop()).sock):
+                connection.close()
+            return connection
         return None
-    try:
-        return read_bytes(Path(section[name]), 32 * MIB)
-    except InputError as error:
-        raise CredentialsError(f"the kubeconfig's {name} {section[name]}: {error}") from None
+
+    def _connect(self, timeout: float) -> HTTPConnection:
+        try:
+            connection = HTTPConnection(*self.dialer.address)
+            connection.default_port = DEFAULT_PORTS[self.dialer.url.scheme]
+            connection.sock = self.dialer.dial(timeout)
+        except (*NETWORK_FAULTS, ValueError) as error:
+            raise NotSent(str(error) or type(error).__name__) from None
+        return connection
+
+
+def _is_readable(connected: socket.socket) -> bool:
+    poll = select.poll()
+    poll.register(connected, select.POLLIN)
+    return bool(poll.poll(0))
+
+
+def _close_all(idle: deque[HTTPConnection]) -> None:
+    with suppress(IndexError):
+        while True:
+            idle.pop().close()

@@ -1,18 +1,14 @@
 """Sends requests: timeouts, typed errors, one refresh on 401, and retries where they are safe."""
 
-import ssl
 import threading
-from collections.abc import Callable, Generator, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import TypeVar
 from urllib.parse import urlencode
 
 import tenacity
-import urllib3
-from urllib3 import exceptions
 
-from lwsctl import __version__
 from lwsctl.inputs.errors import LwsctlError
 from lwsctl.kube.credentials import Credentials, Session
 from lwsctl.kube.errors import (
@@ -26,13 +22,13 @@ from lwsctl.kube.errors import (
     error_from_reply,
 )
 from lwsctl.kube.metrics import REQUESTS
+from lwsctl.kube.pool import NETWORK_FAULTS, NotSent, Reply
 
 T = TypeVar("T")
 
 DEFAULT_TIMEOUT = 30.0
 
 _PIECE_BYTES = 256 * 1024
-_CONNECT_TIMEOUT = 10.0
 _ATTEMPTS = 4
 _MAX_RETRY_AFTER = 10.0  # a longer wait is the caller's to schedule
 _BACKOFF = tenacity.wait_exponential(multiplier=0.1) + tenacity.wait_random(0, 0.05)
@@ -58,8 +54,6 @@ class Transport:
 
     def __init__(self, server: str, credentials: Credentials, sleep: Callable[[float], object] | None = None) -> None:
         self.server = server
-        url = urllib3.util.parse_url(server)
-        self._host, self._path_prefix = (url.host, url.port, url.scheme), url.path or ""
         self._credentials = credentials
         self._closed = threading.Event()
         self._sleep = sleep or self._closed.wait
@@ -107,7 +101,7 @@ class Transport:
     def _pause_for(self, seconds: float) -> None:
         self._sleep(seconds)
 
-    def open(self, request: Request) -> urllib3.BaseHTTPResponse:
+    def open(self, request: Request) -> Reply:
         """A successful reply whose body is still to be read. It is never retried."""
         session = self._credentials.session()
         try:
@@ -117,70 +111,45 @@ class Transport:
 
     def failure(self, error: Exception) -> TransportError:
         """The typed error for a fault of the network."""
-        cause = error.args[0] if isinstance(error, exceptions.SSLError) and error.args else error.__cause__
-        if isinstance(error, exceptions.ConnectTimeoutError | exceptions.ProxyError) or isinstance(
-            cause, ssl.SSLCertVerificationError
-        ):
-            return Unreachable(f"cannot reach the API server at {self.server}: {cause or type(error).__name__}")
-        if isinstance(error, exceptions.ReadTimeoutError):
+        if isinstance(error, NotSent):
+            return Unreachable(f"cannot reach the API server at {self.server}: {error}")
+        if isinstance(error, TimeoutError):
             # Whatever swallowed this connection has probably swallowed the idle ones too.
             self._credentials.session().pool.clear()
             return TransportError(f"the API server at {self.server} did not answer in time")
         return TransportError(f"the connection to the API server at {self.server} broke: {error}")
 
-    def _send(self, request: Request, session: Session) -> urllib3.BaseHTTPResponse:
+    def _send(self, request: Request, session: Session) -> Reply:
         if self._closed.is_set():
             raise Unreachable("the client is closed")
-        headers: MutableMapping[str, str] = dict(session.headers)
-        if len(headers) < len(session.headers):
-            headers = urllib3.HTTPHeaderDict(session.headers)  # slower, but it can repeat Impersonate-Group
-        headers["Accept"] = request.accept
-        headers["User-Agent"] = f"lwsctl/{__version__}"
+        headers = [*session.headers, ("Accept", request.accept)]
         if request.body is not None:
-            headers["Content-Type"] = request.content_type
+            headers.append(("Content-Type", request.content_type))
         query = urlencode({name: value for name, value in request.query.items() if value})
+        target = f"{request.path}?{query}" if query else request.path
         if request.guard:
             request.guard()
         try:
-            # Straight to the host's pool, which spares parsing the URL twice more. A proxy needs the long way.
-            direct = type(session.pool) is urllib3.PoolManager
-            sender = session.pool.connection_from_host(*self._host) if direct else session.pool
-            response = sender.urlopen(
-                request.method,
-                f"{self._path_prefix if direct else self.server}{request.path}{'?' if query else ''}{query}",
-                body=request.body,
-                headers=headers,
-                timeout=urllib3.Timeout(connect=min(_CONNECT_TIMEOUT, request.timeout), read=request.timeout),
-                redirect=False,
-                preload_content=False,
-            )
-        except (exceptions.HTTPError, OSError) as error:
+            reply = session.pool.send(request.method, target, headers, request.body, request.timeout)
+        except NETWORK_FAULTS as error:
             REQUESTS.labels(request.method, "<error>").inc()
             raise self.failure(error) from None
-        REQUESTS.labels(request.method, response.status).inc()
-        if response.status >= 300:
-            raise error_from_reply(self._read(response), response.status, response.headers.get("Retry-After", ""))
-        return response
+        REQUESTS.labels(request.method, reply.status).inc()
+        if reply.status >= 300:
+            raise error_from_reply(self._read(reply), reply.status, reply.headers.get("Retry-After", ""))
+        return reply
 
-    def _read(self, response: urllib3.BaseHTTPResponse) -> bytes:
+    def _read(self, reply: Reply) -> bytes:
         try:
-            return response.read()
-        except (exceptions.HTTPError, OSError) as error:
+            return reply.read()
+        except NETWORK_FAULTS as error:
             raise self.failure(error) from None
-        finally:
-            response.release_conn()
 
-    def _pieces(self, response: urllib3.BaseHTTPResponse) -> Generator[bytes, None, None]:
+    def _pieces(self, reply: Reply) -> Generator[bytes, None, None]:
         try:
-            while piece := response.read(_PIECE_BYTES):
-                yield piece
-        except (exceptions.HTTPError, OSError) as error:
+            yield from reply.pieces(_PIECE_BYTES)
+        except NETWORK_FAULTS as error:
             raise self.failure(error) from None
-        except GeneratorExit:
-            response.close()  # the rest of the body would be taken for the next reply
-            raise
-        finally:
-            response.release_conn()
 
 
 def _worth_repeating(request: Request, error: BaseException) -> bool:

@@ -1,16 +1,16 @@
 """One watch request's stream of events."""
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
 
 import msgspec
 import structlog
-import urllib3
 
 from lwsctl.kube.decoding import UNDECODABLE, Unreadable, decode_or_skip, decode_pruning, salvage_meta
 from lwsctl.kube.errors import GarbledEvent, error_from_reply
+from lwsctl.kube.pool import NETWORK_FAULTS, Reply
 from lwsctl.kube.resources import Resource
 from lwsctl.kube.transport import Transport
 from lwsctl.kube.types.meta import ObjectMeta, meta_of
@@ -52,29 +52,26 @@ class Watch(Generic[T]):
     connection breaks or stays silent too long.
     """
 
-    def __init__(self, response: urllib3.BaseHTTPResponse, resource: Resource[T], transport: Transport) -> None:
-        self._response = response
+    def __init__(self, reply: Reply, resource: Resource[T], transport: Transport) -> None:
+        self._reply = reply
         self._resource = resource
         self._transport = transport
 
     def abort(self) -> None:
-        """Wakes the iterating thread, from any other. Closing the response instead would block until it woke."""
-        with suppress(OSError, RuntimeError, ValueError):
-            self._response.shutdown()
+        """Wakes the iterating thread, from any other."""
+        self._reply.abort()
 
     def __iter__(self) -> Iterator[WatchEvent[T]]:
         pending = b""
         try:
-            for chunk in self._response.stream(_READ_BYTES):
-                *lines, pending = (pending + chunk).split(b"\n")
-                for line in lines:
-                    if line and (event := self._event(line)):
-                        yield event
-        except (urllib3.exceptions.HTTPError, OSError) as error:
+            with closing(self._reply.arrivals(_READ_BYTES)) as arrivals:
+                for chunk in arrivals:
+                    *lines, pending = (pending + chunk).split(b"\n")
+                    for line in lines:
+                        if line and (event := self._event(line)):
+                            yield event
+        except NETWORK_FAULTS as error:
             raise self._transport.failure(error) from None
-        finally:
-            self._response.close()
-            self._response.release_conn()
 
     def _event(self, text: bytes) -> WatchEvent[T] | None:
         try:

@@ -12,7 +12,9 @@ import yaml
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
-from lwsctl.kube.client import connect
+from lwsctl.kube.client import Scope, connect
+from lwsctl.kube.errors import TransportError
+from lwsctl.kube.resources import CONFIG_MAPS
 from lwsctl.sandbox.pki import write_certificate, write_key
 from tests.support.cluster import LWSCTL
 from tests.support.relays import QuietHandler, http_proxy, jwt, rotating_provider, serving, socks_proxy
@@ -64,6 +66,30 @@ def test_an_https_proxy_may_be_signed_by_the_clusters_authority(both):
         both.cluster["certificate-authority-data"] = base64.b64encode(bundle).decode()
         both.save().work()
     assert len(proxy.seen) >= 2
+
+
+@pytest.mark.parametrize("secure", [False, True])
+def test_a_tunnel_to_a_server_of_another_name_is_refused(both, secure):
+    bundle = both.sandbox.control_plane.certificate.read_bytes() + both.tls[0].read_bytes()
+    with http_proxy(both.port, both.tls if secure else None) as proxy:
+        both.cluster |= {"server": FAR, "proxy-url": f"{'https' if secure else 'http'}://{proxy.address}"}
+        both.cluster["certificate-authority-data"] = base64.b64encode(bundle).decode()
+        done = both.save().run()
+    assert [(each.returncode, "certificate" in each.stderr) for each in done] == [(1, True)] * 2
+
+
+def test_a_watch_through_an_https_proxy_can_be_aborted(both):
+    bundle = both.sandbox.control_plane.certificate.read_bytes() + both.tls[0].read_bytes()
+    with http_proxy(both.port, both.tls) as proxy:
+        both.cluster["proxy-url"] = f"https://{proxy.address}"
+        both.cluster["certificate-authority-data"] = base64.b64encode(bundle).decode()
+        scope = Scope("default", fields="metadata.name=kube-root-ca.crt")
+        watch = connect(both.save().path).watch(CONFIG_MAPS, scope, resource_version="0", seconds=600, silence=600)
+        events = iter(watch)
+        assert next(events).type == "ADDED"
+        watch.abort()
+        with pytest.raises(TransportError):
+            next(events)
 
 
 def test_a_socks_proxy_resolves_the_name(both):

@@ -119,7 +119,7 @@ def test_the_environments_proxy_is_not_for_loopback(monkeypatch, host, proxied):
     monkeypatch.setenv("https_proxy", "http://127.0.0.1:1")
     monkeypatch.setenv("no_proxy", "other.example.com")
     pool = Credentials(Target({"server": f"https://{host}:6443"}, {}, "ns")).session().pool
-    assert (pool.proxy is not None) is proxied
+    assert (pool.dialer.proxy is not None) is proxied
 
 
 def test_writes_name_the_uid_the_manager_and_the_propagation(server):
