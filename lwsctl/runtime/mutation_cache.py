@@ -1,13 +1,14 @@
 """Read your own writes, although the informer has not seen them yet."""
 
 import threading
+from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from lwsctl.kube.types.meta import ObjectMeta, join_key, key_of, meta_of
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
-from lwsctl.runtime.store import IndexFunction, Lister
+from lwsctl.runtime.store import IndexFunction, Lister, Store
 
 T = TypeVar("T")
 
@@ -28,13 +29,18 @@ class _Write(Generic[T]):
 
 
 class MutationCache(Generic[T]):
-    """A Lister that lays the results of this process's writes over another, until that one has caught up."""
+    """A Lister that lays the results of this process's writes over another, until that one has caught up.
+
+    A read costs no more when many writes are waiting to be seen, or a watch that lags would be made to lag further.
+    """
 
     def __init__(self, lister: Lister[T], clock: Clock = REAL_CLOCK) -> None:
         self._lister = lister
         self._clock = clock
         self._lock = threading.Lock()
-        self._writes: dict[str, _Write[T]] = {}
+        # The oldest first, which is nearly the order in which the lister will show them.
+        self._writes: OrderedDict[str, _Write[T]] = OrderedDict()
+        self._results: Store[T] = Store()
 
     @property
     def resource_version(self) -> str:
@@ -49,45 +55,55 @@ class MutationCache(Generic[T]):
         self._note(meta_of(obj), None)
 
     def get(self, namespace: str, name: str) -> T | None:
-        write = self._pending().get(join_key(namespace, name))
-        return write.result if write else self._lister.get(namespace, name)
+        key = join_key(namespace, name)
+        with self._lock:
+            version = self._forget_seen()
+            cached = self._lister.get(namespace, name)
+            return self._writes[key].result if self._is_pending(key, version, cached) else cached
 
     def list(self) -> Sequence[T]:
-        pending = self._pending()
-        return self._overlay(self._lister.list(), pending) + tuple(_results(pending))
+        with self._lock:
+            version = self._forget_seen()
+            return self._overlay(self._lister.list(), self._results.list(), version)
 
     def by_index(self, index: IndexFunction[T], value: str) -> Sequence[T]:
-        pending = self._pending()
-        cached = self._lister.by_index(index, value)
-        if not pending:
-            return cached
-        return self._overlay(cached, pending) + tuple(obj for obj in _results(pending) if value in index(obj))
+        with self._lock:
+            version = self._forget_seen()
+            cached = self._lister.by_index(index, value)
+            return self._overlay(cached, self._results.by_index(index, value), version) if self._writes else cached
 
     def _note(self, meta: ObjectMeta, result: T | None) -> None:
         with self._lock:
             self._writes[meta.key] = _Write(meta, result, self._clock.monotonic() + _TTL_SECONDS)
+            self._writes.move_to_end(meta.key)
+            if result is None:
+                self._results.delete(meta.key, "")
+            else:
+                self._results.put(result)
 
-    def _pending(self) -> dict[str, _Write[T]]:
-        """The writes that the lister lacks. Take this before reading the lister, or one could fall between the two."""
-        if not self._writes:
-            return {}
-        with self._lock:
-            now = self._clock.monotonic()
-            self._writes = {key: w for key, w in self._writes.items() if now < w.expires and not self._seen(w)}
-            return dict(self._writes)
+    def _forget_seen(self) -> str:
+        """Returns the lister's version. Take that before reading the lister, or a write could fall between the two."""
+        version = self._lister.resource_version
+        while self._writes:
+            key, write = next(iter(self._writes.items()))
+            cached = self._lister.get(write.meta.namespace, write.meta.name) if write.result is None else None
+            if self._is_pending(key, version, cached):
+                break
+            del self._writes[key]
+            self._results.delete(key, "")
+        return version
 
-    def _seen(self, write: _Write[T]) -> bool:
-        if not has_reached(self._lister.resource_version, write.meta.resource_version):
+    def _is_pending(self, key: str, version: str, cached: T | None) -> bool:
+        """Whether the lister, at `version` and holding `cached` under the key, lacks a write to it."""
+        write = self._writes.get(key)
+        if write is None or self._clock.monotonic() >= write.expires:
             return False
-        if write.result is not None:
+        if not has_reached(version, write.meta.resource_version):
             return True
-        cached = self._lister.get(write.meta.namespace, write.meta.name)
-        return cached is None or meta_of(cached).uid != write.meta.uid or meta_of(cached).terminating
+        if write.result is not None or cached is None:
+            return False
+        return meta_of(cached).uid == write.meta.uid and not meta_of(cached).terminating
 
-    @staticmethod
-    def _overlay(cached: Sequence[T], pending: dict[str, _Write[T]]) -> tuple[T, ...]:
-        return tuple(obj for obj in cached if key_of(obj) not in pending)
-
-
-def _results(pending: dict[str, _Write[T]]) -> list[T]:
-    return [write.result for write in pending.values() if write.result is not None]
+    def _overlay(self, cached: Sequence[T], results: Sequence[T], version: str) -> tuple[T, ...]:
+        standing = [obj for obj in cached if not self._is_pending(key_of(obj), version, obj)]
+        return (*standing, *(obj for obj in results if self._is_pending(key_of(obj), version, None)))

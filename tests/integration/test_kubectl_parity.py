@@ -12,7 +12,7 @@ import yaml
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
-from lwsctl.kube.client import Scope, connect
+from lwsctl.kube.client import connect, named
 from lwsctl.kube.errors import TransportError
 from lwsctl.kube.resources import CONFIG_MAPS
 from lwsctl.sandbox.pki import write_certificate, write_key
@@ -83,8 +83,10 @@ def test_a_watch_through_an_https_proxy_can_be_aborted(both):
     with http_proxy(both.port, both.tls) as proxy:
         both.cluster["proxy-url"] = f"https://{proxy.address}"
         both.cluster["certificate-authority-data"] = base64.b64encode(bundle).decode()
-        scope = Scope("default", fields="metadata.name=kube-root-ca.crt")
-        watch = connect(both.save().path).watch(CONFIG_MAPS, scope, resource_version="0", seconds=600, silence=600)
+        client, scope = connect(both.save().path), named("default", "tunnelled")
+        version = client.snapshot(CONFIG_MAPS, scope)[0].resource_version
+        watch = client.watch(CONFIG_MAPS, scope, resource_version=version, seconds=600, silence=600)
+        client.create(CONFIG_MAPS, {"metadata": {"name": "tunnelled", "namespace": "default"}})
         events = iter(watch)
         assert next(events).type == "ADDED"
         watch.abort()

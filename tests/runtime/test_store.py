@@ -96,3 +96,29 @@ def test_a_write_that_the_cache_never_reaches_expires():
     cache.wrote(make("a", version=9))
     clock.advance(301)
     assert cache.get("ns", "a") is None
+
+
+def test_writes_that_were_answered_out_of_order_each_give_way_when_the_cache_reaches_them():
+    store = Store()
+    store.replace([], "1")
+    cache = MutationCache(store)
+    late = cache.wrote(make("a", "x", 9))
+    cache.wrote(make("b", "x", 5))
+    store.put(edited := make("b", "y", 6))
+    assert (cache.by_index(by_tag, "x"), cache.by_index(by_tag, "y")) == ((late,), (edited,))
+    assert (cache.get("ns", "b"), cache.list()) == (edited, (edited, late))
+
+
+def test_a_read_does_not_look_at_the_writes_of_other_keys():
+    store, looked_at = Store(), []
+    store.replace([], "1")
+    cache = MutationCache(store)
+
+    def by_name(obj):
+        looked_at.append(obj)
+        return (obj.metadata.name,)
+
+    cache.by_index(by_name, "0")
+    written = [cache.wrote(make(str(number), version=2 + number)) for number in range(100)]
+    assert [cache.by_index(by_name, str(number)) for number in range(100)] == [(each,) for each in written]
+    assert len(looked_at) <= 2 * len(written)
