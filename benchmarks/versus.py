@@ -19,7 +19,8 @@ from lwsctl.runtime import SharedInformer, ThreadGroup
 from lwsctl.sandbox import Sandbox
 
 CHANGES = 1000
-MORE_COLD_STARTS = 8  # one that meets a garbage collection in the API server takes a third longer
+# Cold starts and bursts vary by a third from one to the next, so three of them would make a ratio a lottery.
+MORE_STARTS_AND_BURSTS = 12
 TIME_LIMIT = 120
 IDLE_SECONDS = 30
 FIGURES = ("cold start s", "p50 ms", "p95 ms", "CPU/change ms", "in a burst ms", "memory MB", "peak MB")
@@ -117,7 +118,7 @@ def follow_changes(program, observer, client, pods):
 def follow_burst(program, observer, client, pods):
     """The CPU for each change, in ms, when they are sent as fast as the API server takes them."""
     *chosen, last = random.Random(2).sample(pods, CHANGES)
-    cpu = program.cpu_seconds()
+    cpu = program.cpu_seconds_once_quiet()
     fleet.in_parallel(lambda pod: fleet.move(client, pod, fleet.address(next(_serials))), chosen)
     observer.arrived.clear()
     observer.awaited = fleet.address(next(_serials))
@@ -130,7 +131,7 @@ def median_of_known(figures):
     return statistics.median([figure for figure in figures if not math.isnan(figure)] or [math.nan])
 
 
-def one_run(contender, client, kubeconfig, binaries, pods, *, idle=False, start_only=False):
+def one_run(contender, client, kubeconfig, binaries, pods, *, idle=False, one_by_one=True):
     """The FIGURES. Those not measured are NaN, and a cold start that misses the time limit is infinite."""
     observer = Observer(contender, len(pods) // fleet.GANG_SIZE)
     informer = SharedInformer(client, contender.resource, scope=Scope(labels=contender.labels))
@@ -145,10 +146,10 @@ def one_run(contender, client, kubeconfig, binaries, pods, *, idle=False, start_
                 print(f"{contender.name} published {len(observer.whole)} lists in the limit of {TIME_LIMIT} s")
             else:
                 timings[0] = observer.at - program.started
-                if not start_only:
+                if one_by_one:
                     timings[1:4] = follow_changes(program, observer, client, pods)
-                    timings[4] = follow_burst(program, observer, client, pods)
-            memory = [math.nan] * 2 if start_only else [program.megabytes(), program.megabytes("VmHWM")]
+                timings[4] = follow_burst(program, observer, client, pods)
+            memory = [program.megabytes(), program.megabytes("VmHWM")] if one_by_one else [math.nan] * 2
             if idle:
                 cpu = program.cpu_seconds()
                 time.sleep(IDLE_SECONDS)
@@ -170,10 +171,11 @@ def compare(pod_count):
         for turn in range(RUNS):
             for contender in contenders:
                 runs[contender.name].append(one_run(contender, *where, pods, idle=contender is LWSCTL and turn == 0))
-        for contender in (GO, LWSCTL) * MORE_COLD_STARTS:
-            runs[contender.name].append(one_run(contender, *where, pods, start_only=True))
+        for contender in (GO, LWSCTL) * MORE_STARTS_AND_BURSTS:
+            runs[contender.name].append(one_run(contender, *where, pods, one_by_one=False))
     for name, figures in runs.items():
         print(f"{name} cold starts: {' '.join(f'{each[0]:.1f}' for each in figures)}")
+        print(f"{name} bursts: {' '.join(f'{each[4]:.1f}' for each in figures)}")
     medians = {name: list(map(median_of_known, zip(*figures, strict=True))) for name, figures in runs.items()}
     for other in [name for name in runs if name != LWSCTL.name]:
         medians[f"lwsctl / {other}"] = [
