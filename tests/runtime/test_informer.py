@@ -147,6 +147,15 @@ def test_stopping_ends_every_thread_even_that_of_a_later_handler(server, informe
     assert group.join(30)
     assert late == []
 
+def test_a_handler_without_replay_hears_only_what_follows(server, informer, group):
+    server.script(listing(5, thing("old", 4)), stream := Stream())
+    informer.start(group)
+    informer.synced.wait()
+    heard = []
+    registration = informer.add_handler(lambda change: heard.append(change.new.metadata.name), replay=False)
+    stream.send(event("ADDED", thing("new", 6)))
+    assert (eventually(lambda: heard), registration.synced.is_set()) == (["new"], True)
+
 
 def test_a_mirror_is_never_behind_the_cache(server, informer, group):
     calls = []
