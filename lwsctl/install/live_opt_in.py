@@ -1,0 +1,57 @@
+"""Opts a workload in or out on the cluster: what would change is worked out first, and only that is written."""
+
+import copy
+from collections.abc import Callable
+
+from lwsctl.inputs.errors import InputError
+from lwsctl.inputs.targets import Kind, TargetName
+from lwsctl.kube.client import Api
+from lwsctl.kube.patches import difference
+from lwsctl.kube.resources import STATEFUL_SETS
+from lwsctl.kube.retry import retry_on_conflict
+from lwsctl.kube.types.meta import Json
+from lwsctl.lws.types import RAW_LEADER_WORKER_SETS, as_lws
+from lwsctl.pods.labels import GUARD
+from lwsctl.rollouts.guard.settings import is_guarded
+from lwsctl.rollouts.guard.state import state_of, why_unguardable
+
+
+class WorkloadEdit:
+    """Reads the workload and plans `change`. Raises InputError if the guard cannot be switched on, or off, now."""
+
+    def __init__(self, api: Api, namespace: str, target: TargetName, change: Callable[[Json], None]) -> None:
+        self._api, self._namespace, self._target, self._change = api, namespace, target, change
+        self._resource = RAW_LEADER_WORKER_SETS if target.kind is Kind.LWS else STATEFUL_SETS.decoded_as(dict)
+        before, self.patch = self._plan()
+        self.restarts_pods = "spec" in self.patch and bool(before["spec"].get("replicas", 1))
+
+    def write(self, writer: Api) -> None:
+        """Plans again, since a person may take minutes to agree. Raises InputError if the plan has changed."""
+
+        def once() -> None:
+            current, patch = self._plan()
+            if patch != self.patch:
+                raise InputError(f"someone changed {self._target} meanwhile, so nothing was changed")
+            writer.patch(self._resource, current, patch, if_unchanged=True)
+
+        retry_on_conflict(once)
+
+    def _plan(self) -> tuple[Json, Json]:
+        before = self._api.get(self._resource, self._namespace, self._target.name)
+        self._change(after := copy.deepcopy(before))
+        for each in (before, after):
+            each["metadata"].setdefault("annotations", {})  # so that the patch names our key, and not the section
+        patch = difference(before, after)
+        if self._target.kind is Kind.LWS and GUARD in patch.get("metadata", {}).get("annotations", {}):
+            _mind_the_guard(before)
+        return before, patch
+
+
+def _mind_the_guard(before: Json) -> None:
+    lws = as_lws(before)
+    if not is_guarded(lws) and (why := why_unguardable(lws)):
+        raise InputError(f"it cannot be guarded: {why}")
+    if is_guarded(lws) and (state := state_of(lws)) and not state.is_at_rest:
+        raise InputError(
+            "a rollout is being guarded, and LWS would take it to every group; lwsctl rollout release does that"
+        )

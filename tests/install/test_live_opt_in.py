@@ -1,0 +1,58 @@
+import json
+from functools import partial
+
+import pytest
+
+from lwsctl.inputs.errors import InputError
+from lwsctl.inputs.targets import Kind, TargetName
+from lwsctl.install.live_opt_in import WorkloadEdit
+from lwsctl.install.opt_in import Features, disable, enable
+from lwsctl.lws.types import RAW_LEADER_WORKER_SETS
+from lwsctl.pods.labels import GUARD
+from lwsctl.rollouts.guard.state import ROLLOUT
+from lwsctl.runtime.fakes import RecordingClient
+from lwsctl.sandbox import shapes
+
+
+def lws(phase=None, **spec):
+    made = shapes.leader_worker_set("ns", "vllm", 2, {"spec": {"containers": [{"name": "main"}]}}, **spec)
+    state = {"version": 1, "uid": "u", "observedGeneration": 1, "phase": phase}
+    made["metadata"] |= {"uid": "u", "annotations": {GUARD: "true", ROLLOUT: json.dumps(state)} if phase else {}}
+    return made
+
+
+def editing(change, features, *reads):
+    api = RecordingClient()
+    api.reply("get", RAW_LEADER_WORKER_SETS, *reads)
+    return api, WorkloadEdit(api, "ns", TargetName(Kind.LWS, "vllm"), partial(change, features=features))
+
+
+@pytest.mark.parametrize(
+    ("features", "replicas", "restarts"),
+    [(Features(guard=True), 1, False), (Features(place=True), 1, True), (Features(place=True), 0, False)],
+)
+def test_only_a_change_of_the_template_restarts_pods_and_only_if_there_are_any(features, replicas, restarts):
+    api, edit = editing(enable, features, lws(replicas=replicas))
+    assert (edit.restarts_pods, api.writes) == (restarts, [])
+
+
+def test_the_guard_is_switched_off_at_rest():
+    api, edit = editing(disable, Features(guard=True), lws("Healthy"), lws("Healthy"))
+    edit.write(api)
+    assert [write.body for write in api.writes] == [{"metadata": {"annotations": {GUARD: None}}}]
+
+
+def test_a_rollout_that_began_while_the_user_thought_keeps_its_guard():
+    api, edit = editing(disable, Features(guard=True), lws("Healthy"), lws("Progressing"))
+    with pytest.raises(InputError, match="a rollout is being guarded"):
+        edit.write(api)
+    assert api.writes == []
+
+
+def test_nothing_is_written_but_the_patch_that_was_agreed_to():
+    changed = lws()
+    changed["spec"]["leaderWorkerTemplate"]["leaderTemplate"] = {"spec": {}}
+    api, edit = editing(enable, Features(place=True), lws(), changed)
+    with pytest.raises(InputError, match="someone changed lws/vllm"):
+        edit.write(api)
+    assert api.writes == []
