@@ -99,6 +99,10 @@ def test_exclusive_topology_gives_each_group_a_rack(space):
 
 def test_a_faulty_node_crashes_what_lands_on_it_and_the_log_vanishes_with_the_pod(space):
     space.patch(NODES, space.add_node(), {"metadata": {"annotations": {NODE_FAULT: "ecc"}}})
-    space.apply("job", 1, space.template(gpus=1))
-    eventually(lambda: "uncorrectable ECC" in space.kubectl("logs", "job-0", check=False).stdout)
+    space.add_statefulset("job", 1, space.template(gpus=1))
+    eventually(lambda: "uncorrectable ECC" in space.kubectl("logs", "job-0", "--previous", check=False).stdout)
+    # The log goes only a moment before the pod does, so the pod is held.
+    space.patch(PODS, "job-0", {"metadata": {"finalizers": ["example.com/hold"]}})
+    space.delete(PODS, "job-0")
     eventually(lambda: "unable to retrieve container logs" in space.kubectl("logs", "job-0", check=False).stdout)
+    space.patch(PODS, "job-0", {"metadata": {"finalizers": None}})
