@@ -96,7 +96,7 @@ class Gang:
     def rank_of(self, worker: Pod) -> int | None:
         """The rank of one of the StatefulSet's pods, or None if it is on its way out after a scale-down."""
         first = self._first_worker_rank
-        rank = whole_number(worker.metadata.labels.get(LWS_WORKER_INDEX)) if first else None
+        rank = whole_number(worker.metadata.labels.get(LWS_WORKER_INDEX)) if self.led else None
         if rank is None:
             prefix, _, suffix = worker.metadata.name.rpartition("-")
             if prefix != self.name or (ordinal := whole_number(suffix)) is None:

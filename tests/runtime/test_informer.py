@@ -147,6 +147,7 @@ def test_stopping_ends_every_thread_even_that_of_a_later_handler(server, informe
     assert group.join(30)
     assert late == []
 
+
 def test_a_handler_without_replay_hears_only_what_follows(server, informer, group):
     server.script(listing(5, thing("old", 4)), stream := Stream())
     informer.start(group)

@@ -78,7 +78,6 @@ def build_peer_list(
             f"workers, so the list is not complete; finish the rollout, or delete pod {gang.name} once it has"
         )
         warnings.append(ConfigWarning(SIZE_MISMATCH, message))
-
     return PeerList(
         version=FORMAT_VERSION,
         namespace=gang.namespace,
