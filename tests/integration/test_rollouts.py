@@ -16,7 +16,10 @@ def sizes(space):
     return [each.spec.replicas for each in sorted(space.all(REPLICATION_CONTROLLERS), key=lambda each: each.number)]
 
 
-def test_an_upgrade_never_has_fewer_than_four_ready_and_survives_kill_9_at_every_step(space, controller, group):
+def test_an_upgrade_never_has_fewer_than_four_ready_and_survives_kill_9_at_every_step(space, group):
+    # At its own pace it would take several steps before each kill could land.
+    slowly = "--max-writes-per-second=1"
+    controller = space.start_controller(slowly)
     space.add_service("svc", 4, space.template("app:slow-stop", labels={}, terminationGracePeriodSeconds=1))
     census = Census(space, "svc", group)
     space.lwsctl("rollout", "upgrade", "svc", "--image", "app:2", "--no-wait")
@@ -25,7 +28,7 @@ def test_an_upgrade_never_has_fewer_than_four_ready_and_survives_kill_9_at_every
         eventually(lambda: sizes(space) != seen[-1])
         controller.stop(signal.SIGKILL)
         seen.append(sizes(space))
-        controller = space.start_controller(wait=False)
+        controller = space.start_controller(slowly, wait=False)
     space.kubectl("wait", "--for=condition=Ready", "rsvc/svc", "--timeout=60s")
     assert (census.fewest_ready, census.most, len(seen) >= 5) == (4, 5, True)
 
