@@ -12,6 +12,7 @@ from lwsctl.kube.resources import PODS, WHOLE_NODES
 from lwsctl.kube.types.meta import join_key, split_key
 from lwsctl.kube.types.node import Node
 from lwsctl.kube.types.pod import Pod
+from lwsctl.lws.labels import LWS_REVISION
 from lwsctl.pods.identity import by_node, gang_name_of
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.runtime.controller import RequeueAfter
@@ -155,7 +156,9 @@ class Kubelet:
 
 
 def _gang_key(pod: Pod) -> str:
-    return join_key(pod.metadata.namespace, gang_name_of(pod) or pod.metadata.name)
+    """In a rollout a worker can outlive its leader, and its crash is nothing to the next leader of that name."""
+    meta = pod.metadata
+    return f"{join_key(meta.namespace, gang_name_of(pod) or meta.name)}@{meta.labels.get(LWS_REVISION, '')}"
 
 
 def _by_gang(pod: Pod) -> Iterable[str]:
