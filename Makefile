@@ -1,10 +1,15 @@
 PYTHON ?= python3
 INSTALL = -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo pictures test lint bench soak constraints clean
+.PHONY: chart demo pictures test lint bench soak constraints clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/lwsctl demo
+
+# Flux drops symlinks, so the chart holds copies of what kustomize installs. A test compares them.
+chart:
+	cp $(addprefix manifests/base/,controller.yaml crd.yaml incident-crd.yaml user-roles.yaml) charts/lwsctl/files
+	cp $(addprefix manifests/components/monitoring/,dashboard.json monitoring.yaml) charts/lwsctl/files
 
 pictures: .venv/installed
 	.venv/bin/python tools/pictures.py

@@ -40,5 +40,5 @@ def add_controllers(manager: Manager, options: Options) -> Manager:
     if "rolling-services" not in manager.disabled:
         add_service_controller(manager, pods, workers=workers, allowed_image_prefixes=options.allowed_image_prefixes)
     if "guard" not in manager.disabled:
-        add_guard(manager, pods, incidents, workers=min(workers, 4))
+        add_guard(manager, pods, incidents, hardware.accelerators, workers=min(workers, 4))
     return manager

@@ -17,6 +17,7 @@ CASES = {
     "LwsctlGangIncomplete": ('lwsctl_gangs{state="incomplete"}', "0+0x40 1+0x20", "1+0x60"),
     "LwsctlRolloutDegraded": ('lwsctl_rollouts{phase="Degraded"}', "0+0x60", "1+0x60"),
     "LwsctlGuardedRolloutDegraded": ('lwsctl_guarded_rollouts{phase="Degraded"}', "0+0x60", "1+0x60"),
+    "LwsctlGuardBlocked": ('lwsctl_guard_blocked{workload="vllm"}', "1+0x30 stale", "1+0x60"),
     "LwsctlRestartLoop": ("lwsctl_restart_loops", "1+0x30 0+0x30", "1+0x60"),
     "LwsctlSuspectNodes": ("lwsctl_suspect_nodes", "0+0x55 1+0x5", "1+0x60"),
     "LwsctlFeatureOff": ('lwsctl_feature_enabled{feature="incidents"}', "1+0x60", "0+0x60"),

@@ -21,7 +21,7 @@ from lwsctl.cli.targets import TargetType
 from lwsctl.inputs.documents import MIB, read_input
 from lwsctl.inputs.errors import InputError
 from lwsctl.inputs.targets import Kind, TargetName
-from lwsctl.install.live_opt_in import WorkloadEdit
+from lwsctl.install.live_opt_in import SURGE_NOTE, WorkloadEdit
 from lwsctl.install.manifest_files import changed_manifest
 from lwsctl.kube.types.meta import Json
 
@@ -69,6 +69,8 @@ def carry_out(
             click.confirm("Go ahead?", abort=True, err=True)
     else:
         note("No pod will restart.")
+    if edit.guards_with_surge:
+        note(SURGE_NOTE)
     if dry_run != "client":
         edit.write(client.dry_run() if dry_run else client)
     click.echo(f"{target} configured{dry_run_suffix(dry_run)}")

@@ -14,7 +14,7 @@ from lwsctl.gangs.placement.recovery import RecoveryAdvice
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.incidents.archive import Archive
 from lwsctl.incidents.evidence import LogEvidence, read_evidence
-from lwsctl.incidents.history import is_in_restart_loop, times_of
+from lwsctl.incidents.history import is_in_restart_loop, of_present_revision, times_of
 from lwsctl.incidents.model import INCIDENTS, Incident, by_gang_key
 from lwsctl.incidents.recorder import IncidentRecorder, RecorderQueues
 from lwsctl.incidents.recovery import advise
@@ -105,8 +105,10 @@ class IncidentTracking:
     def _metrics(self) -> Iterator[Metric]:
         now, looping = REAL_CLOCK.now(), Counter[tuple[str]]()
         for key in {key for each in self.lister.list() for key in by_gang_key(each)}:
-            times, (namespace, name) = times_of(self.lister.by_index(by_gang_key, key)), split_key(key)
-            looping[namespace,] += is_in_restart_loop(times, self._finder.find(namespace, name), now)
+            namespace, name = split_key(key)
+            gang = self._finder.find(namespace, name)
+            times = times_of(of_present_revision(self.lister.by_index(by_gang_key, key), gang))
+            looping[namespace,] += is_in_restart_loop(times, gang, now)
         yield gauge_family("lwsctl_restart_loops", "Gangs that are in a restart loop.", ("namespace",), looping)
         yield gauge_family(
             "lwsctl_suspect_nodes", "Nodes that the evidence points at.", (), {(): len(self._current_suspects())}

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from lwsctl.gangs.membership import Gang
-from lwsctl.incidents.model import Incident
+from lwsctl.incidents.model import Incident, latest_of
 from lwsctl.inputs.times import later
 
 LOOP_INCIDENTS = 3
@@ -26,6 +26,13 @@ def count_since(incidents: Iterable[Incident], since: datetime) -> int:
         each.report.count if each.report.first_seen >= since else sum(moment >= since for moment in times_of([each]))
         for each in incidents
     )
+
+
+def of_present_revision(incidents: Sequence[Incident], gang: Gang | None) -> list[Incident]:
+    """A gang's incidents, without those of versions that it no longer runs. Between incarnations, the latest counts."""
+    latest = latest_of(incidents)
+    revision = (gang.revision if gang else "") or (latest.report.revision if latest else "")
+    return [each for each in incidents if each.report.revision in (revision, "")]
 
 
 def has_healed(gang: Gang | None, last_failure: datetime, now: datetime) -> bool:

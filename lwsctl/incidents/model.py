@@ -11,6 +11,7 @@ KEEP_LOGS = "lwsctl.io/keep-logs"
 MAX_BYTES = 240 * 1024
 """Of a report. That leaves room for the metadata under 256 KiB."""
 KEPT_TIMES = 200
+KEPT_NODES = 128
 
 
 class Culprit(Slim, frozen=True):
@@ -35,7 +36,10 @@ class MemberReport(Slim, frozen=True, omit_defaults=True):
 
 
 class Report(Slim, frozen=True):
-    """`recent` has the times of the latest repeats. `incarnation` and `first_failure` identify the last of them."""
+    """`recent` has the times of the latest repeats. `incarnation` and `first_failure` identify the last of them.
+
+    `nodes` are those of its members at that time, up to KEPT_NODES.
+    """
 
     workload: str = ""
     gang: str = ""
@@ -50,6 +54,7 @@ class Report(Slim, frozen=True):
     recent: tuple[Time, ...] = ()
     incarnation: str = ""
     first_failure: str = ""
+    nodes: tuple[str, ...] = ()
 
     @property
     def headline(self) -> str:

@@ -14,7 +14,7 @@ from lwsctl.incidents.failures import MemberFailure, failures_of
 from lwsctl.incidents.logs.culprit import Judgement, RankEvidence, judge
 from lwsctl.incidents.logs.excerpt import fit_to_keep, stored_size
 from lwsctl.incidents.logs.signatures import Role
-from lwsctl.incidents.model import KEPT_TIMES, MAX_BYTES, Culprit, MemberReport, WholeReport
+from lwsctl.incidents.model import KEPT_NODES, KEPT_TIMES, MAX_BYTES, Culprit, MemberReport, WholeReport
 from lwsctl.kube.types.objects import STATEFUL_SET_REVISION
 from lwsctl.kube.types.pod import Pod
 from lwsctl.lws.labels import LWS_REVISION
@@ -137,6 +137,7 @@ class Recording:
         cause = (culprit.failure if culprit and culprit.failure and not culprit.stopped else self.first).cause
         line = fit_to_keep(verdict.line) if verdict.line and (with_logs or self.first.container is None) else None
         labels = self.members[self.first_rank].pod.metadata.labels
+        nodes = {member.pod.spec.node_name for member in self.members.values() if member.pod.spec.node_name}
         report = WholeReport(
             str(self.gang.workload),
             self.gang.name,
@@ -150,6 +151,7 @@ class Recording:
             recent=(self.first.at,),
             incarnation=self.gang.owner.uid,
             first_failure=self.first.identity,
+            nodes=tuple(sorted(nodes)[:KEPT_NODES]),
         )
         order = sorted(
             self.members.values(), key=lambda each: (each is not culprit, each.rank != self.first_rank, each.rank)

@@ -14,6 +14,7 @@ import msgspec
 from lwsctl.gangs.membership import Gang
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.hardware.health import NodeFault, faults_of
+from lwsctl.incidents.blame import Blame, Circumstances, blame_for
 from lwsctl.incidents.history import count_since, has_healed
 from lwsctl.incidents.logs.signatures import Signature
 from lwsctl.incidents.model import Incident
@@ -27,8 +28,6 @@ CLEARED = "lwsctl.io/cleared"
 
 _WINDOW = timedelta(hours=24)
 _STRIKES = 3
-# A version that shows one fault on more nodes than this is to blame, even if it runs well between crashes.
-_MOST_BAD_NODES_MET = 3
 # Below this, even most of a fleet can be bad by chance.
 _FEWEST_IN_A_STORM = 3
 _SAYS_NOTHING_OF_A_NODE = {
@@ -140,17 +139,19 @@ def _from_strikes(
     def is_only_here(strike: _Strike) -> bool:
         return seen_on[strike.version, strike.failure] == {node}
 
-    def is_the_exception(strike: _Strike) -> bool:
-        """A few bad GPUs can hit one version, which on the other nodes runs well, or fails in another way."""
-        nodes = len(seen_on[strike.version, strike.failure])
-        is_rare = nodes <= _MOST_BAD_NODES_MET and runs_well_elsewhere(strike)
-        return is_rare or nodes * _MOST_BAD_NODES_MET < len(seen_on[strike.version])
+    def points_at_the_gpu(strike: _Strike) -> bool:
+        """While nothing says whose a GPU fault is, the only node that shows it is worth a look."""
+        blame = blame_for(
+            Circumstances(
+                *strike.failure,
+                nodes_with_this_failure=len(seen_on[strike.version, strike.failure]),
+                nodes_with_any_failure=len(seen_on[strike.version]),
+                runs_well_elsewhere=runs_well_elsewhere(strike),
+            )
+        )
+        return blame is Blame.CLUSTER or (blame is Blame.UNKNOWN and is_only_here(strike))
 
-    gpu_faults = [
-        each
-        for each in strikes
-        if each.failure[1] == Signature.GPU_FAULT and (is_only_here(each) or is_the_exception(each))
-    ]
+    gpu_faults = [each for each in strikes if each.failure[1] == Signature.GPU_FAULT and points_at_the_gpu(each)]
     if gpu_faults:
         times = counted(sum(each.times for each in gpu_faults), "time")
         return [NodeFault(Signature.GPU_FAULT, f"a rank of {_workloads(gpu_faults)} on it showed GPUFault, {times}")]

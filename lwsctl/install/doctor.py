@@ -12,18 +12,31 @@ from lwsctl import __version__
 from lwsctl.gangs.admission.gate import is_gated
 from lwsctl.gangs.admission.podgroup import POD_GROUPS
 from lwsctl.incidents.model import INCIDENTS
-from lwsctl.inputs.text import some_of
+from lwsctl.inputs.text import counted, some_of
 from lwsctl.install.features import is_needed
 from lwsctl.install.manifests import manifests
 from lwsctl.kube.client import Client, Scope
 from lwsctl.kube.errors import Forbidden, NotFound
 from lwsctl.kube.listing import try_listing
-from lwsctl.kube.resources import PODS, Resource
+from lwsctl.kube.resources import EVENTS, PODS, Resource
 from lwsctl.kube.types.meta import MANAGER, Json, Object
-from lwsctl.lws.types import LEADER_WORKER_SETS
+from lwsctl.lws.types import LEADER_WORKER_SETS, LeaderWorkerSet
+from lwsctl.pods.labels import GUARD
+from lwsctl.rollouts.guard.obstacles import CANNOT_GUARD, obstacle_of
 from lwsctl.rollouts.guard.state import holds_partition
 from lwsctl.rollouts.service.model import ROLLING_SERVICES
-from lwsctl.runtime.election import DISABLED, FEATURES_OFF, LEASES, RUNNING_VERSION, WATCHING, Lease, is_held
+from lwsctl.runtime.election import (
+    DISABLED,
+    FEATURES_OFF,
+    LEASES,
+    RUNNING_VERSION,
+    WATCHING,
+    Lease,
+    is_held,
+    leader_for,
+    listed_on,
+    runs_feature,
+)
 
 _OLDEST_KUBERNETES = (1, 27)
 _INSTALL = "helm upgrade --install lwsctl charts/lwsctl -n lwsctl-system --create-namespace"
@@ -76,7 +89,9 @@ def check_cluster(client: Client, namespace: str, now: datetime) -> list[Check]:
     for lease in leaders:
         checks += [_leader(lease), _features(lease), _controller_rights(client, lease)]
     checks.append(_user_rights(client, namespace))
-    return checks if leases.gap else [*checks, _held(client, namespace, leaders)]
+    sets = _everywhere(client, LEADER_WORKER_SETS, namespace)
+    checks += _guard(client, namespace, sets)
+    return checks if leases.gap else [*checks, _held(client, namespace, sets, leaders, now)]
 
 
 def _kubernetes(client: Client) -> Check:
@@ -118,12 +133,8 @@ def _leader(lease: Lease) -> Check:
     )
 
 
-def _listed(lease: Lease, key: str) -> list[str]:
-    return list(filter(None, lease.metadata.annotations.get(key, "").split(",")))
-
-
 def _features(lease: Lease) -> Check:
-    disabled, lacking = _listed(lease, DISABLED), _listed(lease, FEATURES_OFF)
+    disabled, lacking = listed_on(lease, DISABLED), listed_on(lease, FEATURES_OFF)
     said = [f"switched off: {', '.join(disabled)}"] if disabled else []
     said += [f"off for want of a CRD or a permission: {', '.join(lacking)}"] if lacking else []
     return Check("features", "note" if said else "ok", "; ".join(said) or "all are on")
@@ -154,7 +165,7 @@ def _controller_rights(client: Client, lease: Lease) -> Check:
         for rule in role["rules"]
         for resource in rule["resources"]
         for verb in rule["verbs"]
-        if is_needed(resource, verb, _listed(lease, DISABLED))
+        if is_needed(resource, verb, listed_on(lease, DISABLED))
     ]
     groups = ["system:authenticated", "system:serviceaccounts", f"system:serviceaccounts:{home}"]
     subject = {"user": f"system:serviceaccount:{home}:{MANAGER}", "groups": groups}
@@ -177,24 +188,42 @@ def _user_rights(client: Client, namespace: str) -> Check:
     return Check(name, "ok", f"you may read all that lwsctl shows in {namespace}")
 
 
-def _held(client: Client, namespace: str, leaders: Sequence[Lease]) -> Check:
+def _everywhere(client: Client, resource: Resource[T], namespace: str, fields: str = "") -> Sequence[T]:
+    """Or in that namespace, for a user who may see no more."""
+    found = try_listing(lambda: client.list_all(resource, Scope(fields=fields)))
+    if found.gap:
+        found = try_listing(lambda: client.list_all(resource, Scope(namespace, fields=fields)))
+    return found.items
+
+
+def _guard(client: Client, namespace: str, sets: Sequence[LeaderWorkerSet]) -> list[Check]:
+    guarded = [lws for lws in sets if lws.metadata.annotations.get(GUARD, "false") != "false"]
+    if not guarded:
+        return []
+    events = _everywhere(client, EVENTS, namespace, f"reason={CANNOT_GUARD}")
+    checks = [
+        Check(
+            "guard",
+            "problem",
+            f"{lws.metadata.key}: {obstacle.message}",
+            f"Put that right, or run lwsctl rollout release lws/{lws.metadata.name} -n {lws.metadata.namespace}",
+        )
+        for lws in guarded
+        if (obstacle := obstacle_of(lws, events))
+    ]
+    return checks or [Check("guard", "ok", f"nothing stands in its way on {counted(len(guarded), 'LeaderWorkerSet')}")]
+
+
+def _held(
+    client: Client, namespace: str, sets: Sequence[LeaderWorkerSet], leaders: Sequence[Lease], now: datetime
+) -> Check:
     def is_minded(obj: Object, feature: str) -> bool:
-        return any(
-            lease.metadata.annotations.get(WATCHING, "") in ("", obj.metadata.namespace)
-            and feature not in _listed(lease, DISABLED) + _listed(lease, FEATURES_OFF)
-            for lease in leaders
-        )
+        leader = leader_for(leaders, obj.metadata.namespace, now)
+        return leader is not None and runs_feature(leader, feature)
 
-    def everywhere(resource: Resource[T], fields: str = "") -> Sequence[T]:
-        found = try_listing(lambda: client.list_all(resource, Scope(fields=fields)))
-        return (
-            try_listing(lambda: client.list_all(resource, Scope(namespace, fields=fields))).items
-            if found.gap
-            else found.items
-        )
-
-    gated = [pod for pod in everywhere(PODS, "status.phase=Pending") if is_gated(pod) and not is_minded(pod, "gangs")]
-    sets = [each for each in everywhere(LEADER_WORKER_SETS) if holds_partition(each) and not is_minded(each, "guard")]
+    pending = _everywhere(client, PODS, namespace, "status.phase=Pending")
+    gated = [pod for pod in pending if is_gated(pod) and not is_minded(pod, "gangs")]
+    sets = [lws for lws in sets if holds_partition(lws) and not is_minded(lws, "guard")]
     said = [f"pod {some_of([each.metadata.key for each in gated])} at the gate"] if gated else []
     said += [f"the rollouts of {some_of([each.metadata.key for each in sets])}"] if sets else []
     if not said:
@@ -204,5 +233,5 @@ def _held(client: Client, namespace: str, leaders: Sequence[Lease]) -> Check:
         "held workloads",
         "problem",
         f"nobody will let go {' or '.join(said)}",
-        f"Start the controller, or run {' and '.join(ways)}",
+        f"{'Switch that feature on' if leaders else 'Start the controller'}, or run {' and '.join(ways)}",
     )

@@ -15,6 +15,11 @@ from lwsctl.pods.labels import GUARD
 from lwsctl.rollouts.guard.settings import is_guarded
 from lwsctl.rollouts.guard.state import state_of, why_unguardable
 
+SURGE_NOTE = (
+    "Note: it has a maxSurge, and LWS takes the guard's partition for a rollout. So while groups are down, LWS adds "
+    "surge groups, which need GPUs, and removes them once all are ready. maxSurge: 0 avoids that."
+)
+
 
 class WorkloadEdit:
     """Reads the workload and plans `change`. Raises InputError if the guard cannot be switched on, or off, now."""
@@ -24,6 +29,8 @@ class WorkloadEdit:
         self._resource = RAW_LEADER_WORKER_SETS if target.kind is Kind.LWS else STATEFUL_SETS.decoded_as(dict)
         before, self.patch = self._plan()
         self.restarts_pods = "spec" in self.patch and bool(before["spec"].get("replicas", 1))
+        starts_guarding = self.patch.get("metadata", {}).get("annotations", {}).get(GUARD) == "true"
+        self.guards_with_surge = starts_guarding and as_lws(before).rolling_update.max_surge not in (0, "0%")
 
     def write(self, writer: Api) -> None:
         """Plans again, since a person may take minutes to agree. Raises InputError if the plan has changed."""

@@ -71,10 +71,12 @@ class Api(Protocol):
         *,
         if_unchanged: bool = False,
         subresource: str | None = None,
+        manager: str = MANAGER,
     ) -> T:
         """Applies a JSON merge patch, in which None removes a key and a list replaces a list.
 
         Raises Conflict if another object has taken the name, or with `if_unchanged` if it changed since it was read.
+        `manager` is who then owns the changed fields, for server-side apply.
         """
 
     def delete(self, resource: Resource[T], obj: T, *, propagation: Propagation = "Background") -> None:
@@ -211,6 +213,7 @@ class Client:
         *,
         if_unchanged: bool = False,
         subresource: str | None = None,
+        manager: str = MANAGER,
     ) -> T:
         meta = meta_of(obj)
         conditions = {"uid": meta.uid} | ({"resourceVersion": meta.resource_version} if if_unchanged else {})
@@ -219,7 +222,7 @@ class Client:
         # Without lists the two mean the same, and the server applies a strategic patch a quarter quicker.
         strategic = resource.api_version == "v1" and not holds_a_list(body)
         content_type = f"application/{'strategic-' if strategic else ''}merge-patch+json"
-        return self._object(resource, self._write("PATCH", path, body, content_type))
+        return self._object(resource, self._write("PATCH", path, body, content_type, manager))
 
     def delete(
         self,
@@ -276,8 +279,10 @@ class Client:
         dry_run = ["All"] if "dryRun" in self._write_options else None
         return {"preconditions": {"uid": meta.uid}, "gracePeriodSeconds": grace_seconds, "dryRun": dry_run}
 
-    def _write(self, method: str, path: str, body: Json, content_type: str = "application/json") -> Request:
-        query = {"fieldManager": None if method == "DELETE" else MANAGER} | self._write_options
+    def _write(
+        self, method: str, path: str, body: Json, content_type: str = "application/json", manager: str = MANAGER
+    ) -> Request:
+        query = {"fieldManager": None if method == "DELETE" else manager} | self._write_options
         return Request(method, path, query, msgspec.json.encode(body), content_type, self._timeout, guard=self._guard)
 
     def _object(self, resource: Resource[T], request: Request) -> T:

@@ -1,6 +1,5 @@
 """LWS's ControllerRevisions, each of which holds one version of the templates. Their hash is read, never computed."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from lwsctl.kube.client import Scope
@@ -14,6 +13,9 @@ from lwsctl.runtime.store import by_owner_uid
 
 VERSIONED_FIELDS = ("leaderWorkerTemplate", "networkConfig")
 
+ABOVE_EVERY_GROUP = 1_000_000
+"""A partition that holds every group, also one that is added later. LWS allows no more replicas than this."""
+
 
 class ControllerRevision(Object, frozen=True):
     revision: int = 0
@@ -26,10 +28,9 @@ class ControllerRevision(Object, frozen=True):
 CONTROLLER_REVISIONS = Resource("apps/v1", "controllerrevisions", "ControllerRevision", ControllerRevision)
 
 
-def versioned_spec(revision: ControllerRevision) -> Json:
-    """The part of an LWS's spec that it holds, fit to be written back."""
-    spec = revision.data.get("spec")
-    parts = {name: spec.get(name) for name in VERSIONED_FIELDS} if isinstance(spec, dict) else {}
+def versioned_part(spec: Json) -> Json:
+    """The part of an LWS's spec that makes a version, fit to be written back."""
+    parts = {name: spec.get(name) for name in VERSIONED_FIELDS}
     return {
         name: without_nulls({key: value for key, value in part.items() if key != "$patch"})
         for name, part in parts.items()
@@ -37,23 +38,9 @@ def versioned_spec(revision: ControllerRevision) -> Json:
     }
 
 
-def holds_spec(revision: ControllerRevision, spec: Json) -> bool:
-    """Whether it is the version that an LWS's spec now has. Go writes out empty values that the stored object lacks."""
-    default_network = {"networkConfig": {"subdomainPolicy": "Shared"}}
-    stored, present = (
-        default_network | _without_empties({name: each.get(name) for name in VERSIONED_FIELDS})
-        for each in (versioned_spec(revision), spec)
-    )
-    return bool(stored == present)
-
-
-def _without_empties(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_without_empties(item) for item in value]
-    if isinstance(value, dict):
-        items = ((key, _without_empties(item)) for key, item in value.items())
-        return {key: item for key, item in items if item not in (None, {}, [], "")}
-    return value
+def versioned_spec(revision: ControllerRevision) -> Json:
+    spec = revision.data.get("spec")
+    return versioned_part(spec) if isinstance(spec, dict) else {}
 
 
 def own_revisions_scope(namespace: str, name: str) -> Scope:
@@ -61,16 +48,44 @@ def own_revisions_scope(namespace: str, name: str) -> Scope:
     return Scope(namespace, f"{LWS_NAME}={name},!{LWS_WORKER_INDEX},!{LWS_GROUP_INDEX}")
 
 
-def seen_revision(
-    lws: LeaderWorkerSet, spec: Json, leaders: StatefulSet | None, revisions: Iterable[ControllerRevision]
-) -> str | None:
-    """The hash of the template in `spec`, once LWS has acted on it.
+def partition_for_asking(lws: LeaderWorkerSet) -> int:
+    """The partition to give an LWS whose controller has yet to say which revision its spec is.
 
-    Releases up to v0.8 show that only in a revision.
+    Releases up to v0.8 have no `observedGeneration`. But they copy the partition to the leader StatefulSet in the same
+    write as the revision, so a partition that names the generation does that job.
     """
+    if not lws.is_old_release:
+        return ABOVE_EVERY_GROUP
+    names_this_generation = ABOVE_EVERY_GROUP + lws.metadata.generation
+    is_asked = lws.rolling_update.partition == names_this_generation
+    return names_this_generation if is_asked else names_this_generation + 1  # the write raises the generation
+
+
+def seen_revision(lws: LeaderWorkerSet, leaders: StatefulSet | None) -> str | None:
+    """The hash of the template in the spec, once LWS has acted on it. `leaders` must have been read after `lws`."""
     if leaders is None or lws.metadata.uid not in by_owner_uid(leaders):
         return None
-    revision = leaders.metadata.labels.get(LWS_REVISION)
-    has_observed = (lws.status.observed_generation or 0) >= lws.metadata.generation and not lws.is_old_release
-    candidates = (each for each in revisions if each.metadata.labels.get(LWS_REVISION) == revision)
-    return revision if has_observed or any(holds_spec(each, spec) for each in candidates) else None
+    generation = lws.metadata.generation
+    has_observed = (lws.status.observed_generation or 0) >= generation
+    has_answered = leaders.spec.update_strategy.rolling_update.partition == ABOVE_EVERY_GROUP + generation
+    is_asked = lws.rolling_update.partition == ABOVE_EVERY_GROUP + generation
+    return leaders.metadata.labels.get(LWS_REVISION) if has_observed or (is_asked and has_answered) else None
+
+
+def resembles_spec(revision: ControllerRevision, spec: Json) -> bool:
+    """Whether it differs from the spec in nothing but empty values, which Go writes or omits by each field's type.
+
+    That is no proof that they are one revision. It is for a reader that may not ask an old release.
+    """
+    default_network = {"networkConfig": {"subdomainPolicy": "Shared"}}
+    stored = default_network | _without_empties(versioned_spec(revision))
+    return bool(stored == default_network | _without_empties(versioned_part(spec)))
+
+
+def _without_empties(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_without_empties(item) for item in value]
+    if isinstance(value, dict):
+        items = ((key, _without_empties(item)) for key, item in value.items())
+        return {key: item for key, item in items if item}
+    return value

@@ -26,8 +26,18 @@ class CommandTemplate(PodTemplate, frozen=True):
     spec: CommandSpec = CommandSpec()
 
 
+class SubGroupPolicy(Slim, frozen=True):
+    sub_group_size: int = 0
+    sub_group_policy_type: str = "LeaderWorker"
+
+
+class NetworkConfig(Slim, frozen=True):
+    subdomain_policy: str = "Shared"
+
+
 class GroupTemplate(Slim, frozen=True):
     size: int = 1
+    sub_group_policy: SubGroupPolicy | None = None
     restart_policy: str = "RecreateGroupOnPodRestart"
     leader_template: CommandTemplate | None = None
     worker_template: CommandTemplate = CommandTemplate()
@@ -48,6 +58,7 @@ class LwsSpec(Slim, frozen=True):
     startup_policy: str = "LeaderCreated"
     leader_worker_template: GroupTemplate = GroupTemplate()
     rollout_strategy: RolloutStrategy = RolloutStrategy()
+    network_config: NetworkConfig = NetworkConfig()
 
 
 class LwsStatus(Slim, frozen=True):
@@ -79,10 +90,16 @@ class LeaderWorkerSet(Object, frozen=True):
         return self.spec.leader_worker_template.restart_policy not in ("None", "Default")
 
     @property
+    def layout(self) -> str:
+        """What, besides its size, LWS up to v0.10 gives a restarted old group from the newest spec."""
+        subgroups = self.spec.leader_worker_template.sub_group_policy
+        return f"{self.spec.network_config.subdomain_policy}/{subgroups.sub_group_policy_type if subgroups else ''}"
+
+    @property
     def is_old_release(self) -> bool:
         """Whether its controller is v0.8 or older, which shows in a status without `observedGeneration`.
 
-        Those count a worker as ready once it exists, and give a restarted old group the newest `size`.
+        Those count a worker as ready once it exists.
         """
         return self.status.observed_generation is None
 

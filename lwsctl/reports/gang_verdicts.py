@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -12,7 +12,14 @@ from lwsctl.gangs.admission.gate import is_gated
 from lwsctl.gangs.membership import Gang
 from lwsctl.gangs.settings import placement_of
 from lwsctl.hardware.accelerators import Accelerators
-from lwsctl.incidents.history import HEALED_SECONDS, LOOP_INCIDENTS, count_since, is_in_restart_loop, times_of
+from lwsctl.incidents.history import (
+    HEALED_SECONDS,
+    LOOP_INCIDENTS,
+    count_since,
+    is_in_restart_loop,
+    of_present_revision,
+    times_of,
+)
 from lwsctl.incidents.model import Incident
 from lwsctl.incidents.recovery import advise
 from lwsctl.inputs.targets import Kind, TargetName
@@ -76,16 +83,19 @@ def judge_gangs(
     for verdict in verdicts:
         of_pods[join_key(verdict.namespace, verdict.gang or "")].append(verdict)
     gangs = {gang.key: gang for gang in snapshot.gangs}
-    pasts = _from_events(snapshot, now) | _from_incidents(snapshot, now)
+    from_events = {
+        key: past for key, past in _from_events(snapshot, now).items() if key not in snapshot.incidents_by_gang
+    }
+    pasts = from_events | _from_incidents(snapshot, gangs, now)
     found, room = [], RoomJudge(snapshot, accelerators)
     for key in gangs.keys() | pasts.keys():
         gang, past, (namespace, name) = gangs.get(key), pasts.get(key), split_key(key)
         workload = str(gang.workload) if gang else pasts[key].workload
         if not selection.includes_gang(namespace, name, workload, gang.pods.values() if gang else ()):
             continue
-        blank = GangVerdict(
-            namespace, name, workload, Cause.HEALTHY, Severity.OK, "is ready", restarts=past.last_hour if past else 0
-        )
+        recorded = count_since(snapshot.incidents_by_gang.get(key, ()), now - _HOUR)
+        restarts = recorded or (past.last_hour if past else 0)
+        blank = GangVerdict(namespace, name, workload, Cause.HEALTHY, Severity.OK, "is ready", restarts=restarts)
         if (
             past
             and is_in_restart_loop(past.times, gang, now)
@@ -130,6 +140,10 @@ def _at_present(
         )
     if worst and worst.severity is not Severity.OK:
         return _saying(blank, worst.cause, worst.severity, f"{worst.pod}: {worst.summary}", worst.hint)
+    if gang.size_is_disputed and gang.statefulset:
+        summary = f"has {counted(gang.statefulset.spec.replicas, 'worker')}, and its leader expects {gang.size - 1}"
+        hint = f"LWS up to v0.10 does that to a group that restarts during a resize: lwsctl gang restart {gang.name}."
+        return _saying(blank, Cause.GANG_INCOMPLETE, Severity.FAILING, summary, hint, own=True)
     if (absent := next((rank for rank in range(gang.size) if rank not in gang.pods), None)) is not None:
         return _saying(blank, Cause.GANG_INCOMPLETE, Severity.WAITING, f"{gang.pod_name(absent)} does not exist", "")
     return blank
@@ -160,9 +174,11 @@ def _is_due(snapshot: Snapshot, namespace: str, name: str, workload: str) -> boo
     )
 
 
-def _from_incidents(snapshot: Snapshot, now: datetime) -> dict[str, _Past]:
+def _from_incidents(snapshot: Snapshot, gangs: Mapping[str, Gang], now: datetime) -> dict[str, _Past]:
     pasts = {}
-    for key, incidents in snapshot.incidents_by_gang.items():
+    for key, recorded in snapshot.incidents_by_gang.items():
+        if not (incidents := of_present_revision(recorded, gangs.get(key))):
+            continue
         report = max((each.report for each in incidents), key=lambda each: each.last_seen)
         cause = Cause(report.cause) if report.cause in set(Cause) else Cause.EXITED_WITH_ERROR
         hint = f"{report.hint} lwsctl gang logs -n {split_key(key)[0]} {report.gang} shows the log.".strip()

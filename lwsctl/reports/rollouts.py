@@ -15,12 +15,13 @@ from lwsctl.kube.listing import try_listing
 from lwsctl.kube.resources import PODS
 from lwsctl.kube.types.meta import Json, meta_of
 from lwsctl.lws.labels import LWS_NAME, LWS_REVISION, LWS_WORKER_INDEX
-from lwsctl.lws.revisions import holds_spec, versioned_spec
 from lwsctl.lws.types import LEADER_WORKER_SETS, RAW_LEADER_WORKER_SETS, LeaderWorkerSet, as_lws
 from lwsctl.pods.labels import GUARD
-from lwsctl.rollouts.guard.history import changes_between, kept_revisions, revision_hash, was_healthy
+from lwsctl.rollouts.guard.history import changes_between, kept_revisions
+from lwsctl.rollouts.guard.obstacles import obstacle_of
 from lwsctl.rollouts.guard.settings import is_guarded
 from lwsctl.rollouts.guard.state import state_of, why_unguardable
+from lwsctl.rollouts.lws_commands.changes import current_revision
 from lwsctl.rollouts.service.changes import crd_installed
 from lwsctl.rollouts.service.model import ROLLING_SERVICES, ReplicationController, RollingService
 from lwsctl.rollouts.service.revisions import revision_of, stored_template
@@ -74,13 +75,12 @@ def _lws_row(lws: LeaderWorkerSet) -> RolloutRow:
     names = (meta.namespace, f"lws/{meta.name}", f"leaderworkerset/{meta.name}")
     counts = (lws.status.ready_replicas, lws.spec.replicas, lws.status.updated_replicas)
     images = _group_images(msgspec.to_builtins(lws.spec))
-    phase, cause = (
-        ("(cannot be guarded)" if why else state.phase if state else None),
-        state.failure.cause if state and state.failure else None,
-    )
-    return RolloutRow(
-        *names, phase, *counts, images, cause, meta.creation_timestamp, why or (state.message if state else None)
-    )
+    phase = "(cannot be guarded)" if why else state.phase if state else None
+    cause = state.failure.cause if state and state.failure else None
+    message = state.message if state else None
+    if obstacle := obstacle_of(lws):
+        message = why or obstacle.message
+    return RolloutRow(*names, phase, *counts, images, cause, meta.creation_timestamp, message)
 
 
 def _group_images(spec: Json) -> list[str]:
@@ -119,17 +119,18 @@ def lws_history(client: Client, raw: Json) -> list[Json]:
         PODS, Scope(lws.metadata.namespace, f"{LWS_NAME}={lws.metadata.name},{LWS_WORKER_INDEX}=0")
     )
     groups = Counter(pod.metadata.labels.get(LWS_REVISION) for pod in leaders if pod.active)
+    current = current_revision(client, lws)
     return [
         {
-            "name": each.metadata.name,
-            "number": each.revision,
-            "revision": revision_hash(each),
-            "replicas": groups[revision_hash(each)],
-            "wasHealthy": was_healthy(each),
-            "stable": state is not None and revision_hash(each) == state.stable_revision,
-            "current": holds_spec(each, raw["spec"]),
-            "images": _group_images(versioned_spec(each)),
-            "created": each.metadata.creation_timestamp,
+            "name": each.copy.metadata.name,
+            "number": each.number,
+            "revision": each.hash,
+            "replicas": groups[each.hash],
+            "wasHealthy": each.was_healthy,
+            "stable": state is not None and each.hash == state.stable_revision,
+            "current": each.hash == current,
+            "images": _group_images(each.spec),
+            "created": each.copy.metadata.creation_timestamp,
             "changes": changes_between(before, each) if before else [],
         }
         for before, each in zip([None, *history], history, strict=False)

@@ -21,11 +21,13 @@ from lwsctl.reports.gang_verdicts import GangVerdict
 from lwsctl.reports.selection import Selection
 from lwsctl.reports.snapshot import Snapshot, Want
 from lwsctl.reports.survey import survey
-from lwsctl.rollouts.guard.settings import is_guarded
-from lwsctl.rollouts.guard.state import holds_partition, state_of, why_unguardable
+from lwsctl.rollouts.guard.obstacles import CANNOT_GUARD, Reason, obstacle_of, why_unattended
+from lwsctl.rollouts.guard.state import holds_partition, state_of
 from lwsctl.rollouts.service.model import ROLLING_SERVICES, RollingService
 from lwsctl.rollouts.state import Phase
 from lwsctl.runtime.election import LEASES, is_held
+
+_ON_ITS_WAY = (Cause.STARTING, Cause.TERMINATING, Cause.GANG_INCOMPLETE, Cause.SCHEDULING_GATED)
 
 
 class WorkloadStatus(msgspec.Struct, frozen=True):
@@ -63,7 +65,13 @@ def statuses(snapshot: Snapshot, now: datetime, accelerators: Accelerators) -> l
         (each.metadata.namespace, str(TargetName(Kind.LWS, each.metadata.name))): each
         for each in snapshot.leader_worker_sets
     }
-    rows = [_of_gangs(*place, sets.get(place), gangs[place], verdicts[place], now) for place in {*gangs, *sets}]
+    rows = [_of_gangs(*place, sets.get(place), gangs[place], verdicts[place]) for place in {*gangs, *sets}]
+    rows = [
+        _with_guard(row, lws, gangs[row.namespace, row.workload], snapshot, now)
+        if (lws := sets.get((row.namespace, row.workload)))
+        else row
+        for row in rows
+    ]
     rows += [_of_service(each) for each in snapshot.services]
     return sorted(
         rows, key=lambda row: (SEVERITY_ORDER[row.severity], -row.restarts, row.namespace, natural_order(row.workload))
@@ -88,9 +96,9 @@ def _of_gangs(
     lws: LeaderWorkerSet | None,
     gangs: Sequence[Gang],
     verdicts: Sequence[GangVerdict],
-    now: datetime,
 ) -> WorkloadStatus:
-    desired, ready = lws.spec.replicas if lws else len(gangs), sum(gang.ready for gang in gangs)
+    desired = lws.spec.replicas if lws else len(gangs)
+    ready = sum(gang.ready and not gang.size_is_disputed for gang in gangs)
     revisions = list(dict.fromkeys(gang.revision for gang in reversed(gangs) if gang.revision))
     row = WorkloadStatus(
         namespace,
@@ -113,34 +121,41 @@ def _of_gangs(
         )
     elif len(revisions) > 1:
         row = msgspec.structs.replace(row, phase=Phase.PROGRESSING, summary=f"runs {len(revisions)} revisions")
-    return _with_guard(row, lws, gangs) if lws else row
+    return row
 
 
-def _with_guard(row: WorkloadStatus, lws: LeaderWorkerSet, gangs: Sequence[Gang]) -> WorkloadStatus:
-    """A failing group outranks a rollout that is merely under way."""
+def _with_guard(
+    row: WorkloadStatus, lws: LeaderWorkerSet, gangs: Sequence[Gang], snapshot: Snapshot, now: datetime
+) -> WorkloadStatus:
+    """What is wrong now comes first. A failing group outranks a rollout that is under way, or was rolled back."""
 
-    def saying(phase: Phase, cause: str | None, severity: Severity, summary: str) -> WorkloadStatus:
+    def saying(phase: str, cause: str | None, severity: Severity, summary: str) -> WorkloadStatus:
         return msgspec.structs.replace(row, phase=phase, cause=cause, severity=severity, summary=summary)
 
-    state, why = state_of(lws), why_unguardable(lws) if is_guarded(lws) else None
+    state = state_of(lws)
+    if obstacle := obstacle_of(lws, snapshot.events):
+        if row.severity is Severity.FAILING:
+            return msgspec.structs.replace(row, summary=f"{row.summary}; {obstacle.message}")
+        if obstacle.reason == Reason.UNGUARDABLE:
+            return saying(row.phase, CANNOT_GUARD, Severity.WAITING, obstacle.message)
+        return saying(Phase.PAUSED, CANNOT_GUARD, Severity.FAILING, obstacle.message)
     leaders = next((gang.leaders for gang in gangs if gang.leaders), None)
     wanted = leaders.metadata.labels.get(LWS_REVISION) if leaders else None
-    if holds_partition(lws) and wanted and wanted != (state.update_revision if state else row.revision):
-        summary = (
-            f"nobody is acting on revision {wanted}: start the controller, or lwsctl rollout release {row.workload}"
-        )
-        return saying(Phase.PAUSED, "Unattended", Severity.FAILING, summary)
-    if state and state.failure and not why:
-        return saying(Phase.DEGRADED, state.failure.cause, Severity.FAILING, state.message)
-    if row.severity is Severity.FAILING:
-        return row
-    if why:
-        return saying(Phase(row.phase), "CannotGuard", Severity.WAITING, f"it is not guarded: {why}")
-    return (
-        saying(state.phase, row.cause, Severity.WAITING, state.message)
-        if state and state.phase is not Phase.HEALTHY
-        else row
-    )
+    if holds_partition(lws) and wanted and wanted != ((state and state.update_revision) or row.revision):
+        why = why_unattended(snapshot.leases, row.namespace, now)
+        way_out = why or f"start the controller, or lwsctl rollout release {row.workload}"
+        return saying(Phase.PAUSED, "Unattended", Severity.FAILING, f"nobody is acting on revision {wanted}: {way_out}")
+    if state and (failure := state.failure):
+        is_rolled_back = all(gang.revision != failure.revision for gang in gangs)
+        if is_rolled_back and row.ready >= row.desired and row.severity is Severity.OK:
+            summary = f"rolled back, and all groups serve: {state.message}"
+            return saying(Phase.DEGRADED, failure.cause, Severity.FAILING, summary)
+        if is_rolled_back and row.cause not in (None, *_ON_ITS_WAY):
+            return saying(Phase.DEGRADED, row.cause, Severity.FAILING, f"{row.summary}; earlier, {state.message}")
+        return saying(Phase.DEGRADED, failure.cause, Severity.FAILING, state.message)
+    if state and state.phase is not Phase.HEALTHY and row.severity is not Severity.FAILING:
+        return saying(state.phase, row.cause, Severity.WAITING, state.message)
+    return row
 
 
 def _of_service(service: RollingService) -> WorkloadStatus:

@@ -1,50 +1,48 @@
 """The clocks of a rollout, and the verdict that they and the pods add up to."""
 
+from dataclasses import dataclass
 from datetime import datetime
 
 from msgspec.structs import replace
 
 from lwsctl.inputs.times import later
 from lwsctl.pods.verdict import Cause
-from lwsctl.rollouts.revisions import Observed, Revision
 from lwsctl.rollouts.signals import SUSPECT_SECONDS, RolloutSignal, SignalLevel
 from lwsctl.rollouts.state import DEADLINE_PASSED, Failure, Progress
 
+MOST_DISRUPTIONS = 5
+"""So many may start one step's deadline afresh. A version that has its own pods evicted must fail in the end."""
 
-def begin(revision: str, observed: Observed, replicas: int, now: datetime) -> Progress:
+
+@dataclass(frozen=True)
+class RevisionHealth:
+    """How a revision's pods or groups stand, whatever kind of workload they belong to.
+
+    `disrupted` means that the cluster is taking one of them away. `signals` has the gravest first.
+    """
+
+    hash: str
+    available: int = 0
+    disrupted: bool = False
+    signals: tuple[RolloutSignal, ...] = ()
+
+
+def begin(revision: str, now: datetime) -> Progress:
     """The clock starts out stopped, since no pod has been asked for yet."""
-    crowded = any(each.without_room for each in observed.revisions)
-    return Progress(
-        revision,
-        now,
-        held_since=now,
-        replicas_at_start=replicas,
-        placed_at_start=observed.placed,
-        crowded_at_start=crowded,
-    )
+    return Progress(revision, now, held_since=now)
 
 
-def only_extras_wait(progress: Progress, target: Revision, observed: Observed, replicas: int) -> bool:
-    """Whether all that is missing is room for replicas that the service never had room for."""
-    missing = target.desired - target.available
-    fits = progress.high_water_mark > 0 or progress.crowded_at_start
-    kept_its_room = observed.placed >= progress.placed_at_start
-    # With every replica placed, it is the surge that waits. That is excused only if added replicas took its room.
-    has_extras = replicas > progress.placed_at_start > 0 and (
-        observed.placed < replicas or replicas > progress.replicas_at_start
-    )
-    return 0 < missing <= target.without_room and fits and kept_its_room and has_extras
-
-
-def advance(progress: Progress, target: Revision, now: datetime, *, held: bool) -> Progress:
+def advance(progress: Progress, target: RevisionHealth, now: datetime, *, held: bool) -> Progress:
     """Brings the clocks up to date. Only a new high-water mark is progress, so that flapping cannot pass for it."""
-    since, held_since = progress.last_progress_time, progress.held_since
+    since, held_since, disruptions = progress.last_progress_time, progress.held_since, progress.disruptions
     if target.available > progress.high_water_mark:
-        since, held_since = now, now
-    if target.disrupted:
+        since, held_since, disruptions = now, now, 0
+    if target.disrupted and not progress.disrupted:
+        disruptions += 1
+    if target.disrupted and disruptions <= MOST_DISRUPTIONS:
         # Its replacement starts from nothing, so it gets the whole deadline.
         since = held_since = held_since or now
-    if held or target.disrupted:
+    elif held:
         held_since = held_since or now
     elif held_since:
         since, held_since = later(since, (now - held_since).total_seconds()), None
@@ -53,8 +51,14 @@ def advance(progress: Progress, target: Revision, now: datetime, *, held: bool) 
         progress = replace(
             progress, suspect_pod=suspects[0] if suspects else None, suspect_since=now if suspects else None
         )
-    mark = max(progress.high_water_mark, target.available)
-    return replace(progress, high_water_mark=mark, last_progress_time=since, held_since=held_since)
+    return replace(
+        progress,
+        high_water_mark=max(progress.high_water_mark, target.available),
+        last_progress_time=since,
+        held_since=held_since,
+        disrupted=target.disrupted,
+        disruptions=disruptions,
+    )
 
 
 def deadline_at(progress: Progress, seconds: int) -> datetime | None:
@@ -65,7 +69,7 @@ def suspicion_ends(progress: Progress) -> datetime | None:
     return progress.suspect_since and later(progress.suspect_since, SUSPECT_SECONDS)
 
 
-def find_failure(progress: Progress, target: Revision, deadline: int, now: datetime) -> Failure | None:
+def find_failure(progress: Progress, target: RevisionHealth, deadline: int, now: datetime) -> Failure | None:
     """Why the revision has failed, if it has."""
 
     def failure(signal: RolloutSignal, prefix: str = "") -> Failure:

@@ -1,14 +1,24 @@
 """How much a new pod's state says about its revision."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from enum import IntEnum, auto
 
+from lwsctl.gangs.membership import Gang
+from lwsctl.incidents.blame import NODE_GRACE_SECONDS, Blame, Circumstances, blame_for
+from lwsctl.incidents.failures import failures_of
+from lwsctl.inputs.times import later
+from lwsctl.kube.types.meta import LONG_AGO
 from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.rules.containers import image_does_not_exist
-from lwsctl.pods.verdict import PRECEDENCE, TAKEN_AWAY, Cause, Severity, Verdict
+from lwsctl.pods.verdict import PRECEDENCE, TAKEN_AWAY, Cause, Severity, Verdict, general_hint
 
 FATAL_RESTARTS = 3
 SUSPECT_SECONDS = 30
+
+# A StatefulSet makes its pods at once. One that is younger than this has replaced another.
+_MAKING_SECONDS = 5
 
 _MAY_PASS = frozenset(
     {
@@ -32,25 +42,36 @@ class SignalLevel(IntEnum):
 
 @dataclass(frozen=True)
 class RolloutSignal:
+    """`hint` still holds once the pod is gone. A signal that `awaits_blame` may turn FATAL with time alone."""
+
     level: SignalLevel
     cause: Cause
     message: str
     pod: str | None = None
     hint: str = ""
+    awaits_blame: bool = False
 
     def order(self) -> tuple[int, int, str]:
         return self.level, PRECEDENCE[self.cause], self.pod or ""
 
 
-def signal_of(pod: Pod, verdict: Verdict) -> RolloutSignal | None:
-    """For a pod that is not ready. What the cluster did to it is not held against it."""
-    if not pod.active or verdict.cause in TAKEN_AWAY or verdict.severity == Severity.OK:
+def lasting_hint(verdict: Verdict) -> str:
+    """A rollback deletes the pod, so advice that names it cannot be followed."""
+    return general_hint(verdict.cause) if verdict.pod in verdict.hint else verdict.hint
+
+
+def signal_of(pod: Pod, verdict: Verdict, around: Circumstances | None = None) -> RolloutSignal | None:
+    """For a pod that is not ready. What the cluster did to it, or to its peers, is not held against it."""
+    if not pod.active or verdict.severity == Severity.OK:
         return None
-    cause, summary = verdict.cause, verdict.summary
+    blame = blame_for(around or Circumstances(verdict.cause))
+    if blame is Blame.CLUSTER:
+        return None
+    cause, summary, hint = verdict.cause, verdict.summary, lasting_hint(verdict)
     statuses = pod.status.init_container_statuses + pod.status.container_statuses
-    restarts = max((each.restart_count for each in statuses if not each.ready), default=0)
-    if restarts >= FATAL_RESTARTS:
-        level = SignalLevel.FATAL
+    keeps_restarting = any(each.restart_count >= FATAL_RESTARTS for each in statuses if not each.ready)
+    if keeps_restarting:
+        level = SignalLevel.FATAL if blame is Blame.VERSION else SignalLevel.SLOW
         if not verdict.failing:
             cause, summary = Cause.CRASH_LOOP_BACK_OFF, "keeps restarting"
     elif cause is Cause.INVALID_IMAGE_NAME or (
@@ -60,4 +81,45 @@ def signal_of(pod: Pod, verdict: Verdict) -> RolloutSignal | None:
     else:
         # Without a container at fault, a mount error is the node's or the volume's.
         level = SignalLevel.SUSPECT if cause in _MAY_PASS and verdict.container else SignalLevel.SLOW
-    return RolloutSignal(level, cause, f"pod {pod.metadata.name}: {summary}", pod.metadata.name, verdict.hint)
+    name = pod.metadata.name
+    awaits_blame = keeps_restarting and blame is Blame.UNKNOWN
+    return RolloutSignal(level, cause, f"pod {name}: {summary}", name, hint, awaits_blame)
+
+
+def signals_of_gang(
+    gang: Gang, verdicts: Mapping[int, Verdict], now: datetime, *, signature: str | None = None
+) -> list[RolloutSignal]:
+    """`verdicts` are those of its unready members, by rank. `signature` is of this incarnation's latest incident."""
+    if gang.terminating or not verdicts:
+        return []
+    peer_was_taken = _has_lost_a_member(gang) or any(verdict.cause in TAKEN_AWAY for verdict in verdicts.values())
+    has_silent_member = is_any_member_silent(gang, now)
+    signals = []
+    for rank, verdict in verdicts.items():
+        pod = gang.pods[rank]
+        readiness = pod.condition("Ready")
+        unready_since = (readiness.last_transition_time if readiness else None) or now
+        is_recent = now < later(unready_since, NODE_GRACE_SECONDS)
+        around = Circumstances(
+            verdict.cause,
+            signature if verdict.cause is Cause.EXITED_WITH_ERROR or not verdict.failing else None,
+            peer_was_taken=peer_was_taken,
+            peer_is_silent=has_silent_member and is_recent,
+        )
+        signals.append(signal_of(pod, verdict, around))
+    return sorted(filter(None, signals), key=RolloutSignal.order)
+
+
+def is_any_member_silent(gang: Gang, now: datetime) -> bool:
+    """Whether one has a node and has reported no failure, which is also how a member on a dead node looks."""
+    return any(pod.spec.node_name and not failures_of(pod, now) for pod in gang.pods.values())
+
+
+def _has_lost_a_member(gang: Gang) -> bool:
+    """Where ranks restart in place, the others' restart counts then say nothing of the version for good."""
+    if gang.statefulset is None:
+        return False
+    first_made_by = later(gang.statefulset.metadata.creation_timestamp or LONG_AGO, _MAKING_SECONDS)
+    members = [pod for pod in gang.pods.values() if pod.active]
+    is_replaced = any((pod.metadata.creation_timestamp or LONG_AGO) > first_made_by for pod in members)
+    return len(members) < gang.size or is_replaced

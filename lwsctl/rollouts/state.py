@@ -36,6 +36,8 @@ class Progress(Slim, frozen=True):
     crowded_at_start: bool = False
     suspect_pod: str | None = None
     suspect_since: Time | None = None
+    disrupted: bool = False
+    disruptions: int = 0
 
 
 def failure_message(failure: Failure, outcome: str) -> str:

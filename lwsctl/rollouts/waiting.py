@@ -1,6 +1,5 @@
 """What someone who waits on a rollout is told, and the judge that they bring with them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum, StrEnum, auto
@@ -8,12 +7,9 @@ from typing import TypeVar
 
 from lwsctl.inputs.errors import InputError
 from lwsctl.kube.types.meta import meta_of
-from lwsctl.kube.types.pod import Pod
-from lwsctl.pods.diagnosis import diagnose
 from lwsctl.pods.verdict import general_hint
 from lwsctl.rollouts import progress as clocks
-from lwsctl.rollouts.revisions import Observed, Revision
-from lwsctl.rollouts.signals import RolloutSignal, signal_of
+from lwsctl.rollouts.progress import RevisionHealth
 from lwsctl.rollouts.state import Failure, Progress
 from lwsctl.runtime.mutation_cache import has_reached
 from lwsctl.runtime.store import Lister
@@ -73,25 +69,13 @@ def newest(start: T, cached: Lister[T]) -> T:
 
 
 class WaitingJudge:
-    """The controller's fail-fast rules, for pods that no RollingService would find_failure."""
+    """The controller's rules for failing a revision, applied by a command to pods that no controller judges."""
 
     def __init__(self) -> None:
         self._progress: Progress | None = None
 
-    def failure(
-        self,
-        revision: str,
-        pods: Sequence[Pod],
-        now: datetime,
-        *,
-        deadline: int | None,
-        extra: Sequence[RolloutSignal] = (),
-    ) -> Failure | None:
-        found = (signal_of(pod, diagnose(pod, (), now)) for pod in pods)
-        signals = tuple(sorted((*extra, *filter(None, found)), key=RolloutSignal.order))
-        ready = sum(pod.ready for pod in pods)
-        target = Revision(revision, 0, len(pods), available=ready, signals=signals)
-        if self._progress is None or self._progress.revision != revision:
-            self._progress = clocks.begin(revision, Observed(), len(pods), now)
+    def failure(self, target: RevisionHealth, now: datetime, *, deadline: int | None) -> Failure | None:
+        if self._progress is None or self._progress.revision != target.hash:
+            self._progress = clocks.begin(target.hash, now)
         self._progress = clocks.advance(self._progress, target, now, held=deadline is None)
         return clocks.find_failure(self._progress, target, deadline or 0, now)

@@ -4,7 +4,7 @@ import random
 import socket
 import threading
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -52,6 +52,20 @@ def is_held(lease: Lease, now: datetime) -> bool:
     """By the wall clock, which is good enough to tell a person and not for an election."""
     renewed = parse_time(lease.spec.renew_time)
     return bool(lease.spec.holder_identity and renewed and now < later(renewed, 2 * lease.spec.lease_duration_seconds))
+
+
+def listed_on(lease: Lease, annotation: str) -> list[str]:
+    return list(filter(None, lease.metadata.annotations.get(annotation, "").split(",")))
+
+
+def leader_for(leases: Iterable[Lease], namespace: str, now: datetime) -> Lease | None:
+    """The lease of a running controller that watches the namespace. One that elects no leader holds none."""
+    held = (lease for lease in leases if is_held(lease, now))
+    return next((lease for lease in held if lease.metadata.annotations.get(WATCHING, "") in ("", namespace)), None)
+
+
+def runs_feature(lease: Lease, feature: str) -> bool:
+    return feature not in listed_on(lease, DISABLED) + listed_on(lease, FEATURES_OFF)
 
 
 class NotLeader(LwsctlError):

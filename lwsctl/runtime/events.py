@@ -73,7 +73,8 @@ def event_body(note: Note, component: str, now: datetime, count: int = 1) -> Jso
     # Timestamps are whole seconds, so it is the name that keeps a list of Events in order.
     suffix = f"{round(now.timestamp() * 1e6):014x}{random.getrandbits(24):06x}"
     if note.standing:
-        suffix = hashlib.sha256(msgspec.json.encode((note.about, note.reason, note.message))).hexdigest()[:20]
+        identity = (note.about, note.reason, note.message, *note.facts)
+        suffix = hashlib.sha256(msgspec.json.encode(identity)).hexdigest()[:20]
     metadata: Json = {"name": f"{prefix}.{suffix}", "namespace": note.about.namespace or "default"}
     return {
         "metadata": metadata | ({"annotations": dict(note.facts)} if note.facts else {}),
@@ -162,7 +163,7 @@ class EventRecorder:
             note, when = waiting
             kind = (note.about, note.type, note.reason)
             combined = not (note.essential or note.standing) and self._is_one_of_many(kind, note.message)
-            series = self._series[kind if combined else (*kind, note.message)]
+            series = self._series[kind if combined else (*kind, note.message, note.facts)]
             series.count += 1
             if note.essential or self._budgets[kind].take():
                 prefix = COMBINED_PREFIX if combined else ""

@@ -13,7 +13,7 @@ from lwsctl.kube.client import EVERYTHING, Propagation, Scope
 from lwsctl.kube.decoding import decode_object
 from lwsctl.kube.errors import NotFound
 from lwsctl.kube.resources import Resource
-from lwsctl.kube.types.meta import Json, join_key, key_of, meta_of
+from lwsctl.kube.types.meta import MANAGER, Json, join_key, key_of, meta_of
 from lwsctl.runtime.clock import Clock
 from lwsctl.runtime.events import Note
 from lwsctl.runtime.store import Store
@@ -132,6 +132,7 @@ class RecordingClient:
         *,
         if_unchanged: bool = False,
         subresource: str | None = None,
+        manager: str = MANAGER,
     ) -> T:
         made = _merge(msgspec.to_builtins(obj), msgspec.to_builtins(changes))
         made["metadata"]["resourceVersion"] = str(next(_versions))

@@ -177,6 +177,8 @@ spec:
                   replicasAtStart: {description: What replicas was when it began., type: integer}
                   placedAtStart: {description: How many pods had a node when it began., type: integer}
                   crowdedAtStart: {description: Whether pods were already waiting for room then., type: boolean}
+                  disrupted: {description: Whether the cluster is taking one of its pods away., type: boolean}
+                  disruptions: {description: How often it has since the last progress., type: integer}
                   suspectPod: {description: A pod with an error that may yet pass., type: string}
                   suspectSince: {description: When that error was first seen., type: string, format: date-time}
               conditions:

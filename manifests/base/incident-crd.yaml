@@ -68,3 +68,7 @@ spec:
               membersLeftOut: {type: integer, description: Members for which a very large gang had no room.}
               incarnation: {type: string, description: The UID of the leader or StatefulSet of the latest failure.}
               firstFailure: {type: string, description: "Its pod's UID, container and run, so that it counts once."}
+              nodes:
+                type: array
+                description: The nodes of the members at the latest failure, up to 128.
+                items: {type: string}

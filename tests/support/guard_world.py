@@ -1,7 +1,7 @@
 """A model of LWS and its leader StatefulSet, through which the guard's planner plays whole rollouts.
 
 A revision's name is its fate: `good*` gets ready, `missing*` never does, `crash*` dies some seconds after it is ready,
-and `late*` does so only once it is on every group.
+`late*` does so only once it is on every group, `mute*` dies with no rank to be named, and `kernel*` with a GPU fault.
 """
 
 import random
@@ -18,13 +18,14 @@ from lwsctl.pods.verdict import Cause
 from lwsctl.rollouts.guard.observe import Group, Leaders, ObservedSet
 from lwsctl.rollouts.guard.planner import plan_guard
 from lwsctl.rollouts.guard.settings import GuardSettings
-from lwsctl.rollouts.guard.state import GuardState
+from lwsctl.rollouts.guard.state import GuardState, lasting_part
 from lwsctl.rollouts.signals import RolloutSignal, SignalLevel
 from lwsctl.rollouts.state import Phase
 from lwsctl.runtime.fakes import FakeClock
 from lwsctl.sandbox.lws.pace import GroupState, Limits, group_count, lowest_to_update
 
 STARTS_IN, CRASHES_AFTER, STOPS_IN, SOAK = 3, 5, 2, 12
+MARKED_LOST_AFTER, COLLECTED_AFTER = 50, 60
 
 
 @dataclass
@@ -32,6 +33,8 @@ class Leader:
     revision: str
     born: float
     deleted: float | None = None
+    node_died: float | None = None
+    evicted: bool = False
 
 
 class GuardWorld:
@@ -52,7 +55,7 @@ class GuardWorld:
         self.partition = self.applied = 0
         self.count, self.size, self.sizes = replicas, 2, {}
         self.leaders = {index: Leader("good0", -99) for index in range(replicas)}
-        self.state = GuardState(version=1, uid="u", observed_generation=0, phase=Phase.PROGRESSING)
+        self.state = GuardState(version=1, uid="u", observed_generation=0, phase=Phase.PROGRESSING, partition=0)
         self.incidents, self.reached, self.deleted, self.reverts, self.late = [], defaultdict(set), [], 0, set()
         self.fewest_ready, self.loses_writes = replicas, False
 
@@ -123,19 +126,41 @@ class GuardWorld:
         ):
             self.late.add(self.seen)
         for index, leader in list(self.leaders.items()):
-            is_doomed = leader.revision.startswith("crash") or leader.revision in self.late
-            if leader.deleted is not None and self.now >= leader.deleted + STOPS_IN:
+            is_doomed = leader.revision.startswith(("crash", "mute", "kernel")) or leader.revision in self.late
+            if leader.node_died is not None:
+                if self.now >= leader.node_died + COLLECTED_AFTER:
+                    del self.leaders[index]
+            elif leader.deleted is not None and self.now >= leader.deleted + STOPS_IN:
                 del self.leaders[index]
             elif is_doomed and self.is_ready(index) and self.now >= leader.born + STARTS_IN + CRASHES_AFTER:
-                self.fail(index)
+                signature = "GPUFault" if leader.revision.startswith("kernel") else None
+                self.fail(index, signature=signature, named=not leader.revision.startswith("mute"))
 
-    def fail(self, index, cause="ExitedWithError", signature=None):
+    def fail(self, index, cause="ExitedWithError", signature=None, *, named=True, node="gpu-0"):
         at = self.clock.now()
-        report = Report(
-            "lws/x", f"x-{index}", self.leaders[index].revision, 1, at, at, cause, signature, Culprit(2, line="boom")
-        )
+        culprit = Culprit(2, node=node, exit_code=1, line="boom") if named else None
+        report = Report("lws/x", f"x-{index}", self.leaders[index].revision, 1, at, at, cause, signature, culprit)
         self.incidents.append(Incident(ObjectMeta(), report))
         self.delete(index)
+
+    def lose_node(self, index):
+        """The survivors die of it, twice, long before anyone knows that the node has."""
+        if index in self.leaders and self.leaders[index].node_died is None:
+            self.leaders[index].node_died = self.now
+            for _ in range(2):
+                self.fail(index, signature="PeerLost", named=False)
+
+    def drain(self, index):
+        if index in self.leaders:
+            self.leaders[index].evicted = True
+            self.delete(index)
+
+    def replace(self):
+        """As kubectl replace does: the partition and the annotation go, and the guard finds its record."""
+        self.state, self.partition = lasting_part(self.state), 0
+
+    def is_lost(self, leader):
+        return leader.evicted or (leader.node_died is not None and self.now >= leader.node_died + MARKED_LOST_AFTER)
 
     def delete(self, index):
         if self.leaders[index].deleted is None:
@@ -155,6 +180,7 @@ class GuardWorld:
                 leader.revision,
                 since if self.is_ready(index) else None,
                 leader.deleted is not None,
+                disrupted=self.is_lost(leader),
                 signals=signals,
             )
 
@@ -168,6 +194,7 @@ class GuardWorld:
             self.sizes.get(self.template, 2),
             self.old_release,
             self.incidents,
+            lost_gangs={f"x-{index}" for index, leader in self.leaders.items() if self.is_lost(leader)},
         )
 
     def guard(self):

@@ -1,6 +1,6 @@
 {{- /* The objects that kustomize installs, with this release's values put in. */}}
 {{- $values := .Values }}
-{{- range .Files.Get "manifests/base/controller.yaml" | splitList "\n---\n" }}
+{{- range .Files.Get "files/controller.yaml" | splitList "\n---\n" }}
 {{- $object := fromYaml . }}
 {{- if eq $object.kind "Deployment" }}
   {{- $pod := $object.spec.template.spec }}

@@ -1,5 +1,5 @@
 {{- if .Values.monitoring.enabled }}
-{{- range .Files.Get "manifests/components/monitoring/monitoring.yaml" | splitList "\n---\n" }}
+{{- range .Files.Get "files/monitoring.yaml" | splitList "\n---\n" }}
 {{- $object := fromYaml . }}
 {{- $_ := set $object.metadata "namespace" $.Release.Namespace }}
 {{- $_ := merge $object.metadata.labels $.Values.monitoring.labels }}
@@ -16,5 +16,5 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {app.kubernetes.io/name: lwsctl, grafana_dashboard: "1"}
 data:
-  lwsctl.json: {{ .Files.Get "manifests/components/monitoring/dashboard.json" | quote }}
+  lwsctl.json: {{ .Files.Get "files/dashboard.json" | quote }}
 {{- end }}

@@ -2,13 +2,13 @@
 {{- /* As templates they are upgraded, which a crds folder is not. They are kept at an uninstall, since
        deleting the RollingService CRD would delete those services' pods. */}}
 {{- range list "crd" "incident-crd" }}
-{{- $crd := $.Files.Get (printf "manifests/base/%s.yaml" .) | fromYaml }}
+{{- $crd := $.Files.Get (printf "files/%s.yaml" .) | fromYaml }}
 {{- $_ := set $crd.metadata "annotations" (dict "helm.sh/resource-policy" "keep") }}
 ---
 {{ toYaml $crd }}
 {{- end }}
 ---
-{{ .Files.Get "manifests/base/user-roles.yaml" }}
+{{ .Files.Get "files/user-roles.yaml" }}
 ---
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass

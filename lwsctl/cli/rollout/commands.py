@@ -32,22 +32,21 @@ from lwsctl.kube.client import Client
 from lwsctl.kube.errors import ApiError, NotFound
 from lwsctl.kube.types.meta import Json, meta_of
 from lwsctl.lws.types import LeaderWorkerSet, as_lws
-from lwsctl.rollouts.guard.changes import (
+from lwsctl.rollouts.guard.settings import guard_settings
+from lwsctl.rollouts.lws_commands.changes import (
     LwsEdit,
     abort_lws,
     change_lws,
     get_lws,
     guarded_or_held,
     pause_lws,
+    rejected_revision,
     release_lws,
     resume_lws,
     retry_lws,
     undo_lws,
     upgrade_lws,
 )
-from lwsctl.rollouts.guard.history import kept_revisions
-from lwsctl.rollouts.guard.settings import guard_settings
-from lwsctl.rollouts.guard.state import state_of
 from lwsctl.rollouts.service import edits
 from lwsctl.rollouts.service.changes import (
     change_service,
@@ -219,7 +218,7 @@ def undo(target: TargetName, to_revision: str | None, **flags: Any) -> None:
         "rolled back",
         Goal.ROLLED_OUT,
         lambda client, service: edits.undo(service, list_history(client, service), to),
-        lambda client, lws, spec: undo_lws(lws, spec, kept_revisions(client, lws), to),
+        lambda client, lws, spec: undo_lws(client, lws, spec, to),
         flags,
     )
 
@@ -234,7 +233,7 @@ def retry(target: TargetName, **flags: Any) -> None:
         "retried",
         Goal.ROLLED_OUT,
         lambda _, service: edits.retry(service),
-        lambda client, lws, spec: retry_lws(lws, spec, kept_revisions(client, lws)),
+        retry_lws,
         flags,
     )
 
@@ -256,7 +255,8 @@ def stop(name: str, **flags: Any) -> None:
 def release(target: TargetName | None, everything: bool, dry_run: str | None) -> None:
     """Stop guarding, and hand the partition back to LWS. It needs no controller.
 
-    LWS then rolls out the template in the spec by itself, even one that has failed.
+    LWS then rolls out the template in the spec by itself. If that has failed or was aborted, --all first writes the
+    stable one back, whereas lws/NAME lets it go to every group.
     """
     if (target is None) != everything:
         raise click.UsageError("give lws/NAME, or --all")
@@ -266,20 +266,40 @@ def release(target: TargetName | None, everything: bool, dry_run: str | None) ->
     else:
         sets = guarded_or_held(client, chosen_namespace(client))
     for lws in sets:
-        meta, state = lws.metadata, state_of(lws)
+        meta = lws.metadata
         name = f"leaderworkerset/{meta.name}" + (f" in {meta.namespace}" if given("all_namespaces") else "")
         try:
-            _, changed = change_lws(client, meta.namespace, meta.name, release_lws, dry_run)
-        except ApiError as error:
+            _release(client, lws, name, dry_run, ships_rejected=target is not None)
+        except (ApiError, InputError) as error:
             note(f"Error: {name}: {error}")
             failed = True
-            continue
-        click.echo(f"{name} {'released' if changed else 'unchanged'}{dry_run_suffix(dry_run)}")
-        if state and state.failure and state.failure.revision == state.update_revision:
-            note(f"Warning: {name}: LWS now rolls out revision {state.update_revision}, which had failed")
     if not sets:
         note("No guarded LeaderWorkerSets found.")
     sys.exit(ExitCode.COULD_NOT if failed else ExitCode.FINE)
+
+
+def _release(client: Client, lws: LeaderWorkerSet, name: str, dry_run: str | None, *, ships_rejected: bool) -> None:
+    remark = ""
+
+    def edit(current: LeaderWorkerSet, spec: Json) -> Json:
+        nonlocal remark
+        remark = ""
+        if (rejected := rejected_revision(client, current)) is None:
+            return release_lws(current, spec)
+        revision, stable = rejected
+        if ships_rejected:
+            note(f"Warning: {name}: LWS now rolls out revision {revision}, which had failed")
+            return release_lws(current, spec)
+        if stable is None:
+            raise InputError(
+                f"it stays held, since revision {revision} has failed and the stable template is not kept; "
+                "apply a good one, or release it by name"
+            )
+        remark = f", with stable revision {stable.hash} written back over failed {revision}; Git needs the same revert"
+        return release_lws(current, spec, stable)
+
+    _, changed = change_lws(client, lws.metadata.namespace, lws.metadata.name, edit, dry_run)
+    click.echo(f"{name} {'released' if changed else 'unchanged'}{remark}{dry_run_suffix(dry_run)}")
 
 
 def _simple(

@@ -13,22 +13,25 @@ from lwsctl.cli.text import one_line
 from lwsctl.cli.verdicts import milestone_marks
 from lwsctl.inputs.errors import ExitCode, LwsctlError
 from lwsctl.kube.client import Client, Scope, named
+from lwsctl.kube.listing import try_listing
 from lwsctl.kube.resources import PODS, Resource
-from lwsctl.kube.types.meta import Json, meta_of
+from lwsctl.kube.types.meta import MANAGER, Json, meta_of
 from lwsctl.kube.types.pod import Pod
 from lwsctl.lws.labels import LWS_NAME
 from lwsctl.lws.types import RAW_LEADER_WORKER_SETS
 from lwsctl.pods.diagnosis import diagnose
 from lwsctl.pods.status import MILESTONES, status_of
 from lwsctl.pods.verdict import Verdict, root_cause_first
-from lwsctl.rollouts.guard.follow import clock_of
-from lwsctl.rollouts.guard.watching import LwsWatch
+from lwsctl.rollouts.lws_commands.follow import clock_of
+from lwsctl.rollouts.lws_commands.watching import LwsWatch
 from lwsctl.rollouts.service.follow import ServiceFollower
 from lwsctl.rollouts.service.model import ROLLING_SERVICES, RollingService
 from lwsctl.rollouts.service.revisions import revision_of
+from lwsctl.rollouts.signals import lasting_hint
 from lwsctl.rollouts.state import REVISION
 from lwsctl.rollouts.waiting import Goal, WaitResult, WaitState, newest
 from lwsctl.runtime.clock import REAL_CLOCK
+from lwsctl.runtime.election import LEASES, leader_for
 from lwsctl.runtime.follower import Follower
 
 T = TypeVar("T")
@@ -117,6 +120,7 @@ class _Watcher:
         self._follower = follower
         self._controller = controller
         self._output = output
+        self._namespace = ""
         self._silent_since: float | None = None
         self._mentioned_silence = False
         self._told: dict[str, str] | None = None
@@ -131,6 +135,7 @@ class _Watcher:
         timeout: float | None,
     ) -> None:
         meta = meta_of(start)
+        self._namespace = meta.namespace
         owners = self._follower.follow(resource, named(meta.namespace, meta.name))
         pods = self._follower.follow(PODS, Scope(meta.namespace, selector))
         result = WaitResult(WaitState.WAITING, "its state could not be read")
@@ -160,6 +165,10 @@ class _Watcher:
             raise LwsctlError(f"timed out: {result.message}{silence}")
 
     def _silence(self) -> str:
+        if self._controller == "lwsctl":
+            leases = try_listing(lambda: self._client.list_all(LEASES, named(None, MANAGER))).items
+            if leader := leader_for(leases, self._namespace, REAL_CLOCK.now()):
+                return f"the controller in {leader.metadata.namespace} runs, but does not answer; see lwsctl doctor"
         return f"no {self._controller} controller is answering: check that one runs and watches this namespace"
 
     def _mind_silence(self, result: WaitResult) -> None:
@@ -175,7 +184,7 @@ class _Watcher:
     def _show(self, screen: Screen, result: WaitResult, pods: Sequence[Pod]) -> None:
         now = REAL_CLOCK.now()
         judged = sorted(((diagnose(pod, (), now), pod) for pod in pods), key=lambda pair: root_cause_first(pair[0]))
-        self._hints |= {verdict.pod: verdict.hint for verdict, _ in judged if verdict.failing}
+        self._hints |= {verdict.pod: lasting_hint(verdict) for verdict, _ in judged if verdict.failing}
         headline = [] if result.state == WaitState.FAILED else [one_line(result.message)]
         if screen.redraws:
             screen.show("\n".join([*self._draw(judged), *headline]))

@@ -23,7 +23,7 @@ from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.inputs.text import brief
 from lwsctl.kube.types.meta import Json
 from lwsctl.reports.rollouts import RolloutRow, lws_history, read_rollouts, rollout_rows, service_history
-from lwsctl.rollouts.guard.changes import get_lws
+from lwsctl.rollouts.lws_commands.changes import get_lws
 from lwsctl.rollouts.service.changes import get_service, list_history
 from lwsctl.rollouts.waiting import Goal
 

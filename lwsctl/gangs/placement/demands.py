@@ -14,6 +14,7 @@ from lwsctl.inputs.errors import InputError
 from lwsctl.kube.types.objects import StatefulSet
 from lwsctl.kube.types.pod import DEFAULT_SCHEDULER, PodSpec, PodTemplate
 from lwsctl.lws.types import LeaderWorkerSet
+from lwsctl.pods.labels import GANG
 
 KUEUE = "Kueue"
 _KUEUE_PREFIX = "kueue.x-k8s.io/"
@@ -33,6 +34,19 @@ def other_placer(gang: Gang) -> str | None:
         if pod.spec.scheduler_name != DEFAULT_SCHEDULER:
             return pod.spec.scheduler_name
     return None
+
+
+def is_placed_by_lwsctl(lws: LeaderWorkerSet) -> bool:
+    """Whether the groups of its present template will wait at the gate until they fit."""
+    group = lws.spec.leader_worker_template
+    templates = (group.leader_template or group.worker_template, group.worker_template)
+    labels = (label for obj in (lws, *templates) for label in obj.metadata.labels)
+    return (
+        group.size <= MOST_MEMBERS
+        and all(each.spec.has_gate(GANG) and each.spec.scheduler_name == DEFAULT_SCHEDULER for each in templates)
+        and any(placement_settings(each.metadata.annotations, []).place for each in templates)
+        and not any(label.startswith(_KUEUE_PREFIX) for label in labels)
+    )
 
 
 def template_for(gang: Gang, rank: int) -> PodTemplate | None:

@@ -1,85 +1,149 @@
-"""The guard's own copies of LWS's revisions, which LWS deletes as soon as a rollout ends."""
+"""What the guard keeps beside a LeaderWorkerSet: copies of its revisions, and a record of what must last.
+
+LWS deletes its own revisions as soon as a rollout ends, and `kubectl replace` wipes the state annotation.
+
+A copy is never patched. The API server would serialise its data anew, with `&` as `\\u0026`, and then refuse that as a
+change to an immutable field. So a revision's number and health, which do change, are in the record.
+"""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
 
-from lwsctl.kube.client import Api, Scope
-from lwsctl.kube.decoding import without_nulls
+from lwsctl.kube.client import Api, Scope, named
+from lwsctl.kube.decoding import UNDECODABLE, without_nulls
 from lwsctl.kube.errors import NotFound
 from lwsctl.kube.patches import difference
-from lwsctl.kube.types.meta import MANAGED_BY, MANAGER, Json
-from lwsctl.lws.labels import LWS_REVISION
+from lwsctl.kube.types.meta import MANAGED_BY, MANAGER, Json, Slim
 from lwsctl.lws.revisions import CONTROLLER_REVISIONS, VERSIONED_FIELDS, ControllerRevision, versioned_spec
 from lwsctl.lws.types import LEADER_WORKER_SETS, LeaderWorkerSet
-from lwsctl.rollouts.guard.state import GuardState
+from lwsctl.rollouts.guard.state import ROLLOUT, GuardState, decode_state, lasting_part
 from lwsctl.rollouts.state import REVISION, WAS_HEALTHY
 from lwsctl.runtime.store import by_owner_uid
 
 GUARDED = "lwsctl.io/guarded"
+HISTORY = "lwsctl.io/history"
 KEPT_REVISIONS = 10
 
 
-def revision_hash(kept: ControllerRevision) -> str:
-    return kept.metadata.labels.get(REVISION, "")
+class _Standing(Slim, frozen=True):
+    number: int
+    was_healthy: bool
 
 
-def was_healthy(kept: ControllerRevision) -> bool:
-    return kept.metadata.annotations.get(WAS_HEALTHY) == "true"
+@dataclass(frozen=True)
+class KeptRevision:
+    hash: str
+    number: int
+    was_healthy: bool
+    copy: ControllerRevision
+
+    @property
+    def spec(self) -> Json:
+        return versioned_spec(self.copy)
 
 
-def kept_revisions(api: Api, lws: LeaderWorkerSet) -> list[ControllerRevision]:
+def kept_revisions(api: Api, lws: LeaderWorkerSet) -> list[KeptRevision]:
     """Oldest first, read live."""
-    listed = api.list_all(CONTROLLER_REVISIONS, Scope(lws.metadata.namespace, f"{GUARDED}={lws.metadata.name}"))
-    return sorted((each for each in listed if lws.metadata.uid in by_owner_uid(each)), key=lambda each: each.revision)
+    return _kept(api, lws, _read_record(api, lws))
 
 
-def keep_revisions(api: Api, lws: LeaderWorkerSet, originals: Sequence[ControllerRevision], state: GuardState) -> None:
-    """Copies the stable and the current revision, numbers the current one last, and deletes the oldest of the rest."""
-    kept = {revision_hash(each): each for each in kept_revisions(api, lws)}
-    sources = {
-        each.metadata.labels.get(LWS_REVISION): each for each in originals if lws.metadata.uid in by_owner_uid(each)
-    }
+def kept_revision(api: Api, lws: LeaderWorkerSet, revision: str | None) -> KeptRevision | None:
+    return next((each for each in kept_revisions(api, lws) if each.hash == revision), None)
+
+
+def recorded_state(api: Api, lws: LeaderWorkerSet) -> GuardState | None:
+    """The lasting part of the state, as it was last recorded. It is read live."""
+    record = _read_record(api, lws)
+    return decode_state(record.metadata.annotations.get(ROLLOUT, "")) if record else None
+
+
+def keep(api: Api, lws: LeaderWorkerSet, specs: Mapping[str, Json], state: GuardState) -> None:
+    """Copies the stable and the current revision from `specs`, records the state, and deletes the oldest copies."""
+    record = _read_record(api, lws)
+    kept = {each.hash: each for each in _kept(api, lws, record)}
     in_use = list(dict.fromkeys(filter(None, (state.stable_revision, state.update_revision))))
     for revision in in_use:
-        number = 1 + max((each.revision for each in kept.values()), default=0)
-        if revision not in kept and revision in sources:
-            kept[revision] = api.create(CONTROLLER_REVISIONS, _copy(lws, revision, sources[revision], number))
-        elif revision in kept and revision == state.update_revision and kept[revision].revision < number - 1:
-            kept[revision] = api.patch(CONTROLLER_REVISIONS, kept[revision], {"revision": number})
-    stable = kept.get(state.stable_revision or "")
-    if stable and not was_healthy(stable):
-        api.patch(CONTROLLER_REVISIONS, stable, {"metadata": {"annotations": {WAS_HEALTHY: "true"}}})
-    spent = sorted((each for revision, each in kept.items() if revision not in in_use), key=lambda each: each.revision)
-    for each in spent[: max(0, len(kept) - KEPT_REVISIONS)]:
+        newest = max((each.number for each in kept.values()), default=0)
+        if revision not in kept and revision in specs:
+            copy = api.create(CONTROLLER_REVISIONS, _copy(lws, revision, specs[revision], newest + 1))
+            kept[revision] = KeptRevision(revision, newest + 1, False, copy)
+        elif revision in kept and revision == state.update_revision and kept[revision].number < newest:
+            kept[revision] = replace(kept[revision], number=newest + 1)
+
+    standings = {
+        revision: _Standing(each.number, each.was_healthy or revision == state.stable_revision)
+        for revision, each in kept.items()
+    }
+    annotations = {
+        ROLLOUT: msgspec.json.encode(lasting_part(state)).decode(),
+        HISTORY: msgspec.json.encode(standings).decode(),
+    }
+    if record is None:
+        metadata = _metadata(lws, _name(lws, "state"), {}) | {"annotations": annotations}
+        api.create(CONTROLLER_REVISIONS, {"metadata": metadata, "revision": 0, "data": {}})
+    else:
+        api.patch(CONTROLLER_REVISIONS, record, {"metadata": {"annotations": annotations}})
+
+    spent = sorted((each for each in kept.values() if each.hash not in in_use), key=lambda each: each.number)
+    for oldest in spent[: max(0, len(kept) - KEPT_REVISIONS)]:
         with suppress(NotFound):
-            api.delete(CONTROLLER_REVISIONS, each)
+            api.delete(CONTROLLER_REVISIONS, oldest.copy)
 
 
-def _copy(lws: LeaderWorkerSet, revision: str, original: ControllerRevision, number: int) -> Json:
-    meta = lws.metadata
-    metadata = {
-        # With part of the UID, since a predecessor's copies may still be waiting for the garbage collector.
-        "name": f"{meta.name}-guard-{revision}-{meta.uid[:5]}".rstrip("-"),
-        "namespace": meta.namespace,
-        "labels": {MANAGED_BY: MANAGER, GUARDED: meta.name, REVISION: revision},
+def _read_record(api: Api, lws: LeaderWorkerSet) -> ControllerRevision | None:
+    found = api.list_all(CONTROLLER_REVISIONS, named(lws.metadata.namespace, _name(lws, "state")))
+    return next((each for each in found if lws.metadata.uid in by_owner_uid(each)), None)
+
+
+def _kept(api: Api, lws: LeaderWorkerSet, record: ControllerRevision | None) -> list[KeptRevision]:
+    standings: dict[str, _Standing] = {}
+    if record:
+        with suppress(*UNDECODABLE):
+            standings = msgspec.json.decode(record.metadata.annotations.get(HISTORY, ""), type=dict[str, _Standing])
+    kept = []
+    for copy in api.list_all(CONTROLLER_REVISIONS, Scope(lws.metadata.namespace, f"{GUARDED}={lws.metadata.name}")):
+        if lws.metadata.uid in by_owner_uid(copy):
+            revision = copy.metadata.labels.get(REVISION, "")
+            # Release 0.1 wrote both on the copy itself.
+            own = _Standing(copy.revision, copy.metadata.annotations.get(WAS_HEALTHY) == "true")
+            standing = standings.get(revision, own)
+            kept.append(KeptRevision(revision, standing.number, standing.was_healthy, copy))
+    return sorted(kept, key=lambda each: each.number)
+
+
+def _name(lws: LeaderWorkerSet, what: str) -> str:
+    """With part of the UID, since a predecessor's objects may still be waiting for the garbage collector."""
+    return f"{lws.metadata.name}-guard-{what}-{lws.metadata.uid[:5]}".rstrip("-")
+
+
+def _metadata(lws: LeaderWorkerSet, name: str, labels: Json) -> Json:
+    return {
+        "name": name,
+        "namespace": lws.metadata.namespace,
+        "labels": {MANAGED_BY: MANAGER} | labels,
         "ownerReferences": [msgspec.to_builtins(LEADER_WORKER_SETS.reference(lws).as_controller())],
     }
-    return {"metadata": metadata, "revision": number, "data": {"spec": versioned_spec(original)}}
 
 
-def template_patch(spec: Json, kept: ControllerRevision) -> Json:
+def _copy(lws: LeaderWorkerSet, revision: str, spec: Json, number: int) -> Json:
+    metadata = _metadata(lws, _name(lws, revision), {GUARDED: lws.metadata.name, REVISION: revision})
+    return {"metadata": metadata, "revision": number, "data": {"spec": spec}}
+
+
+def template_patch(spec: Json, kept: KeptRevision) -> Json:
     """The patch that gives an LWS's spec the version that was kept."""
     present = {name: spec[name] for name in VERSIONED_FIELDS if name in spec}
-    return difference(without_nulls(present), {name: part for name, part in versioned_spec(kept).items() if part})
+    return difference(without_nulls(present), {name: part for name, part in kept.spec.items() if part})
 
 
-def changes_between(before: ControllerRevision, after: ControllerRevision) -> list[str]:
+def changes_between(before: KeptRevision, after: KeptRevision) -> list[str]:
     """Each field that differs, such as `workerTemplate.spec.containers[main].image: a -> b`."""
-    old, new = (dict(_fields(versioned_spec(each), "")) for each in (before, after))
+    old, new = (dict(_fields(each.spec, "")) for each in (before, after))
     return [
         f"{path[1:].removeprefix('leaderWorkerTemplate.')}: {old.get(path, '(none)')} -> {new.get(path, '(none)')}"
         for path in sorted(old.keys() | new.keys())

@@ -1,31 +1,35 @@
 """Turns a LeaderWorkerSet's StatefulSets, pods and incidents into what the guard's planner reads."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from lwsctl.gangs.membership import Gang, GangFinder
-from lwsctl.incidents.logs.signatures import Signature
-from lwsctl.incidents.model import Incident, Report, latest_of
+from lwsctl.incidents.blame import NODE_GRACE_SECONDS
+from lwsctl.incidents.model import Incident, by_workload, latest_of
+from lwsctl.inputs.targets import Kind
 from lwsctl.inputs.text import whole_number
+from lwsctl.inputs.times import later
 from lwsctl.kube.types.meta import ObjectMeta
+from lwsctl.kube.types.node import Node
 from lwsctl.kube.types.objects import STATEFUL_SET_REVISION, StatefulSet
 from lwsctl.kube.types.pod import Pod
 from lwsctl.lws.labels import LWS_REVISION, leaders_by_lws
+from lwsctl.lws.revisions import ABOVE_EVERY_GROUP, partition_for_asking
 from lwsctl.lws.types import LeaderWorkerSet
 from lwsctl.pods.verdict import TAKEN_AWAY, Verdict
 from lwsctl.rollouts.amounts import share_of
-from lwsctl.rollouts.signals import RolloutSignal, signal_of
+from lwsctl.rollouts.signals import RolloutSignal, is_any_member_silent, signals_of_gang
+from lwsctl.rollouts.state import Failure
 from lwsctl.runtime.store import Lister, Store, by_owner_uid
-
-_CLUSTERS_DOING = {*TAKEN_AWAY, Signature.GPU_FAULT}
 
 
 @dataclass(frozen=True)
 class Group:
     """`ready_since` is set while every member is ready.
 
-    `leaders_revision` is the leader StatefulSet's name for its version.
+    `leaders_revision` is the leader StatefulSet's name for its version. A `misshapen` group has more or fewer workers
+    than its leader expects, and one that is `unplaced` has a member that the scheduler has refused.
     """
 
     revision: str
@@ -36,6 +40,8 @@ class Group:
     disrupted: bool = False
     signals: tuple[RolloutSignal, ...] = ()
     gang: Gang | None = None
+    misshapen: bool = False
+    unplaced: bool = False
 
     @property
     def ready(self) -> bool:
@@ -58,7 +64,12 @@ class Leaders:
 
 @dataclass(frozen=True)
 class ObservedSet:
-    """`revision` is the hash of the template in the spec, or None until LWS has seen that. `count` includes surge."""
+    """`revision` is the hash of the template in the spec, or None until LWS has seen that.
+
+    Meanwhile the partition is to be `asking_partition`. `lost_gangs` had a member taken away, or a node lost, at their
+    latest incident or since. The incarnations in `silent` still stand, with a member that has not been heard from.
+    `misfit` says why the template in the spec can never be placed.
+    """
 
     revision: str | None
     replicas: int
@@ -69,19 +80,27 @@ class ObservedSet:
     size: int = 1
     old_release: bool = False
     incidents: Sequence[Incident] = ()
+    layout: str = ""
+    asking_partition: int = ABOVE_EVERY_GROUP
+    lost_gangs: Collection[str] = ()
+    silent: Collection[str] = ()
+    misfit: Failure | None = None
 
     @property
     def ready(self) -> int:
         return sum(group.ready for index, group in self.groups.items() if index < self.leaders.count)
 
+    @property
+    def updated(self) -> set[int]:
+        """The indexes of the groups that have the template in the spec, and are not on their way out."""
+        standing = (
+            index for index, group in self.groups.items() if index < self.leaders.count and not group.terminating
+        )
+        return {index for index in standing if self.groups[index].revision == self.revision}
+
     def is_done(self, index: int, revision: str | None) -> bool:
         group = self.groups.get(index)
         return group is not None and group.ready and group.revision == revision
-
-
-def is_excused(report: Report) -> bool:
-    """Whether the cluster caused it, so that it says nothing of the revision."""
-    return report.cause in _CLUSTERS_DOING or report.signature in _CLUSTERS_DOING
 
 
 def gangs_of(lws: LeaderWorkerSet, statefulsets: Lister[StatefulSet], pods: Lister[Pod]) -> dict[int, Gang]:
@@ -104,22 +123,34 @@ def gangs_of(lws: LeaderWorkerSet, statefulsets: Lister[StatefulSet], pods: List
     return dict(sorted(gangs.items()))
 
 
+@dataclass(frozen=True)
+class GuardCaches:
+    sets: Lister[LeaderWorkerSet]
+    statefulsets: Lister[StatefulSet]
+    pods: Lister[Pod]
+    incidents: Lister[Incident]
+    nodes: Lister[Node]
+
+
 def observe_set(
-    lws: LeaderWorkerSet,
-    revision: str | None,
-    statefulsets: Lister[StatefulSet],
-    pods: Lister[Pod],
-    incidents: Sequence[Incident],
-    verdict_of: Callable[[Pod], Verdict],
+    lws: LeaderWorkerSet, revision: str | None, caches: GuardCaches, verdict_of: Callable[[Pod], Verdict], now: datetime
 ) -> ObservedSet:
     replicas, config = lws.spec.replicas, lws.rolling_update
-    leaders = statefulsets.get(lws.metadata.namespace, lws.metadata.name) or StatefulSet(ObjectMeta(generation=1))
+    leaders = caches.statefulsets.get(lws.metadata.namespace, lws.metadata.name) or StatefulSet(
+        ObjectMeta(generation=1)
+    )
     spec, status = leaders.spec, leaders.status
     settled = (
         status.observed_generation >= leaders.metadata.generation
         and leaders.metadata.labels.get(LWS_REVISION) == revision
     )
-    incidents = [each for each in incidents if lws.metadata.uid in by_owner_uid(each)]
+    recorded = caches.incidents.by_index(by_workload, f"{lws.metadata.namespace}/{Kind.LWS}/{lws.metadata.name}")
+    incidents = [each for each in recorded if lws.metadata.uid in by_owner_uid(each)]
+    gangs = gangs_of(lws, caches.statefulsets, caches.pods)
+    groups = {index: _group(gang, incidents, caches.nodes, verdict_of, now) for index, gang in gangs.items()}
+    lost_gangs = {gangs[index].name for index, group in groups.items() if group.disrupted}
+    lost_gangs |= {each.report.gang for each in incidents if _was_on_a_lost_node(each, caches.nodes, now)}
+    failed = {each.report.incarnation for each in incidents}
     return ObservedSet(
         revision,
         replicas,
@@ -130,27 +161,52 @@ def observe_set(
             status.update_revision,
             settled,
         ),
-        {index: _group(gang, incidents, verdict_of) for index, gang in gangs_of(lws, statefulsets, pods).items()},
+        groups,
         share_of(config.max_unavailable, replicas, round_up=False),
         min(replicas, share_of(config.max_surge, replicas, round_up=True)),
         lws.spec.leader_worker_template.size,
         lws.is_old_release,
         incidents,
+        lws.layout,
+        partition_for_asking(lws),
+        lost_gangs,
+        {gang.owner.uid for gang in gangs.values() if gang.owner.uid in failed and is_any_member_silent(gang, now)},
     )
 
 
-def _group(gang: Gang, incidents: Sequence[Incident], verdict_of: Callable[[Pod], Verdict]) -> Group:
-    verdicts = [(pod, verdict_of(pod)) for pod in gang.pods.values() if not pod.ready]
+def _group(
+    gang: Gang, incidents: Sequence[Incident], nodes: Lister[Node], verdict_of: Callable[[Pod], Verdict], now: datetime
+) -> Group:
+    verdicts = {rank: verdict_of(pod) for rank, pod in gang.pods.items() if not pod.ready}
     latest = latest_of(each for each in incidents if each.report.incarnation == gang.owner.uid) if verdicts else None
-    excused = latest is not None and is_excused(latest.report)
-    signals = [] if excused or gang.terminating else filter(None, (signal_of(*pair) for pair in verdicts))
+    causes: set[str] = {verdict.cause for verdict in verdicts.values()}
+    if latest:
+        causes.add(latest.report.cause)
+    on_a_lost_node = bool(verdicts) and any(_is_lost(pod.spec.node_name, nodes) for pod in gang.pods.values())
+    signals = signals_of_gang(gang, verdicts, now, signature=latest.report.signature if latest else None)
     return Group(
         gang.revision,
         gang.pods[0].metadata.labels.get(STATEFUL_SET_REVISION, ""),
         gang.ready_since,
         gang.terminating,
-        gated=any(pod.spec.scheduling_gates for pod, _ in verdicts),
-        disrupted=excused or any(verdict.cause in TAKEN_AWAY for _, verdict in verdicts),
-        signals=tuple(sorted(signals, key=RolloutSignal.order)),
+        gated=any(pod.spec.scheduling_gates for pod in gang.pods.values()),
+        disrupted=on_a_lost_node or not causes.isdisjoint(TAKEN_AWAY),
+        signals=() if on_a_lost_node else tuple(signals),
         gang=gang,
+        misshapen=gang.size_is_disputed,
+        unplaced=any(verdict.failing and verdict.node is None for verdict in verdicts.values()),
     )
+
+
+def _was_on_a_lost_node(incident: Incident, nodes: Lister[Node], now: datetime) -> bool:
+    """Only a recent one counts, or a node that left last week would excuse every later failure of that gang."""
+    is_recent = now < later(incident.report.last_seen, 2 * NODE_GRACE_SECONDS)
+    return is_recent and any(_is_lost(name, nodes) for name in incident.report.nodes)
+
+
+def _is_lost(node_name: str, nodes: Lister[Node]) -> bool:
+    if not node_name:
+        return False
+    node = nodes.get("", node_name)
+    # With no node at all in the cache, the controller may not list them.
+    return node.readiness != "Ready" if node else bool(nodes.list())

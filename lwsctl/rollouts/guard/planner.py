@@ -1,21 +1,25 @@
 """Decides the guard's next move from its settings, its stored state and what was observed. It is pure."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime
 
 import msgspec
 
+from lwsctl.incidents.blame import NODE_GRACE_SECONDS
 from lwsctl.inputs.times import later, timestamp
 from lwsctl.pods.verdict import Cause
 from lwsctl.rollouts import progress as clocks
+from lwsctl.rollouts.guard.failure import crashes_of, excused_failures, failure_by_crashes, failure_by_pods
 from lwsctl.rollouts.guard.observe import Group, ObservedSet
 from lwsctl.rollouts.guard.settings import GuardSettings
 from lwsctl.rollouts.guard.state import HELD, GuardFailure, GuardState
-from lwsctl.rollouts.guard.steps import leaders_to_delete, lowered_partition
-from lwsctl.rollouts.guard.verdict import failure_by_incidents, failure_by_pods
-from lwsctl.rollouts.revisions import Observed, Revision
+from lwsctl.rollouts.guard.steps import chosen_canaries, leaders_to_delete, lowered_partition, surge_in_the_way
+from lwsctl.rollouts.progress import RevisionHealth
 from lwsctl.rollouts.signals import RolloutSignal
 from lwsctl.rollouts.state import ABORTED, Phase, failure_message
+
+_RECHECK_BLAME_SECONDS = 5
 
 
 @dataclass
@@ -36,6 +40,7 @@ class _Planner:
     def __init__(self, settings: GuardSettings, state: GuardState, seen: ObservedSet, now: datetime) -> None:
         self.settings, self.seen, self.now = settings, seen, now
         self.plan = GuardPlan(state)
+        self.awaits_blame = False
 
     @property
     def state(self) -> GuardState:
@@ -46,30 +51,26 @@ class _Planner:
 
     def decide(self) -> GuardPlan:
         seen, settings = self.seen, self.settings
-        if seen.revision is None or (self.state.stable_revision is None and not seen.leaders.settled):
-            self.set(partition=HELD)  # whatever is coming has not been judged
+        if self._is_too_early_to_hold():
+            self.set(partition=0, message=f"waiting for its groups: {seen.ready} of {seen.replicas} are ready")
+            return self.plan
+        if seen.revision is None:
+            self.set(partition=seen.asking_partition)  # whatever is coming has not been judged
             return self.plan
         if self.state.stable_revision is None:
+            if not seen.leaders.settled:
+                self.set(partition=max(HELD, self.state.partition))
+                return self.plan
             self._adopt(seen.revision)
-        if settings.retry_token not in ("", self.state.retry_token):
-            self.set(retry_token=settings.retry_token, resets=(), unsupported=False)
-            if self.state.failure:
-                self._begin(failure=None, reverted=None)
-        if seen.revision != self.state.update_revision:
-            self._take_new_template(seen.revision)
-        if settings.aborted == seen.revision != self.state.stable_revision and not self.state.failure:
-            self.set(failure=GuardFailure(ABORTED, "the rollout was aborted", None, seen.revision))
+        self.set(partition=min(HELD, self.state.partition))
+        self._take_commands(seen.revision)
 
         if self.state.failure:
             self._after_failure(self.state.failure)
         elif settings.paused or settings.mistakes:
             self._pause()
         elif seen.revision == self.state.stable_revision:
-            under_way = self._return_to_stable()
-            self.set(
-                phase=Phase.PROGRESSING if under_way else Phase.HEALTHY,
-                message=under_way or f"revision {seen.revision} is stable",
-            )
+            self._rest()
         elif not seen.replicas:
             # With no group nothing is proven, so the template is judged when there are some.
             self._begin(phase=Phase.HEALTHY, message=f"revision {seen.revision} waits for replicas", started=None)
@@ -77,27 +78,71 @@ class _Planner:
             self._roll(seen.revision)
         return self.plan
 
+    def _is_too_early_to_hold(self) -> bool:
+        """LWS takes any partition for a rollout, and would add surge groups to a first deployment."""
+        seen = self.seen
+        is_first_start = self.state.stable_revision is None and seen.leaders.current == seen.leaders.update
+        return is_first_start and self.state.partition == 0 and seen.max_surge > 0 and seen.ready < seen.replicas
+
+    def _take_commands(self, revision: str) -> None:
+        """And what the user has said by changing the template."""
+        settings = self.settings
+        if settings.retry_token not in ("", self.state.retry_token):
+            self.set(retry_token=settings.retry_token, resets=(), unsupported=False)
+            if self.state.failure:
+                self._forget_failure()
+        if revision != self.state.update_revision:
+            self._take_new_template(revision)
+        is_stable = revision == self.state.stable_revision
+        if is_stable and self.state.awaits_revert and settings.was_applied:
+            self._forget_failure()
+        if settings.aborted == revision and not is_stable and not self.state.failure:
+            self.set(failure=GuardFailure(ABORTED, "the rollout was aborted", None, revision))
+
     def _adopt(self, revision: str) -> None:
         """What ran before counts as stable, also if a rollout is under way or it is broken."""
         leaders = self.seen.leaders
         old = next((group for group in self.seen.groups.values() if group.leaders_revision == leaders.current), None)
         if old is None:
-            self.set(stable_revision=revision, stable_leaders=leaders.update, stable_size=self.seen.size)
+            self._make_stable(revision)
         else:
             size = old.gang.size if old.gang else self.seen.size
             self.set(stable_revision=old.revision, stable_leaders=leaders.current, stable_size=size)
 
+    def _make_stable(self, revision: str) -> None:
+        seen = self.seen
+        self.set(
+            stable_revision=revision,
+            stable_leaders=seen.leaders.update,
+            stable_size=seen.size,
+            stable_layout=seen.layout,
+        )
+
     def _begin(self, **changes: object) -> None:
-        started = self.now.replace(microsecond=0)
-        self.set(partition=HELD, started=started, progress=None, canary_passed=False, soak_since=None)
+        self.set(partition=HELD, started=self.now.replace(microsecond=0), progress=None, soak_since=None, excused={})
+        self.set(canaries=None, awaits_approval=False, canary_passed=False)
         self.set(**changes)
+
+    def _forget_failure(self) -> None:
+        self._begin(failure=None, reverted=None, awaits_revert=False)
 
     def _take_new_template(self, revision: str) -> None:
         # The guard's own revert, or a GitOps tool's undoing of it, is the same story going on.
         if self.state.reverted and revision in (self.state.reverted, self.state.stable_revision):
             self._begin(update_revision=revision)
         else:
-            self._begin(update_revision=revision, failure=None, reverted=None)
+            self._forget_failure()
+            # A partition that was cleared along with a new template shows a deployment, and not a fight.
+            self.set(update_revision=revision, resets=())
+
+    def _rest(self) -> None:
+        under_way = self._return_to_stable()
+        if under_way:
+            self.set(phase=Phase.PROGRESSING, message=under_way)
+            return
+        self.set(phase=Phase.HEALTHY, message=f"revision {self.seen.revision} is stable")
+        self.plan.delete, due = surge_in_the_way(self.seen, self.now)
+        self.plan.wake_at.append(due)
 
     def _pause(self) -> None:
         progress = self.state.progress
@@ -105,44 +150,85 @@ class _Planner:
             self.set(
                 progress=msgspec.structs.replace(progress, held_since=self.now, suspect_pod=None, suspect_since=None)
             )
+        if not self.state.canary_passed:
+            self.set(partition=HELD)
         why = self.settings.mistakes[0].message if self.settings.mistakes else "paused"
         self.set(phase=Phase.PAUSED, soak_since=None, message=f"{why}; {self._counts()}")
 
     def _roll(self, revision: str) -> None:
-        seen, settings, now = self.seen, self.settings, self.now
-        count = seen.leaders.count
+        seen = self.seen
         if self.state.started is None:
             self._begin()
-        floor = 0 if self.state.canary_passed else max(0, count - settings.canaries_among(seen.replicas))
-        if seen.leaders.settled and count >= seen.replicas:
-            partition = lowered_partition(seen, self.state.partition, floor, lambda group: group.revision == revision)
-            self.set(partition=partition if partition < count else HELD)
-        due = range(min(self.state.partition, count), count)
-        if failure := self._judge(revision, due):
-            self.set(failure=failure)
-            self._after_failure(failure)
+        if misfit := self._misfit():
+            self._fail(misfit)
             return
-        self._clear_broken_leftovers(revision)
-
-        done = sum(index in due and seen.is_done(index, revision) for index in seen.groups)
-        if self.state.partition > floor or done < len(due) or count < seen.replicas:
+        can_step = seen.leaders.settled and seen.leaders.count >= seen.replicas
+        if can_step and self.state.canary_passed:
+            self._lower_partition(revision, 0)
+        elif can_step:
+            self._start_canaries(revision)
+        wanted = range(seen.leaders.count) if self.state.canary_passed else self.state.canaries or ()
+        updated = seen.updated
+        due = [index for index in wanted if index >= self.state.partition or index in updated]
+        if failure := self._judge(revision, due):
+            self._fail(failure)
+            return
+        self._clear_strays(revision)
+        if can_step and all(seen.is_done(index, revision) for index in wanted):
+            self._finish_stage(revision)
+        else:
             self.set(phase=Phase.PROGRESSING, soak_since=None, message=self._counts() + self._obstacle(revision, due))
-        elif settings.soak is None and not self.state.canary_passed and settings.approved != revision:
-            self.set(
-                phase=Phase.PAUSED,
-                message=f"the canary is ready, and waits for lwsctl rollout resume; {self._counts()}",
-            )
-        elif (ends := self._soak(revision)) > now:
+
+    def _misfit(self) -> GuardFailure | None:
+        """It counts before any group is given up, and while one that runs shows that the nodes are there."""
+        misfit = self.seen.misfit
+        if misfit is None or self.state.canaries is not None or self.state.canary_passed or not self.seen.ready:
+            return None
+        hint = "Ask for less, or add nodes that can hold it and use lwsctl rollout retry."
+        return GuardFailure(misfit.cause, misfit.message, None, misfit.revision, hint=hint)
+
+    def _lower_partition(self, revision: str, floor: int) -> None:
+        start = max(floor, self.state.partition)
+        partition = lowered_partition(self.seen, start, floor, lambda group: group.revision == revision)
+        self.set(partition=partition if partition < self.seen.leaders.count else HELD)
+
+    def _start_canaries(self, revision: str) -> None:
+        """The partition is down only while a canary's leader is due, since a group that is added would follow it."""
+        seen, state = self.seen, self.state
+        count = seen.leaders.count
+        wanted = self.settings.canaries_among(seen.replicas)
+        if state.awaits_approval:
+            wanted = sum(index < count for index in state.canaries or ())  # scaling neither adds nor replaces one
+        canaries = chosen_canaries(seen, state.canaries, wanted)
+        self.set(canaries=canaries)
+        updated = seen.updated
+        self._lower_partition(revision, min((index for index in canaries if index not in updated), default=count))
+        if all(seen.is_done(index, revision) for index in range(count)):
+            self.set(partition=0)  # it holds nothing any more, and LWS prunes its revisions only at 0
+        elif updated.issuperset(range(self.state.partition, count)):
+            self.set(partition=HELD)
+
+    def _finish_stage(self, revision: str) -> None:
+        """All the groups that are due are ready: the canaries, or in the end every one."""
+        seen, settings, state = self.seen, self.settings, self.state
+        if settings.soak is None and not state.canary_passed and settings.approved != revision:
+            standing = "is ready" if state.canaries else "was ready until it was scaled away"
+            message = f"the canary {standing}, and waits for lwsctl rollout resume; {self._counts()}"
+            self.set(phase=Phase.PAUSED, awaits_approval=True, message=message)
+        elif (ends := self._soak(revision)) > self.now:
             self.plan.wake_at.append(ends)
             self.set(phase=Phase.PROGRESSING, message=f"{self._counts()}; soaking until {timestamp(ends)}")
-        elif floor:
-            self.set(canary_passed=True, soak_since=None)
-            self._roll(revision)
-        elif seen.leaders.settled and seen.leaders.current == seen.leaders.update:
-            self._begin(
-                stable_revision=revision, stable_leaders=seen.leaders.update, stable_size=seen.size, started=None
+        elif self.awaits_blame:
+            self.set(
+                phase=Phase.PROGRESSING, message=f"{self._counts()}; a group failed, and a node may yet prove lost"
             )
-            self.set(phase=Phase.HEALTHY, message=f"revision {revision} is stable")
+        elif not state.canary_passed:
+            has_soaked_everywhere = len(state.canaries or ()) == seen.leaders.count
+            self.set(canary_passed=True, soak_since=self.state.soak_since if has_soaked_everywhere else None)
+            self._roll(revision)
+        elif seen.leaders.current == seen.leaders.update:
+            self._make_stable(revision)
+            self._begin(started=None, phase=Phase.HEALTHY, message=f"revision {revision} is stable")
         else:
             self.set(phase=Phase.PROGRESSING, message=self._counts())
 
@@ -153,42 +239,64 @@ class _Planner:
         self.set(soak_since=since)
         return later(since, self.settings.soak or 0)
 
-    def _judge(self, revision: str, due: range) -> GuardFailure | None:
+    def _judge(self, revision: str, due: Collection[int]) -> GuardFailure | None:
         seen, now, deadline = self.seen, self.now, self.settings.deadline
         new = [group for group in seen.groups.values() if group.revision == revision]
-        signals = sorted((each for group in new for each in group.signals), key=RolloutSignal.order)
-        available = sum(group.ready for group in new)
-        target = Revision(
+        target = RevisionHealth(
             revision,
-            0,
-            len(due),
-            available=available,
-            disrupted=any(each.disrupted for each in new),
-            signals=tuple(signals),
+            sum(group.ready for group in new),
+            any(group.disrupted for group in new),
+            tuple(sorted((signal for group in new for signal in group.signals), key=RolloutSignal.order)),
         )
-        unready = [group for group in new if not group.ready]
-        is_awaited = len(due) > available or unready
-        held = not is_awaited or any(group.gated for group in unready)
-        progress = self.state.progress or clocks.begin(revision, Observed(), seen.replicas, now)
-        self.set(progress=(progress := clocks.advance(progress, target, now, held=held)))
+        is_awaited = target.available < max(len(due), len(new))
+        # A wait at a gate is free only for a surge group, which has taken no group's place.
+        ungated = sum(not group.gated for group in seen.groups.values())
+        waits_for_free = any(group.gated for group in new) and ungated >= seen.replicas
+        progress = self.state.progress or clocks.begin(revision, now)
+        progress = clocks.advance(progress, target, now, held=waits_for_free or not is_awaited)
+        self.set(progress=progress, excused=excused_failures(seen, self.state))
         self.plan.wake_at += [clocks.deadline_at(progress, deadline), clocks.suspicion_ends(progress)]
-        by_incidents = failure_by_incidents(seen.incidents, revision, self.state.started or now)
-        return by_incidents or failure_by_pods(progress, target, new, deadline, now)
 
-    def _clear_broken_leftovers(self, revision: str) -> None:
-        """A broken group of an earlier attempt would use up what may be unavailable, for ever."""
-        below = min(self.state.partition, self.seen.leaders.partition)
-        if self._partition_leads_back() and self.seen.leaders.settled:
-            strays = {i: g for i, g in self._strays().items() if i < below and g.revision != revision and not g.ready}
-            self.plan.delete = leaders_to_delete(self.seen, strays)
+        crashes = crashes_of(seen, self.state, now)
+        undecided = [later(crash.at, NODE_GRACE_SECONDS) for crash in crashes if crash.awaits_a_node]
+        self.awaits_blame = bool(undecided)
+        self.plan.wake_at += undecided
+        if any(signal.awaits_blame for signal in target.signals):
+            self.plan.wake_at.append(later(now, _RECHECK_BLAME_SECONDS))
+        return failure_by_crashes(crashes) or failure_by_pods(progress, target, seen, deadline, now)
+
+    def _clear_strays(self, revision: str) -> None:
+        """Sends two kinds of group back to the stable revision.
+
+        A broken one of an earlier attempt would use up what may be unavailable, for ever. And one that was added in
+        the moment that the partition was down has a version that the canary has yet to prove.
+        """
+        seen, state = self.seen, self.state
+        if not (self._partition_leads_back() and seen.leaders.settled):
+            return
+        below = min(state.partition, seen.leaders.partition)
+
+        def is_unwanted(index: int, group: Group) -> bool:
+            if group.revision != revision:
+                return not group.ready
+            return not state.canary_passed and state.canaries is not None and index not in state.canaries
+
+        reachable = {index: group for index, group in self._strays().items() if index < min(below, seen.leaders.count)}
+        unwanted = {index: group for index, group in reachable.items() if is_unwanted(index, group)}
+        self.plan.delete = leaders_to_delete(seen, unwanted)
+
+    def _fail(self, failure: GuardFailure) -> None:
+        self.set(failure=failure)
+        self._after_failure(failure)
 
     def _after_failure(self, failure: GuardFailure) -> None:
         state = self.state
         self.set(phase=Phase.DEGRADED, progress=None, soak_since=None)
-        is_wanted = self.settings.rolls_back or self.settings.aborted == failure.revision or state.reverted
-        outcome = "its groups are left as they are"
-        if is_wanted:
+        if self.settings.rolls_back or self.settings.aborted == failure.revision or state.reverted:
             outcome = self._return_to_stable() or f"rolled back to {state.stable_revision}"
+        else:
+            self.set(partition=HELD)
+            outcome = "its groups are left as they are"
         if self.state.reverted and self.seen.revision == self.state.reverted and not self.plan.revert:
             outcome += "; something put the failed template back, so revert it in Git"
         elif self.state.reverted:
@@ -199,13 +307,15 @@ class _Planner:
         """Takes the next step towards every group being on the stable revision. Says what is under way, if anything."""
         seen, leaders, stable = self.seen, self.seen.leaders, self.state.stable_revision
         template_is_stable = seen.revision == stable
-        if template_is_stable and leaders.settled:
-            self.set(stable_leaders=leaders.update)
+        if stable and template_is_stable and leaders.settled:
+            self._make_stable(stable)
         strays = self._strays()
         ready = min(seen.ready, seen.replicas)
         going_back = f"rolling back to {stable}: {len(strays)} left, {ready} of {seen.replicas} groups ready"
 
-        if self._partition_leads_back():
+        # LWS keeps its surge groups for as long as the spec has a template that the other groups lack.
+        keeps_surge = leaders.count > seen.replicas and not template_is_stable and self.state.reverted != seen.revision
+        if self._partition_leads_back() and not keeps_surge:
             self.set(partition=HELD)
             # Until the StatefulSet itself holds them, the leaders would come back as they were.
             if leaders.settled and leaders.partition >= HELD:
@@ -222,17 +332,25 @@ class _Planner:
         if self.state.reverted == seen.revision:
             return "the partition cannot take its groups back" if strays else None
         self.plan.revert = True
-        self.set(reverted=seen.revision)
+        self.set(reverted=seen.revision, awaits_revert=True)
         return going_back
 
     def _partition_leads_back(self) -> bool:
-        """Whether a leader that is deleted below the partition returns on the stable revision, at its size."""
-        resized = self.seen.old_release and self.seen.size != self.state.stable_size
-        return self.seen.leaders.current == self.state.stable_leaders and not resized
+        """Whether a leader that is deleted below the partition returns on the stable revision, with its workers.
+
+        Up to v0.10, LWS takes their number and layout from the newest spec, and no field tells which release runs.
+        """
+        seen, state = self.seen, self.state
+        is_reshaped = seen.size != state.stable_size or state.stable_layout not in ("", seen.layout)
+        return seen.leaders.current == state.stable_leaders and not is_reshaped
 
     def _strays(self) -> dict[int, Group]:
+        """The groups that are not as the stable template makes them."""
+        stable = self.state.stable_revision
+        can_reshape = self.seen.revision == stable
+        groups = self.seen.groups.items()
         return {
-            index: group for index, group in self.seen.groups.items() if group.revision != self.state.stable_revision
+            index: group for index, group in groups if group.revision != stable or (can_reshape and group.misshapen)
         }
 
     def _counts(self) -> str:
@@ -240,7 +358,7 @@ class _Planner:
         done = sum(seen.is_done(index, seen.revision) for index in seen.groups)
         return f"{min(done, seen.replicas)} of {seen.replicas} groups updated and ready"
 
-    def _obstacle(self, revision: str, due: range) -> str:
+    def _obstacle(self, revision: str, due: Collection[int]) -> str:
         groups = self.seen.groups
         waiting = [group for index, group in groups.items() if index in due and not self.seen.is_done(index, revision)]
         if signal := next(

@@ -1,5 +1,6 @@
 """The annotations by which a user tunes and steers the guard."""
 
+import hashlib
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -23,10 +24,16 @@ APPROVED_REVISION = "lwsctl.io/approved-revision"
 RETRY_TOKEN = "lwsctl.io/retry-token"
 COMMANDS = (PAUSED, ABORTED_REVISION, APPROVED_REVISION, RETRY_TOKEN)
 
+WRITTEN_BACK = "lwsctl.io/written-back"
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
 
 @dataclass(frozen=True)
 class GuardSettings:
-    """A `soak` of None is manual. While there are `mistakes`, the guard takes no step."""
+    """A `soak` of None is manual. While there are `mistakes`, the guard takes no step.
+
+    `was_applied` means that a manifest has been applied since the guard last wrote a template back.
+    """
 
     canary: str = "1"
     soak: float | None = 120.0
@@ -37,6 +44,7 @@ class GuardSettings:
     approved: str = ""
     retry_token: str = ""
     mistakes: tuple[ConfigWarning, ...] = ()
+    was_applied: bool = False
 
     def canaries_among(self, replicas: int) -> int:
         return max(1, share_of(whole_number(self.canary) or self.canary, replicas, round_up=True))
@@ -73,7 +81,13 @@ def guard_settings(annotations: Mapping[str, str]) -> GuardSettings:
         approved=annotations.get(APPROVED_REVISION, ""),
         retry_token=annotations.get(RETRY_TOKEN, ""),
         mistakes=tuple(mistakes),
+        was_applied=annotations.get(WRITTEN_BACK) != written_back_mark(annotations),
     )
+
+
+def written_back_mark(annotations: Mapping[str, str]) -> str:
+    """The value of WRITTEN_BACK. A server-side apply removes that annotation, and a client-side one outdates it."""
+    return hashlib.sha256(annotations.get(_LAST_APPLIED, "").encode()).hexdigest()[:10]
 
 
 def _is_amount(text: str) -> bool:

@@ -9,15 +9,15 @@ import msgspec
 
 from lwsctl.kube.decoding import UNDECODABLE
 from lwsctl.kube.types.meta import Json, Slim, Time
+from lwsctl.lws.revisions import ABOVE_EVERY_GROUP
 from lwsctl.lws.types import LeaderWorkerSet
-from lwsctl.rollouts.guard.settings import COMMANDS, RETRY_TOKEN
+from lwsctl.rollouts.guard.settings import COMMANDS, RETRY_TOKEN, WRITTEN_BACK
 from lwsctl.rollouts.state import Failure, Phase, Progress
 
 ROLLOUT = "lwsctl.io/rollout"
 STATE_VERSION = 1
 
-HELD = 1_000_000
-"""A partition above every group, also one that is added later."""
+HELD = ABOVE_EVERY_GROUP
 
 MOST_RESETS = 3
 
@@ -29,12 +29,16 @@ class GuardFailure(Failure, frozen=True, omit_defaults=True):
     hint: str = ""
 
 
-class GuardState(Slim, frozen=True, kw_only=True, omit_defaults=True):
-    """`stable_leaders` is the leader StatefulSet's own name for the stable revision.
+class Obstacle(Slim, frozen=True):
+    """Why the guard cannot act, as of one `generation` of the LeaderWorkerSet."""
 
-    `reverted` is the failed revision for which the stable template was written back. `resets` are the recent times at
-    which something else cleared the partition, and `unsupported` means that the API server drops it.
-    """
+    reason: str
+    message: str
+    generation: int = 0
+
+
+class GuardState(Slim, frozen=True, kw_only=True, omit_defaults=True):
+    """The fields up to `blocked` are public. The rest are the guard's own notes."""
 
     version: int
     uid: str
@@ -44,17 +48,32 @@ class GuardState(Slim, frozen=True, kw_only=True, omit_defaults=True):
     update_revision: str | None = None
     failure: GuardFailure | None = None
     message: str = ""
+    blocked: Obstacle | None = None
     partition: int = HELD
     stable_leaders: str = ""
+    """The leader StatefulSet's own name for the stable revision."""
     stable_size: int = 0
+    stable_layout: str = ""
     started: Time | None = None
     progress: Progress | None = None
+    canaries: tuple[int, ...] | None = None
+    """The indexes of the groups that try the new revision, once they are chosen."""
+    awaits_approval: bool = False
     canary_passed: bool = False
     soak_since: Time | None = None
+    excused: dict[str, Time] = {}
+    """By gang, the latest failure that came with the loss of a member. The evidence for that does not last."""
     reverted: str | None = None
+    """The failed revision for which the stable template was written back."""
+    awaits_revert: bool = False
+    """That write left a mark, which the next apply of a manifest takes away."""
     retry_token: str = ""
     resets: tuple[Time, ...] = ()
+    """The recent times at which something else cleared the partition."""
     unsupported: bool = False
+    """The API server drops the partition."""
+    recorded: bool = False
+    """What must last of this state has a copy beside the revisions."""
 
     @property
     def is_at_rest(self) -> bool:
@@ -64,12 +83,33 @@ class GuardState(Slim, frozen=True, kw_only=True, omit_defaults=True):
 def first_state(lws: LeaderWorkerSet) -> GuardState:
     token = lws.metadata.annotations.get(RETRY_TOKEN, "")
     return GuardState(
-        version=STATE_VERSION, uid=lws.metadata.uid, observed_generation=0, phase=Phase.PROGRESSING, retry_token=token
+        version=STATE_VERSION,
+        uid=lws.metadata.uid,
+        observed_generation=0,
+        phase=Phase.PROGRESSING,
+        partition=0,
+        retry_token=token,
+    )
+
+
+def lasting_part(state: GuardState) -> GuardState:
+    """Without what can be worked out again, and changes with every pod."""
+    return msgspec.structs.replace(
+        state,
+        observed_generation=0,
+        phase=Phase.PROGRESSING,
+        message="",
+        blocked=None,
+        partition=HELD,
+        progress=None,
+        soak_since=None,
+        unsupported=False,
+        recorded=False,
     )
 
 
 @lru_cache(maxsize=1024)
-def _decode(text: str) -> GuardState | None:
+def decode_state(text: str) -> GuardState | None:
     try:
         state = msgspec.json.decode(text, type=GuardState)
     except UNDECODABLE:
@@ -80,7 +120,7 @@ def _decode(text: str) -> GuardState | None:
 def stored_state(lws: LeaderWorkerSet) -> GuardState | None:
     """Even one that was copied from a predecessor, as a restore from a backup does."""
     text = lws.metadata.annotations.get(ROLLOUT)
-    return None if text is None else _decode(text)
+    return None if text is None else decode_state(text)
 
 
 def state_of(lws: LeaderWorkerSet) -> GuardState | None:
@@ -117,6 +157,6 @@ def partition_patch(partition: int | None) -> Json:
 
 def release_patch(lws: LeaderWorkerSet) -> Json:
     """Removes every trace of the guard but its settings and history. Empty if there is none."""
-    annotations = dict.fromkeys(lws.metadata.annotations.keys() & {ROLLOUT, *COMMANDS})
+    annotations = dict.fromkeys(lws.metadata.annotations.keys() & {ROLLOUT, WRITTEN_BACK, *COMMANDS})
     patch: Json = {"metadata": {"annotations": annotations}} if annotations else {}
     return patch | ({"spec": partition_patch(0)} if holds_partition(lws) else {})

@@ -1,8 +1,41 @@
 """The arithmetic of the guard's steps, within what the LeaderWorkerSet's own strategy allows."""
 
 from collections.abc import Callable, Mapping
+from datetime import datetime
 
+from lwsctl.inputs.times import later
 from lwsctl.rollouts.guard.observe import Group, ObservedSet
+
+_SURGE_PATIENCE_SECONDS = 30
+
+
+def chosen_canaries(seen: ObservedSet, chosen: tuple[int, ...] | None, wanted: int) -> tuple[int, ...]:
+    """The indexes of the groups that try the new revision.
+
+    Those that do so already stay, wherever scaling has left them. A partition reaches the rest only from the top.
+    """
+    updated = seen.updated
+    staying = updated if chosen is None else updated.intersection(chosen)
+    others = [index for index in range(seen.leaders.count) if index not in staying]
+    others.sort(key=lambda index: (index not in updated, -index))
+    return tuple(sorted([*staying, *others[: max(0, wanted - len(staying))]]))
+
+
+def surge_in_the_way(seen: ObservedSet, now: datetime) -> tuple[list[int], datetime | None]:
+    """Surge groups that share the last nodes with the group that they stand in for, so that neither can start.
+
+    Returns those that have done so for long enough to be deleted, and when the next one will have.
+    """
+    if not any(group.unplaced for index, group in seen.groups.items() if index < seen.replicas):
+        return [], None
+    due = {}
+    for index, group in seen.groups.items():
+        pods = list(group.gang.pods.values()) if group.gang else []
+        holds_a_node = any(pod.spec.node_name for pod in pods)
+        if index >= seen.replicas and group.unplaced and holds_a_node and not group.terminating:
+            due[index] = later(pods[0].metadata.creation_timestamp or now, _SURGE_PATIENCE_SECONDS)
+    overdue = [index for index, moment in due.items() if moment <= now]
+    return overdue, min((moment for moment in due.values() if moment > now), default=None)
 
 
 def lowered_partition(seen: ObservedSet, partition: int, floor: int, is_current: Callable[[Group], bool]) -> int:

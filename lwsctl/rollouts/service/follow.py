@@ -6,9 +6,12 @@ from datetime import datetime
 from lwsctl.inputs.errors import InputError
 from lwsctl.kube.types.meta import find_condition
 from lwsctl.kube.types.pod import Pod
+from lwsctl.pods.diagnosis import diagnose
+from lwsctl.rollouts.progress import RevisionHealth
 from lwsctl.rollouts.service.model import RollingService
 from lwsctl.rollouts.service.revisions import revision_of
-from lwsctl.rollouts.state import REVISION, Phase, failure_message
+from lwsctl.rollouts.signals import RolloutSignal, signal_of
+from lwsctl.rollouts.state import REVISION, Failure, Phase, failure_message
 from lwsctl.rollouts.templates import images_of
 from lwsctl.rollouts.waiting import Goal, WaitingJudge, WaitResult, WaitState
 
@@ -50,9 +53,15 @@ class ServiceFollower:
         rests_on_stable = goal is not Goal.STOPPED and (
             returning or status.stable_revision == revision_of(spec.template)
         )
-        if rests_on_stable and (found := self._judge.failure(status.stable_revision or "", stable, now, deadline=None)):
+        if rests_on_stable and (found := self._failure_of(status.stable_revision or "", stable, now)):
             return WaitResult.failed(found)
         return WaitResult(WaitState.WAITING if ready == status.ready_replicas else WaitState.UNANSWERED, message)
+
+    def _failure_of(self, revision: str, pods: Sequence[Pod], now: datetime) -> Failure | None:
+        found = (signal_of(pod, diagnose(pod, (), now)) for pod in pods)
+        signals = tuple(sorted(filter(None, found), key=RolloutSignal.order))
+        health = RevisionHealth(revision, sum(pod.ready for pod in pods), signals=signals)
+        return self._judge.failure(health, now, deadline=None)
 
     def _has_reached_goal(self, service: RollingService, *, full: bool) -> bool:
         stopped = service.status.phase == Phase.STOPPED

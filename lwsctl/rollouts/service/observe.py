@@ -10,7 +10,7 @@ from lwsctl.pods.rules.removal import OVERDUE_SECONDS
 from lwsctl.pods.rules.scheduling import refusal_cause
 from lwsctl.pods.status import PodStatus
 from lwsctl.pods.verdict import SHORT_OF_ROOM, TAKEN_AWAY, Verdict
-from lwsctl.rollouts.revisions import Observed, Revision
+from lwsctl.rollouts.service.counts import Observed, Revision
 from lwsctl.rollouts.service.model import ReplicationController, RollingService, history_of
 from lwsctl.rollouts.signals import RolloutSignal, SignalLevel, signal_of
 from lwsctl.rollouts.state import REVISION

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from lwsctl.inputs.times import later
 from lwsctl.pods.verdict import Cause
 from lwsctl.rollouts import progress as clocks
-from lwsctl.rollouts.revisions import Observed, Revision
+from lwsctl.rollouts.service.counts import Observed, Revision, only_extras_wait
 from lwsctl.rollouts.service.model import IMAGE_NOT_ALLOWED, INVALID_TEMPLATE, Spec, Status
 from lwsctl.rollouts.service.steps import bounds_of, hold, step_towards
 from lwsctl.rollouts.signals import SignalLevel
@@ -105,7 +105,7 @@ class _Planner:
         self._hold()
         if plan.progress and current:
             plan.progress = replace(
-                clocks.advance(plan.progress, current, self.now, held=True), suspect_pod=None, suspect_since=None
+                clocks.advance(plan.progress, current.health, self.now, held=True), suspect_pod=None, suspect_since=None
             )
         plan.ready = current is not None and current is self.stable and self._is_whole(current)
         plan.phase, plan.message = Phase.DEGRADED if plan.failure else Phase.PAUSED, f"paused; {self._counts(current)}"
@@ -148,7 +148,7 @@ class _Planner:
             self._prune()
             return
 
-        progress = plan.progress or clocks.begin(target.hash, observed, spec.replicas, now)
+        progress = plan.progress or self._begin(target)
         # Pods that an earlier attempt left broken would fail this one before it had begun.
         stale = [each.pod for each in target.signals if each.pod and each.level is not SignalLevel.SLOW]
         if plan.progress is None and target is not self.stable and stale:
@@ -158,8 +158,10 @@ class _Planner:
         rest_ends = progress.last_step_time and later(progress.last_step_time, interval)
         has_old = any(each.desired for each in observed.revisions if each is not target)
         resting = bool(interval and rest_ends and now < rest_ends and has_old)
-        progress = clocks.advance(progress, target, now, held=resting or self._is_waiting_on_others(target, progress))
-        failure = clocks.find_failure(progress, target, self.wanted.deadline, now)
+        progress = clocks.advance(
+            progress, target.health, now, held=resting or self._is_waiting_on_others(target, progress)
+        )
+        failure = clocks.find_failure(progress, target.health, self.wanted.deadline, now)
         if failure and self.fallback:
             plan.failure = failure
             self._after_failure(failure, aborted=False)
@@ -178,12 +180,18 @@ class _Planner:
             # Outside a rollout nothing is condemned, but a shortfall that outlasts the deadline is reported.
             due = clocks.deadline_at(progress, self.wanted.deadline)
             plan.phase = Phase.DEGRADED if due and now >= due else Phase.PROGRESSING
-        elif observed.footprint == target.footprint and clocks.only_extras_wait(
-            progress, target, observed, spec.replicas
-        ):
+        elif observed.footprint == target.footprint and only_extras_wait(progress, target, observed, spec.replicas):
             self._promote(target)
         else:
             self._report_without_fallback(target, failure)
+
+    def _begin(self, target: Revision) -> Progress:
+        return replace(
+            clocks.begin(target.hash, self.now),
+            replicas_at_start=self.spec.replicas,
+            placed_at_start=self.observed.placed,
+            crowded_at_start=any(each.without_room for each in self.observed.revisions),
+        )
 
     def _report_without_fallback(self, target: Revision, found: Failure | None) -> None:
         """A first revision keeps its pods, and its failure is forgotten once they have all come up."""
@@ -203,7 +211,7 @@ class _Planner:
             or target.ready > target.available
             or self.observed.others_leaving(target)
             or (target is self.stable and alone and missing <= target.without_room)
-            or clocks.only_extras_wait(progress, target, self.observed, self.spec.replicas)
+            or only_extras_wait(progress, target, self.observed, self.spec.replicas)
         )
 
     def _is_whole(self, target: Revision) -> bool:

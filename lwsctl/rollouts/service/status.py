@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from lwsctl.kube.types.meta import find_condition
-from lwsctl.rollouts.revisions import Observed
+from lwsctl.rollouts.service.counts import Observed
 from lwsctl.rollouts.service.model import ROLLING_SERVICES, ObservedCondition, RollingService, Status
 from lwsctl.rollouts.service.planner import Plan
 from lwsctl.rollouts.state import Phase

@@ -18,7 +18,7 @@ from lwsctl.kube.types.meta import MANAGED_SELECTOR, Json, Object, split_key
 from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.status import PodStatus, PodStatusCache, status_of
 from lwsctl.pods.verdict import Verdict
-from lwsctl.rollouts.revisions import Observed
+from lwsctl.rollouts.service.counts import Observed
 from lwsctl.rollouts.service.model import (
     INVALID_TEMPLATE,
     NUMBER,

@@ -53,6 +53,12 @@ spec:
       labels: {severity: warning}
       annotations:
         summary: "The guard stopped a version in {{ $labels.namespace }}. See lwsctl status."
+    - alert: LwsctlGuardBlocked
+      expr: lwsctl_guard_blocked > 0
+      for: 5m
+      labels: {severity: warning}
+      annotations:
+        summary: "The guard cannot act on {{ $labels.namespace }}/{{ $labels.workload }}. See lwsctl status."
     - alert: LwsctlRestartLoop
       expr: lwsctl_restart_loops > 0
       for: 2m

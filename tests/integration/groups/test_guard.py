@@ -97,8 +97,15 @@ def test_surge_and_a_change_of_size(space):
     space.wait_for_versions("vllm", *"111")
     apply(3, "app:missing")
     space.lwsctl("rollout", "status", "lws/vllm", expect=3)
+    shape = (2, 1, True)  # the size, the workers, and whether it is ready
     eventually(
-        lambda: {(gang.size, len(gang.pods), gang.ready) for gang in space.gangs("vllm").values()} == {(2, 2, True)}
+        lambda: (
+            [
+                (each.size, each.statefulset and each.statefulset.spec.replicas, each.ready)
+                for each in space.gangs("vllm").values()
+            ]
+            == [shape] * 3
+        )
     )
     apply(3, "app:2")
     space.lwsctl("rollout", "status", "lws/vllm")
@@ -142,7 +149,8 @@ def test_what_cannot_be_guarded_gets_a_warning_and_is_left_alone(space):
     space.start_controller()
     space.apply("theirs", 1, replicas=2, annotations=GUARDED, rolling={"partition": 1})
     eventually(lambda: any("someone else" in event.text for event in space.events("CannotGuard")))
-    assert state(space, "theirs") is None
+    theirs = space.get(LEADER_WORKER_SETS, "theirs")
+    assert ("someone else" in state_of(theirs).blocked.message, theirs.rolling_update.partition) == (True, 1)
 
     space.apply("vllm", 1, annotations=GUARDED)
     for _ in range(3):

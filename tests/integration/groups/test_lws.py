@@ -9,7 +9,7 @@ from lwsctl.lws.labels import (
     LWS_WORKER_INDEX,
     RECREATE_GROUP,
 )
-from lwsctl.lws.revisions import CONTROLLER_REVISIONS, holds_spec
+from lwsctl.lws.revisions import CONTROLLER_REVISIONS, resembles_spec
 from lwsctl.lws.types import LEADER_WORKER_SETS
 from lwsctl.sandbox import shapes
 from lwsctl.sandbox.jobs import NODE_FAULT
@@ -28,7 +28,7 @@ def test_groups_come_up_with_their_labels_and_a_status(space):
     (stored,) = space.all(
         CONTROLLER_REVISIONS, f"{LWS_NAME}=vllm,{LWS_REVISION},!{LWS_WORKER_INDEX},!{LWS_GROUP_INDEX}"
     )
-    assert holds_spec(stored, space.get(shapes.LEADER_WORKER_SETS, "vllm")["spec"])
+    assert resembles_spec(stored, space.get(shapes.LEADER_WORKER_SETS, "vllm")["spec"])
 
 
 def test_under_leader_ready_the_workers_wait_for_their_leader(space):

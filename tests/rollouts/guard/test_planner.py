@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from lwsctl.rollouts.guard.observe import Group
 from lwsctl.rollouts.guard.settings import CANARY, ON_FAILURE, PROGRESS_DEADLINE, SOAK, guard_settings
 from lwsctl.rollouts.guard.state import HELD
+from lwsctl.rollouts.state import Failure
 from tests.support.guard_world import GuardWorld, Leader
 
 both_releases = pytest.mark.parametrize("old_release", [False, True])
@@ -56,11 +57,62 @@ def test_where_the_partition_cannot_go_back_the_template_does_once(replicas, fat
 
 
 @both_releases
-def test_a_change_of_size_goes_back_by_template_on_an_old_release(old_release):
+def test_a_change_of_size_goes_back_by_template(old_release):
     world = GuardWorld(old_release=old_release)
     world.sizes["crash"] = 3
     world.roll("crash")
-    assert (world.revisions, world.reverts) == (["good0"] * 4, int(old_release))
+    assert (world.revisions, world.reverts) == (["good0"] * 4, 1)
+
+
+@both_releases
+@pytest.mark.parametrize(("surge", "unavailable"), [(1, 0), (2, 0), (2, 1)])
+def test_no_surge_group_is_left_after_a_rollback(surge, unavailable, old_release):
+    world = GuardWorld(surge=surge, unavailable=unavailable, old_release=old_release).roll("missing")
+    assert (outcome(world), world.template) == (("Degraded", ["good0"] * 4, HELD), "good0")
+
+
+def test_a_first_deployment_with_surge_is_not_held_until_it_is_up():
+    world = GuardWorld(surge=1, unavailable=0)
+    world.leaders = {}
+    assert (outcome(world.run(30)), world.reached["good0"]) == (("Healthy", ["good0"] * 4, HELD), {0, 1, 2, 3})
+
+
+def test_a_failure_that_was_written_back_ends_when_git_has_the_revert():
+    world = GuardWorld(1).roll("crash")
+    assert world.state.phase == "Degraded"
+    world.settings = replace(world.settings, was_applied=True)
+    assert (world.run(1).state.phase, world.state.failure) == ("Healthy", None)
+
+
+def waiting_for_approval(replicas):
+    world = GuardWorld(replicas)
+    world.settings = replace(world.settings, soak=None)
+    assert world.roll("good1", 30).state.phase == "Paused"
+    return world
+
+
+def test_groups_that_are_added_while_the_canary_waits_get_the_stable_version():
+    world = waiting_for_approval(2)
+    world.replicas = 6
+    assert (world.run(60).revisions, world.reached["good1"]) == (["good0", "good1", *["good0"] * 4], {1})
+    world.settings = replace(world.settings, approved="good1")
+    assert outcome(world.run()) == ("Healthy", ["good1"] * 6, HELD)
+
+
+def test_a_canary_that_is_scaled_away_while_it_waits_is_not_replaced():
+    world = waiting_for_approval(4)
+    for world.replicas in (2, 5):
+        assert (outcome(world.run(60)), world.reached["good1"]) == (("Paused", ["good0"] * world.replicas, HELD), {3})
+    world.settings = replace(world.settings, approved="good1")
+    assert outcome(world.run()) == ("Healthy", ["good1"] * 5, HELD)
+
+
+def test_groups_that_are_added_just_as_the_canary_starts_are_sent_back():
+    world = GuardWorld(2)
+    world.settings = replace(world.settings, soak=None)
+    assert world.roll("good1", 1).partition == 1
+    world.replicas = 6
+    assert world.run(60).revisions.count("good1") == 1
 
 
 def test_a_template_at_no_replicas_is_judged_when_there_are_some():
@@ -81,14 +133,62 @@ def test_a_surge_group_that_finds_no_room_fails_at_the_deadline():
     assert (world.state.failure.cause, world.fewest_ready) == ("ProgressDeadlineExceeded", 4)
 
 
-def test_time_spent_gated_does_not_count():
-    world = GuardWorld(room=3)
-    observe = world.observe
+@pytest.mark.parametrize(("surge", "phase"), [(1, "Progressing"), (0, "Degraded")])
+def test_a_wait_at_the_gate_has_a_deadline_if_it_costs_a_group(surge, phase):
+    world = GuardWorld(room=3 + surge, surge=surge, unavailable=1 - surge)
+    world.room, top = 99, 3 + surge
+    observe = world.run(1).observe
 
-    world.observe = lambda: replace(
-        seen := observe(), groups=seen.groups | {3: replace(seen.groups.get(3, Group("")), gated=True)}
-    )
-    assert outcome(world.roll("good1"))[0] == "Progressing"
+    def with_the_new_group_gated():
+        seen = observe()
+        if top in seen.groups and seen.groups[top].revision == "good1":
+            return replace(seen, groups=seen.groups | {top: Group("good1", "good1", gated=True)})
+        return seen
+
+    world.observe = with_the_new_group_gated
+    assert world.roll("good1").state.phase == phase
+
+
+def test_what_can_never_fit_fails_before_any_group_is_given_up():
+    world = GuardWorld()
+    observe = world.observe
+    world.observe = lambda: replace(observe(), misfit=Failure("DoesNotFit", "needs 16 GPUs", None, "good1"))
+    assert (world.roll("good1", 1).state.failure.cause, world.run().fewest_ready) == ("DoesNotFit", 4)
+
+
+def test_a_node_that_dies_under_two_canaries_fails_no_version():
+    world = GuardWorld(unavailable=2, canary="2").roll("good1", 14)
+    for index in (0, 2, 3):
+        world.lose_node(index)
+    assert outcome(world.run()) == ("Healthy", ["good1"] * 4, HELD)
+
+
+def test_crashes_that_name_no_rank_fail_a_version_once_no_node_has_proved_lost():
+    world = GuardWorld().roll("mute", 80)
+    assert (world.state.failure, len(world.incidents) > 2) == (None, True)
+    assert (outcome(world.run(60)), world.reached["mute"]) == (("Degraded", ["good0"] * 4, HELD), {3})
+
+
+def test_gpu_faults_are_excused_only_so_often():
+    world = GuardWorld().roll("kernel")
+    assert (world.state.failure.signature, len(world.incidents)) == ("GPUFault", 5)
+
+
+def test_a_gpu_fault_on_three_nodes_is_the_versions():
+    world = GuardWorld().roll("good1", 8)
+    for node in "abc":
+        assert world.state.failure is None
+        world.fail(3, signature="GPUFault", node=node)
+        world.run(8)
+    assert world.state.failure.signature == "GPUFault"
+
+
+def test_a_version_whose_canary_is_evicted_without_end_meets_its_deadline():
+    world = GuardWorld(room=3).roll("good1", 5)
+    for _ in range(12):
+        world.drain(3)
+        world.run(30)
+    assert world.state.failure.cause == "ProgressDeadlineExceeded"
 
 
 @pytest.mark.parametrize(
@@ -105,16 +205,16 @@ def test_what_the_cluster_did_is_not_held_against_a_revision(cause, signature):
 def test_a_manual_soak_waits_for_approval_and_a_pause_holds():
     world = GuardWorld()
     world.settings = replace(world.settings, soak=None)
-    assert outcome(world.roll("good1")) == ("Paused", ["good0"] * 3 + ["good1"], 3)
+    assert outcome(world.roll("good1")) == ("Paused", ["good0"] * 3 + ["good1"], HELD)
     world.settings = replace(world.settings, approved="good1", paused=True)
-    assert outcome(world.run()) == ("Paused", ["good0"] * 3 + ["good1"], 3)
+    assert outcome(world.run()) == ("Paused", ["good0"] * 3 + ["good1"], HELD)
     world.settings = replace(world.settings, paused=False)
     assert outcome(world.run())[0] == "Healthy"
 
 
 def test_on_failure_pause_leaves_the_canary_until_an_abort_and_a_retry_starts_afresh():
     world = GuardWorld(rolls_back=False).roll("missing")
-    assert outcome(world) == ("Degraded", ["good0"] * 3 + ["missing"], 3)
+    assert outcome(world) == ("Degraded", ["good0"] * 3 + ["missing"], HELD)
     world.settings = replace(world.settings, aborted="missing")
     assert world.run().revisions == ["good0"] * 4
     world.settings = replace(world.settings, aborted="", retry_token="again")
@@ -193,3 +293,34 @@ def test_every_rollout_ends_within_its_bounds(replicas, strategy, old_release, f
         assert len(world.reached[f"{first}1"]) <= 1
     if not changes and first != "late" and not (old_release and surge):
         assert world.fewest_ready >= replicas - unavailable
+
+
+MISHAPS = st.tuples(st.integers(0, 40), st.sampled_from(["lose_node", "drain", "scale", "replace"]), st.integers(1, 5))
+
+
+@settings(max_examples=int(os.environ.get("LWSCTL_EXAMPLES", "80")))
+@given(
+    replicas=st.integers(1, 5),
+    strategy=st.sampled_from([(0, 1), (0, 2), (1, 1), (1, 0)]),
+    fate=st.sampled_from(["good", "missing", "crash", "mute", "kernel"]),
+    mishaps=st.lists(MISHAPS, max_size=4),
+    seed=st.integers(0, 1000),
+)
+def test_whatever_the_cluster_does_no_good_version_fails_and_every_bad_one_does(
+    replicas, strategy, fate, mishaps, seed
+):
+    world = GuardWorld(replicas, surge=strategy[0], unavailable=strategy[1], seed=seed)
+    world.loses_writes = True
+    world.run(5).roll(revision := f"{fate}1", 0)
+    for seconds, mishap, number in mishaps:
+        world.run(seconds)
+        if mishap == "scale":
+            world.replicas = number
+        elif mishap == "replace":
+            world.replace()
+        else:
+            getattr(world, mishap)(world.count - number)
+    state = world.run(400).state
+
+    stable = revision if fate == "good" else "good0"
+    assert (state.phase, world.revisions) == ("Healthy" if fate == "good" else "Degraded", [stable] * world.replicas)

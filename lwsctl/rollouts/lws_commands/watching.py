@@ -1,24 +1,26 @@
 """Follows one LeaderWorkerSet's rollout in a cluster, whether it is guarded or not."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from lwsctl.gangs.membership import Gang, makes_leaders
 from lwsctl.incidents.model import INCIDENTS
 from lwsctl.kube.client import Client, Scope
 from lwsctl.kube.listing import try_listing
-from lwsctl.kube.resources import STATEFUL_SETS, Resource
+from lwsctl.kube.resources import EVENTS, STATEFUL_SETS, Resource
 from lwsctl.kube.types.meta import Json, meta_of
 from lwsctl.kube.types.objects import StatefulSet
 from lwsctl.kube.types.pod import Pod, PodTemplate
 from lwsctl.lws.labels import LWS_NAME, LWS_REVISION
-from lwsctl.lws.revisions import CONTROLLER_REVISIONS, holds_spec, own_revisions_scope
+from lwsctl.lws.revisions import CONTROLLER_REVISIONS, own_revisions_scope, resembles_spec
 from lwsctl.lws.types import LeaderWorkerSet, as_lws
-from lwsctl.rollouts.guard.follow import GuardFollower
 from lwsctl.rollouts.guard.observe import gangs_of
+from lwsctl.rollouts.guard.obstacles import CANNOT_GUARD, obstacle_of
 from lwsctl.rollouts.guard.settings import is_guarded
 from lwsctl.rollouts.guard.state import state_of, why_unguardable
-from lwsctl.rollouts.guard.unguarded import LwsFollower
+from lwsctl.rollouts.lws_commands.follow import GuardFollower
+from lwsctl.rollouts.lws_commands.unguarded import LwsFollower
 from lwsctl.rollouts.waiting import Goal, WaitResult, WaitState
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.runtime.follower import Follower
@@ -54,6 +56,9 @@ class LwsWatch:
         self._statefulsets = follower.follow(STATEFUL_SETS, self._members)
         self._revisions = if_allowed(CONTROLLER_REVISIONS, own_revisions_scope(meta.namespace, meta.name))
         self._incidents = if_allowed(INCIDENTS, Scope(meta.namespace))
+        self._events = if_allowed(
+            EVENTS, Scope(meta.namespace, fields=f"involvedObject.uid={meta.uid},reason={CANNOT_GUARD}")
+        )
         self._image = image
         self._has_seen_image = False
         self._guarded = GuardFollower(goal, pinned=pinned, soak=soak)
@@ -76,13 +81,15 @@ class LwsWatch:
         else:
             self._has_seen_image = True
         if self.follows_guard:
-            return self._guarded.look(lws, self.gangs, now)
+            return self._guarded.look(lws, self.gangs, self._events.list() if self._events is not None else (), now)
         incidents = (
             [each for each in self._incidents.list() if lws.metadata.uid in by_owner_uid(each)]
             if self._incidents is not None
             else []
         )
-        return self._unguarded.look(lws, self._seen_revision(lws, raw["spec"]), self.gangs, incidents, now)
+        result = self._unguarded.look(lws, self._seen_revision(lws, raw["spec"]), self.gangs, incidents, now)
+        obstacle = obstacle_of(lws)
+        return replace(result, message=f"{result.message}; {obstacle.message}") if obstacle else result
 
     def _seen_revision(self, lws: LeaderWorkerSet, spec: Json) -> str | None:
         leaders = self._statefulsets.get(lws.metadata.namespace, lws.metadata.name)
@@ -90,10 +97,9 @@ class LwsWatch:
         if leaders is None:
             return None
         revision = leaders.metadata.labels.get(LWS_REVISION, "")
-        if any(each.metadata.labels.get(LWS_REVISION) == revision and holds_spec(each, spec) for each in revisions):
-            return revision
         if revisions and lws.is_old_release:
-            return None
+            of_the_leaders = (each for each in revisions if each.metadata.labels.get(LWS_REVISION) == revision)
+            return revision if any(resembles_spec(each, spec) for each in of_the_leaders) else None
         if (lws.status.observed_generation or lws.metadata.generation) < lws.metadata.generation:
             return None
         # The StatefulSets' cache may be behind the status, so they are read live, once for each generation.

@@ -1,13 +1,16 @@
 """Decides, for someone who is waiting on a guarded rollout, how it stands. The verdicts are the guard's."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 from lwsctl.gangs.membership import Gang
 from lwsctl.inputs.errors import InputError
 from lwsctl.inputs.times import later, span
+from lwsctl.kube.types.objects import Event
 from lwsctl.lws.types import LeaderWorkerSet
+from lwsctl.pods.verdict import general_hint
 from lwsctl.rollouts import progress as clocks
+from lwsctl.rollouts.guard.obstacles import obstacle_of
 from lwsctl.rollouts.guard.settings import GuardSettings, guard_settings
 from lwsctl.rollouts.guard.state import GuardState, state_of
 from lwsctl.rollouts.state import Phase, failure_message
@@ -23,23 +26,27 @@ class GuardFollower:
         self._soak = soak
         self._revision: str | None = None
 
-    def look(self, lws: LeaderWorkerSet, gangs: Mapping[int, Gang], now: datetime) -> WaitResult:
+    def look(
+        self, lws: LeaderWorkerSet, gangs: Mapping[int, Gang], events: Iterable[Event], now: datetime
+    ) -> WaitResult:
         """Raises InputError if the awaited revision has been superseded."""
         state, settings = state_of(lws), guard_settings(lws.metadata.annotations)
+        retry_is_due = state is not None and settings.retry_token not in ("", state.retry_token)
+        if (obstacle := obstacle_of(lws, events)) and not retry_is_due and self._goal is not Goal.PAUSED:
+            failed = f"{state.message}; " if state and state.failure else ""
+            return WaitResult(WaitState.FAILED, failed + obstacle.message)
         if state is None or not _has_answered(lws, state, settings):
             return WaitResult(WaitState.UNANSWERED, "waiting for the controller")
         failure = state.failure
         self._revision = self._revision or state.update_revision
-        if self._pinned and self._revision not in (state.update_revision, state.reverted):
+        if self._pinned and self._revision not in (None, state.update_revision, state.reverted):
             raise InputError(f"someone changed the template again, so revision {self._revision} will not roll out")
         if self._goal is Goal.PAUSED:
             return WaitResult(WaitState.SUCCEEDED, state.message)
         if self._goal is Goal.ROLLED_BACK and failure is None:
             return WaitResult(WaitState.FAILED, f"the abort came too late: {state.message}")
         if failure and self._goal is not Goal.ROLLED_BACK:
-            return WaitResult(WaitState.FAILED, state.message, failure.pod, failure.hint)
-        if settings.mistakes:
-            return WaitResult(WaitState.FAILED, settings.mistakes[0].message)
+            return WaitResult(WaitState.FAILED, state.message, hint=failure.hint or general_hint(failure.cause))
 
         regular = [gang for index, gang in gangs.items() if index < lws.spec.replicas]
         settled = (state.phase is Phase.HEALTHY or failure is not None) and all(

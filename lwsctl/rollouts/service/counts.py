@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from lwsctl.rollouts.progress import RevisionHealth
 from lwsctl.rollouts.signals import RolloutSignal
+from lwsctl.rollouts.state import Progress
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,10 @@ class Revision:
     without_room: int = 0
     disrupted: bool = False
     signals: tuple[RolloutSignal, ...] = ()
+
+    @property
+    def health(self) -> RevisionHealth:
+        return RevisionHealth(self.hash, self.available, self.disrupted, self.signals)
 
     @property
     def footprint(self) -> int:
@@ -83,3 +89,15 @@ class Observed:
 
     def others_leaving(self, target: Revision) -> bool:
         return self.strays > 0 or any(each.leaving for each in self.revisions if each is not target)
+
+
+def only_extras_wait(progress: Progress, target: Revision, observed: Observed, replicas: int) -> bool:
+    """Whether all that is missing is room for replicas that the service never had room for."""
+    missing = target.desired - target.available
+    fits = progress.high_water_mark > 0 or progress.crowded_at_start
+    kept_its_room = observed.placed >= progress.placed_at_start
+    # With every replica placed, it is the surge that waits. That is excused only if added replicas took its room.
+    has_extras = replicas > progress.placed_at_start > 0 and (
+        observed.placed < replicas or replicas > progress.replicas_at_start
+    )
+    return 0 < missing <= target.without_room and fits and kept_its_room and has_extras

@@ -19,7 +19,8 @@ from lwsctl.inputs.times import later
 from lwsctl.lws.types import LeaderWorkerSet
 from lwsctl.pods.diagnosis import diagnose
 from lwsctl.pods.verdict import TAKEN_AWAY, root_cause_first
-from lwsctl.rollouts.signals import FATAL_RESTARTS, RolloutSignal, SignalLevel
+from lwsctl.rollouts.progress import RevisionHealth
+from lwsctl.rollouts.signals import FATAL_RESTARTS, RolloutSignal, SignalLevel, signals_of_gang
 from lwsctl.rollouts.state import Failure
 from lwsctl.rollouts.templates import Template
 from lwsctl.rollouts.waiting import WaitingJudge, WaitResult, WaitState
@@ -103,8 +104,13 @@ class LwsFollower:
         deadline = math.ceil(self._deadline or max(each.default_deadline() for each in templates))
         is_soaking = not old and all(gang.ready for gang in new) and len(new) >= lws.spec.replicas
         held = is_soaking or any(gang.terminating and not self._crashes.get((gang.revision, gang.name)) for gang in old)
-        pods = [pod for gang in new for pod in gang.pods.values()]
-        return self._judge.failure(revision, pods, now, deadline=None if held else deadline, extra=looping)
+        signals = looping
+        for gang in new:
+            verdicts = {rank: diagnose(pod, (), now) for rank, pod in gang.pods.items() if not pod.ready}
+            signals += signals_of_gang(gang, verdicts, now)
+        ready_pods = sum(pod.ready for gang in new for pod in gang.pods.values())
+        health = RevisionHealth(revision, ready_pods, signals=tuple(sorted(signals, key=RolloutSignal.order)))
+        return self._judge.failure(health, now, deadline=None if held else deadline)
 
     def _note_crash(self, gang: Gang, now: datetime) -> None:
         """LWS replaces a group at its first restart, so a crash loop shows as one pod after another of one name."""

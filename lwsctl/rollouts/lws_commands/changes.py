@@ -5,16 +5,19 @@ from collections.abc import Callable, Mapping, Sequence
 
 from lwsctl.inputs.errors import InputError
 from lwsctl.inputs.targets import Kind, TargetName
-from lwsctl.kube.client import Client, Scope
+from lwsctl.kube.client import Api, Client, Scope, named
 from lwsctl.kube.decoding import without_nulls
 from lwsctl.kube.errors import NotFound
 from lwsctl.kube.patches import difference
+from lwsctl.kube.resources import STATEFUL_SETS
 from lwsctl.kube.retry import retry_on_conflict
 from lwsctl.kube.types.meta import Json
-from lwsctl.lws.revisions import ControllerRevision, holds_spec
+from lwsctl.lws.labels import LWS_REVISION
+from lwsctl.lws.revisions import seen_revision
 from lwsctl.lws.types import LEADER_WORKER_SETS, RAW_LEADER_WORKER_SETS, LeaderWorkerSet, as_lws
 from lwsctl.pods.labels import GUARD
-from lwsctl.rollouts.guard.history import revision_hash, template_patch, was_healthy
+from lwsctl.rollouts.guard.history import KeptRevision, kept_revision, kept_revisions, recorded_state, template_patch
+from lwsctl.rollouts.guard.obstacles import Reason, obstacle_of
 from lwsctl.rollouts.guard.settings import (
     ABORTED_REVISION,
     APPROVED_REVISION,
@@ -24,6 +27,7 @@ from lwsctl.rollouts.guard.settings import (
     is_guarded,
 )
 from lwsctl.rollouts.guard.state import GuardState, release_patch, state_of, why_unguardable
+from lwsctl.rollouts.guard.write_back import changes_template, write_template
 from lwsctl.rollouts.state import Phase
 from lwsctl.rollouts.templates import container_names, with_images
 
@@ -49,6 +53,8 @@ def change_lws(client: Client, namespace: str, name: str, edit: LwsEdit, dry_run
         patch = edit(as_lws(before), before["spec"])
         if not patch or dry_run == "client":
             return before, bool(patch)
+        if changes_template(patch) and not dry_run:
+            return write_template(client, before, patch), True
         return writer.patch(RAW_LEADER_WORKER_SETS, before, patch, if_unchanged=True), True
 
     return retry_on_conflict(attempt)
@@ -63,10 +69,10 @@ def _state(lws: LeaderWorkerSet) -> GuardState:
     target = TargetName(Kind.LWS, lws.metadata.name)
     if not is_guarded(lws):
         raise InputError(f"{target} is not guarded; lwsctl enable {target} --guard opts it in")
-    if (state := state_of(lws)) is None:
-        raise InputError(
-            f"the guard has not taken up {target}: {why_unguardable(lws) or 'check that the controller runs'}"
-        )
+    state, obstacle = state_of(lws), obstacle_of(lws)
+    if state is None or (obstacle and not state.stable_revision and not state.unsupported):
+        why = obstacle.message if obstacle else "lwsctl doctor says why"
+        raise InputError(f"the guard has not taken up {target}: {why}")
     return state
 
 
@@ -101,35 +107,46 @@ def abort_lws(lws: LeaderWorkerSet, _spec: Json) -> Json:
     return _annotating(lws, {ABORTED_REVISION: state.update_revision})
 
 
-def retry_lws(lws: LeaderWorkerSet, spec: Json, history: Sequence[ControllerRevision]) -> Json:
+def current_revision(api: Api, lws: LeaderWorkerSet) -> str | None:
+    """The revision of the template in the spec, by the word of the guard or else of LWS. None until one has seen it."""
+    state, obstacle = state_of(lws), obstacle_of(lws)
+    if state and state.update_revision and state.observed_generation >= lws.metadata.generation:
+        return state.update_revision
+    leaders = next(iter(api.list_all(STATEFUL_SETS, named(lws.metadata.namespace, lws.metadata.name))), None)
+    if leaders and lws.is_old_release and not (obstacle and obstacle.reason == Reason.NOT_SEEN_BY_LWS):
+        return leaders.metadata.labels.get(LWS_REVISION)  # it takes a write to ask such a release whether it lags
+    return seen_revision(lws, leaders)
+
+
+def retry_lws(api: Api, lws: LeaderWorkerSet, spec: Json) -> Json:
     """Where the stable template was written back, this puts the failed one into the spec again."""
     state = _state(lws)
-    if not (
-        state.failure or why_unguardable(lws) or lws.metadata.annotations.get(ABORTED_REVISION) == state.update_revision
-    ):
+    is_aborted = state.update_revision and lws.metadata.annotations.get(ABORTED_REVISION) == state.update_revision
+    if not (state.failure or why_unguardable(lws) or is_aborted):
         raise InputError("there is no failed revision to try again")
     patch = _annotating(lws, {RETRY_TOKEN: uuid.uuid4().hex, ABORTED_REVISION: None, APPROVED_REVISION: None})
-    failed = next((each for each in history if revision_hash(each) == state.reverted != state.update_revision), None)
-    return patch | ({"spec": template_patch(spec, failed)} if failed else {})
+    if state.reverted not in (None, state.update_revision) and (failed := kept_revision(api, lws, state.reverted)):
+        patch["spec"] = template_patch(spec, failed)
+    return patch
 
 
-def undo_lws(lws: LeaderWorkerSet, spec: Json, history: Sequence[ControllerRevision], to: str | None) -> Json:
+def undo_lws(api: Api, lws: LeaderWorkerSet, spec: Json, to: str | None) -> Json:
     """`to` is a revision's number, hash or name. By default, the last healthy one that is not the spec's."""
-    state = _state(lws)
+    state, history, current = _state(lws), kept_revisions(api, lws), current_revision(api, lws)
+
+    def is_in_the_spec(kept: KeptRevision) -> bool:
+        return kept.hash == current or not template_patch(spec, kept)
+
     if to is not None:
-        chosen = next(
-            (each for each in history if to in (str(each.revision), revision_hash(each), each.metadata.name)), None
-        )
-        problem = f"there is no revision {to} (it has {', '.join(str(each.revision) for each in history) or 'none'})"
+        chosen = next((each for each in history if to in (str(each.number), each.hash, each.copy.metadata.name)), None)
+        problem = f"there is no revision {to} (it has {', '.join(str(each.number) for each in history) or 'none'})"
     else:
-        healthy = [each for each in history if was_healthy(each) and not holds_spec(each, spec)]
-        chosen = max(
-            healthy, key=lambda each: (revision_hash(each) == state.stable_revision, each.revision), default=None
-        )
+        healthy = [each for each in history if each.was_healthy and not is_in_the_spec(each)]
+        chosen = max(healthy, key=lambda each: (each.hash == state.stable_revision, each.number), default=None)
         problem = "no earlier revision was ever healthy; choose one with --to-revision"
     if chosen is None:
         raise InputError(problem)
-    return _with_template(lws, {} if holds_spec(chosen, spec) else template_patch(spec, chosen))
+    return _with_template(lws, {} if is_in_the_spec(chosen) else template_patch(spec, chosen))
 
 
 def upgrade_lws(lws: LeaderWorkerSet, spec: Json, images: Sequence[str]) -> Json:
@@ -146,11 +163,28 @@ def upgrade_lws(lws: LeaderWorkerSet, spec: Json, images: Sequence[str]) -> Json
     return _with_template(lws, {"leaderWorkerTemplate": patch} if patch else {})
 
 
-def release_lws(lws: LeaderWorkerSet, _spec: Json) -> Json:
-    """Opts out as well, or a controller that came back would take the partition again."""
+def rejected_revision(api: Api, lws: LeaderWorkerSet) -> tuple[str, KeptRevision | None] | None:
+    """The revision in the spec if it has failed or was aborted, with the stable one if that is still kept."""
+    if (state := state_of(lws) or recorded_state(api, lws)) is None:
+        return None
+    # Until LWS has seen the latest edit, that may have left the template as it was.
+    current = current_revision(api, lws) or state.update_revision
+    rejected = (state.failure.revision if state.failure else None, lws.metadata.annotations.get(ABORTED_REVISION))
+    if current is None or current == state.stable_revision or current not in rejected:
+        return None
+    return current, kept_revision(api, lws, state.stable_revision)
+
+
+def release_lws(lws: LeaderWorkerSet, spec: Json, stable: KeptRevision | None = None) -> Json:
+    """Opts out as well, or a controller that came back would take the partition again.
+
+    With `stable`, that template is written back in the same patch.
+    """
     patch = release_patch(lws)
     if GUARD in lws.metadata.annotations:
         patch["metadata"] = {"annotations": patch.get("metadata", {}).get("annotations", {}) | {GUARD: None}}
+    if stable:
+        patch["spec"] = patch.get("spec", {}) | template_patch(spec, stable)
     return patch
 
 

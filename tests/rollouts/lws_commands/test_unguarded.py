@@ -13,7 +13,7 @@ from lwsctl.kube.types.objects import StatefulSet
 from lwsctl.lws.labels import LWS_REVISION, LWS_WORKER_INDEX
 from lwsctl.lws.types import as_lws
 from lwsctl.rollouts.guard.state import partition_patch
-from lwsctl.rollouts.guard.unguarded import LwsFollower
+from lwsctl.rollouts.lws_commands.unguarded import LwsFollower
 from lwsctl.runtime.fakes import FakeLister
 from tests.support import DATA
 from tests.support.manifests import as_pod, recorded

@@ -1,0 +1,74 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: incidents.lwsctl.io
+  labels: {app.kubernetes.io/name: lwsctl}
+spec:
+  group: lwsctl.io
+  scope: Namespaced
+  names: {kind: Incident, plural: incidents, singular: incident}
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - {name: Gang, type: string, jsonPath: .report.gang}
+    - {name: Count, type: integer, jsonPath: .report.count}
+    - {name: Cause, type: string, jsonPath: .report.cause}
+    - {name: Signature, type: string, jsonPath: .report.signature}
+    - {name: Rank, type: integer, jsonPath: .report.culprit.rank}
+    - {name: Last seen, type: date, jsonPath: .report.lastSeen}
+    schema:
+      openAPIV3Schema:
+        description: One way in which a gang failed, with its repeats. The lwsctl controller writes it.
+        type: object
+        properties:
+          report:
+            type: object
+            properties:
+              workload: {type: string, description: lws/NAME or sts/NAME.}
+              gang: {type: string}
+              revision: {type: string, description: The hash of the template that failed.}
+              count:
+                type: integer
+                description: Failures with this gang, revision, cause, signature, and culprit's rank and node.
+              firstSeen: {type: string, format: date-time}
+              lastSeen: {type: string, format: date-time}
+              recent:
+                type: array
+                description: The times of the latest 200 of them.
+                items: {type: string, format: date-time}
+              cause: {type: string, description: A cause of lwsctl diagnose.}
+              signature: {type: string, nullable: true, description: The known failure that the logs show.}
+              hint: {type: string}
+              culprit:
+                type: object
+                nullable: true
+                description: The rank that started it. Absent when the evidence names nobody.
+                properties:
+                  rank: {type: integer}
+                  pod: {type: string}
+                  uid: {type: string}
+                  node: {type: string}
+                  container: {type: string}
+                  exitCode: {type: integer}
+                  line: {type: string}
+              members:
+                type: array
+                description: Of the latest failure, the culprit first.
+                items:
+                  type: object
+                  properties:
+                    rank: {type: integer}
+                    pod: {type: string}
+                    node: {type: string}
+                    exitCode: {type: integer}
+                    log: {type: string}
+                    logMissing: {type: string, description: Why there is no log.}
+              membersLeftOut: {type: integer, description: Members for which a very large gang had no room.}
+              incarnation: {type: string, description: The UID of the leader or StatefulSet of the latest failure.}
+              firstFailure: {type: string, description: "Its pod's UID, container and run, so that it counts once."}
+              nodes:
+                type: array
+                description: The nodes of the members at the latest failure, up to 128.
+                items: {type: string}

@@ -1,0 +1,125 @@
+"""Whether a guarded revision has failed: as a RollingService's does, or at its second incident."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import NamedTuple
+
+import msgspec
+
+from lwsctl.incidents.blame import NODE_GRACE_SECONDS, Blame, Circumstances, blame_for
+from lwsctl.incidents.history import times_of
+from lwsctl.incidents.logs.signatures import Signature
+from lwsctl.incidents.model import Incident, Report
+from lwsctl.inputs.times import later
+from lwsctl.rollouts.guard.observe import ObservedSet
+from lwsctl.rollouts.guard.state import GuardFailure, GuardState
+from lwsctl.rollouts.progress import RevisionHealth, find_failure
+from lwsctl.rollouts.state import Progress
+
+FATAL_INCIDENTS = 2
+FATAL_GPU_FAULTS = 5
+"""While nothing says whose they are. A version that cannot be shown to work must not hold a group for ever."""
+
+
+class Crash(NamedTuple):
+    """One failure of a group of the new revision."""
+
+    at: datetime
+    namespace: str
+    report: Report
+    blame: Blame
+
+    @property
+    def awaits_a_node(self) -> bool:
+        """Whether time will tell whose it is."""
+        return self.blame is Blame.UNKNOWN and self.report.signature != Signature.GPU_FAULT
+
+
+def excused_failures(seen: ObservedSet, state: GuardState) -> dict[str, datetime]:
+    """The state's `excused`, with what this look at the cluster adds."""
+    excused = dict(state.excused)
+    for incident in _of_this_rollout(seen, state):
+        gang, last_seen = incident.report.gang, incident.report.last_seen
+        if gang in seen.lost_gangs:
+            excused[gang] = max(last_seen, excused.get(gang, last_seen))
+    return excused
+
+
+def crashes_of(seen: ObservedSet, state: GuardState, now: datetime) -> list[Crash]:
+    """Those since the rollout began, oldest first."""
+    incidents = list(_of_this_rollout(seen, state))
+    faulty_nodes = _nodes_with_gpu_faults(incidents)
+    faulty_for_stable = _nodes_with_gpu_faults(
+        [each for each in seen.incidents if each.report.revision == state.stable_revision]
+    )
+    runs_well = state.canary_passed and any(seen.is_done(index, seen.revision) for index in seen.groups)
+    crashes = []
+    for incident in incidents:
+        report, culprit = incident.report, incident.report.culprit
+        was_seen_dying = culprit is not None and culprit.exit_code is not None
+        may_hide_a_dead_node = not was_seen_dying or report.incarnation in seen.silent
+        excused_until = state.excused.get(report.gang)
+        for moment in times_of([incident]):
+            around = Circumstances(
+                report.cause,
+                report.signature,
+                peer_was_taken=excused_until is not None and moment <= excused_until,
+                peer_is_silent=may_hide_a_dead_node and now < later(moment, NODE_GRACE_SECONDS),
+                nodes_with_this_failure=len(faulty_nodes),
+                runs_well_elsewhere=runs_well,
+                node_fails_the_stable_version=culprit is not None and culprit.node in faulty_for_stable,
+            )
+            if moment >= (state.started or now):
+                crashes.append(Crash(moment, incident.metadata.namespace, report, blame_for(around)))
+    return sorted(crashes, key=lambda crash: crash.at)
+
+
+def failure_by_crashes(crashes: list[Crash]) -> GuardFailure | None:
+    own = [crash for crash in crashes if crash.blame is Blame.VERSION]
+    if len(own) >= FATAL_INCIDENTS:
+        return _failure_from(own[-1])
+    unexplained = [crash for crash in crashes if crash.blame is Blame.UNKNOWN and not crash.awaits_a_node]
+    if len(unexplained) < FATAL_GPU_FAULTS:
+        return None
+    hint = (
+        f"It had {len(unexplained)} GPU faults and never ran well, so either the version or the node is bad. "
+        "If lwsctl node suspects names the node, cordon it and use lwsctl rollout retry."
+    )
+    return msgspec.structs.replace(_failure_from(unexplained[-1]), hint=hint)
+
+
+def failure_by_pods(
+    progress: Progress, target: RevisionHealth, seen: ObservedSet, deadline: int, now: datetime
+) -> GuardFailure | None:
+    if (found := find_failure(progress, target, deadline, now)) is None:
+        return None
+    members = (member for group in seen.groups.values() if group.gang for member in group.gang.pods.items())
+    rank = next((rank for rank, pod in members if pod.metadata.name == found.pod), None)
+    hint = next((each.hint for each in target.signals if each.pod == found.pod), "")
+    message = found.message if rank is None else f"rank {rank}, {found.message}"
+    return GuardFailure(found.cause, message, found.pod, found.revision, rank, hint=hint)
+
+
+def _of_this_rollout(seen: ObservedSet, state: GuardState) -> Iterator[Incident]:
+    for incident in seen.incidents:
+        if incident.report.revision == seen.revision and state.started and incident.report.last_seen >= state.started:
+            yield incident
+
+
+def _nodes_with_gpu_faults(incidents: list[Incident]) -> set[str]:
+    culprits = (each.report.culprit for each in incidents if each.report.signature == Signature.GPU_FAULT)
+    return {culprit.node for culprit in culprits if culprit and culprit.node}
+
+
+def _failure_from(crash: Crash) -> GuardFailure:
+    report, culprit = crash.report, crash.report.culprit
+    return GuardFailure(
+        report.cause,
+        f"group {report.gang}: {report.story}",
+        culprit.pod if culprit else None,
+        report.revision,
+        culprit.rank if culprit else None,
+        report.signature,
+        culprit.line if culprit else None,
+        f"{report.hint} lwsctl gang logs -n {crash.namespace} {report.gang} shows the log.".strip(),
+    )

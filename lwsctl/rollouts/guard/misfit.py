@@ -1,0 +1,33 @@
+"""Whether a template that lwsctl places could ever get its nodes. It is pure."""
+
+from collections.abc import Iterable
+
+from lwsctl.capacity.fit import fit
+from lwsctl.capacity.room import Room
+from lwsctl.capacity.shortfall import explain
+from lwsctl.capacity.usage import Held
+from lwsctl.gangs.placement.demands import is_placed_by_lwsctl, workload_demand
+from lwsctl.hardware.accelerators import Accelerators
+from lwsctl.kube.types.meta import Condition
+from lwsctl.kube.types.node import Node, NodeStatus
+from lwsctl.lws.types import LeaderWorkerSet
+from lwsctl.rollouts.state import Failure
+
+DOES_NOT_FIT = "DoesNotFit"
+
+
+def misfit_of(lws: LeaderWorkerSet, revision: str, nodes: Iterable[Node], accelerators: Accelerators) -> Failure | None:
+    """Only for gated pods, since an autoscaler may add a node of any size for the others."""
+    if not is_placed_by_lwsctl(lws):
+        return None
+    room, demand = Room(map(_at_its_best, nodes), Held({}, {})), workload_demand(lws)
+    if not room.nodes or fit(room, demand):
+        return None
+    why = explain(room, demand, accelerators).sentence
+    return Failure(DOES_NOT_FIT, f"a group would not fit even with every node empty: {why}", None, revision)
+
+
+def _at_its_best(node: Node) -> Node:
+    """Without whatever may pass: a cordon, a taint, an outage, or devices that are being registered again."""
+    status = NodeStatus(node.status.allocatable | node.status.capacity, (Condition("Ready", "True"),))
+    return Node(node.metadata, status=status)

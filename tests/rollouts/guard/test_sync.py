@@ -1,0 +1,255 @@
+"""The reconciler on fake listers, over two groups that the real LWS controller made."""
+
+import copy
+from contextlib import suppress
+
+import msgspec
+import pytest
+
+from lwsctl.incidents.model import INCIDENTS
+from lwsctl.inputs.errors import LwsctlError
+from lwsctl.inputs.times import later, timestamp
+from lwsctl.kube.errors import Conflict, Forbidden, ServerError
+from lwsctl.kube.resources import PODS, STATEFUL_SETS, WHOLE_NODES
+from lwsctl.kube.types.meta import meta_of
+from lwsctl.kube.types.objects import Event
+from lwsctl.lws.labels import LWS_NAME, LWS_REVISION
+from lwsctl.lws.revisions import CONTROLLER_REVISIONS
+from lwsctl.lws.types import LEADER_WORKER_SETS, as_lws
+from lwsctl.pods.diagnosis import diagnose
+from lwsctl.pods.labels import GUARD
+from lwsctl.rollouts.guard.observe import GuardCaches
+from lwsctl.rollouts.guard.obstacles import obstacle_of
+from lwsctl.rollouts.guard.state import HELD, ROLLOUT, partition_patch, state_of
+from lwsctl.rollouts.guard.sync import PATIENCE_SECONDS, GuardReconciler
+from lwsctl.runtime.events import event_body
+from lwsctl.runtime.fakes import FakeClock, FakeLister, FakeRecorder, RecordingClient
+from lwsctl.sandbox import shapes
+from tests.support.manifests import owned_by, recorded
+
+NOT_FOUND = {"waiting": {"reason": "InvalidImageName"}}
+
+
+class Server(RecordingClient):
+    """Answers reads with the test's objects. `refused` holds the errors for writes, by resource."""
+
+    def __init__(self, world):
+        super().__init__()
+        self.world, self.refused, self.revisions = world, {}, {}
+
+    def get(self, resource, namespace, name):
+        self.reply("get", resource, self.world.lws)
+        return super().get(resource, namespace, name)
+
+    def list_all(self, resource, scope):
+        found = self.world.of_kind(resource.kind)
+        if resource is CONTROLLER_REVISIONS and not (scope.labels or "").startswith(LWS_NAME):
+            found = [each for each in self.revisions.values() if bool(each.data) == bool(scope.labels)]
+        self.reply("list", resource, found)
+        return super().list_all(resource, scope)
+
+    def create(self, resource, body):
+        self.reply("create", resource, self.refused.get(resource.plural))
+        made = self.revisions[body["metadata"]["name"]] = super().create(resource, body)
+        return made
+
+    def patch(self, resource, obj, changes, **options):
+        self.reply("patch", resource, self.refused.get(resource.plural))
+        if resource is CONTROLLER_REVISIONS:
+            self.revisions[obj.metadata.name] = super().patch(resource, obj, changes, **options)
+            return self.revisions[obj.metadata.name]
+        self.world.lws = super().patch(resource.decoded_as(dict), self.world.lws, changes, **options)
+        self.world.lws["metadata"]["generation"] += "spec" in changes
+        return self.world.lws if resource.view is dict else as_lws(self.world.lws)
+
+
+class World:
+    def __init__(self, *, old_release=False):
+        self.objects, self.clock, self.recorder = recorded("lws-two-groups"), FakeClock(), FakeRecorder()
+        self.old_release, self.api = old_release, Server(self)
+        self.leaders = self.objects["StatefulSet", "vllm"]
+        self.stable = self.revision = self.leaders["metadata"]["labels"][LWS_REVISION]
+        self.key = meta_of(self.leaders).key
+        self.lws = shapes.leader_worker_set(meta_of(self.leaders).namespace, "vllm", 3, shapes.pod_template("app:1"))
+        self.lws["spec"]["replicas"] = 2
+        self.lws["metadata"] |= {"uid": "lws", "resourceVersion": "1", "generation": 1, "annotations": {GUARD: "true"}}
+        self.leaders["metadata"]["ownerReferences"] = owned_by("LeaderWorkerSet", self.lws)
+        kinds = (LEADER_WORKER_SETS, STATEFUL_SETS, PODS, INCIDENTS, WHOLE_NODES)
+        self.caches = GuardCaches(*map(FakeLister, kinds))
+        self.guard = GuardReconciler(self.api, self.recorder, self.caches, self.verdict, clock=self.clock)
+        self.settle()
+
+    def verdict(self, pod):
+        return diagnose(pod, (), self.clock.now())
+
+    def of_kind(self, kind):
+        return [obj for (of, _), obj in self.objects.items() if of == kind]
+
+    @property
+    def state(self):
+        return state_of(as_lws(self.lws))
+
+    @property
+    def partition(self):
+        return as_lws(self.lws).rolling_update.partition
+
+    def let_lws_act(self):
+        self.leaders["metadata"]["labels"][LWS_REVISION] = self.revision
+        self.leaders["spec"]["updateStrategy"]["rollingUpdate"]["partition"] = self.partition
+        current = self.leaders["status"]["currentRevision"]
+        self.leaders["status"]["updateRevision"] = current if self.revision == self.stable else "next"
+        self.lws["status"] = {} if self.old_release else {"observedGeneration": self.lws["metadata"]["generation"]}
+
+    def sync(self):
+        self.caches.sets.add(self.lws)
+        self.caches.statefulsets.add(*self.of_kind("StatefulSet"))
+        self.caches.pods.add(*self.of_kind("Pod"))
+        return self.guard.sync_guard(self.key)
+
+    def settle(self):
+        for _ in range(4):
+            self.let_lws_act()
+            with suppress(LwsctlError):
+                self.sync()
+        return self
+
+    def apply(self, revision, size=3):
+        self.lws = copy.deepcopy(self.lws)
+        self.lws["spec"]["leaderWorkerTemplate"] = {"size": size, "workerTemplate": shapes.pod_template(revision)}
+        self.lws["metadata"]["generation"] += 1
+        self.revision = revision
+        return self
+
+    def start_canary(self, name="vllm-1", **container):
+        for member in ("vllm-1", "vllm-1-1", "vllm-1-2"):
+            self.objects["Pod", member]["metadata"]["labels"][LWS_REVISION] = self.revision
+        unready = {"type": "Ready", "status": "False", "lastTransitionTime": timestamp(self.clock.now())}
+        status = {"conditions": [unready], "containerStatuses": [{"name": "main", **container}]}
+        self.objects["Pod", name]["status"] |= status
+        return self
+
+    @property
+    def deleted(self):
+        return {action.key.partition("/")[2] for action in self.api.writes if action.verb == "delete"}
+
+
+@pytest.mark.parametrize("old_release", [False, True])
+def test_at_rest_it_holds_every_group_and_sends_nothing(old_release):
+    world = World(old_release=old_release)
+    assert (world.state.phase, world.state.stable_revision, world.partition) == ("Healthy", world.stable, HELD)
+    world.api.actions.clear()
+    assert (world.sync(), world.api.actions) == (None, [])
+
+
+def test_an_old_release_is_asked_through_the_partition_which_revision_the_spec_is():
+    world = World(old_release=True).apply("v2")
+    world.sync()
+    world.sync()
+    assert (world.partition, world.state.update_revision) == (HELD + world.lws["metadata"]["generation"], world.stable)
+    assert (world.settle().state.update_revision, world.partition) == ("v2", 1)
+
+
+@pytest.mark.parametrize("old_release", [False, True])
+def test_it_says_so_when_lws_does_not_act(old_release):
+    world = World(old_release=old_release).apply("v2")
+    assert (world.sync().seconds, world.state.blocked) == (PATIENCE_SECONDS, None)
+    world.clock.advance(PATIENCE_SECONDS)
+    world.sync()
+    assert (obstacle_of(as_lws(world.lws)).reason, world.recorder.reasons) == ("NotSeenByLWS", ["CannotGuard"])
+    assert (world.settle().state.blocked, world.guard.obstacles()) == (None, {})
+
+
+def test_no_step_is_taken_while_the_stable_template_cannot_be_kept():
+    world = World()
+    world.api.refused["controllerrevisions"] = Forbidden("exceeded quota")
+    assert ("exceeded quota" in world.apply("v2").settle().state.blocked.message, world.partition) == (True, HELD)
+    assert world.guard.obstacles()[world.key].reason == "RequestFailed"
+    world.api.refused.clear()
+    assert (world.settle().state.blocked, world.partition) == (None, 1)
+
+
+def test_a_failure_is_stored_and_rolled_back_even_if_it_cannot_be_recorded():
+    world = World().apply("v2").settle()
+    world.api.refused["controllerrevisions"] = Forbidden("exceeded quota")
+    state = world.start_canary(state=NOT_FOUND).settle().state
+    assert (state.failure.cause, state.blocked.reason, world.deleted) == (
+        "InvalidImageName",
+        "RequestFailed",
+        {"vllm-1"},
+    )
+
+
+def test_a_failure_is_stored_when_the_template_to_go_back_to_is_lost():
+    world = World().apply("v2", size=4).settle()
+    world.api.revisions.clear()
+    state = world.start_canary(state=NOT_FOUND).settle().state
+    assert (state.phase, state.blocked.reason, state.reverted) == ("Degraded", "TemplateLost", None)
+    assert state.message.endswith("it cannot be rolled back")
+
+
+@pytest.mark.parametrize(("error", "patience"), [(Forbidden("no"), 0), (ServerError("webhook down"), PATIENCE_SECONDS)])
+def test_where_it_cannot_write_its_state_an_event_says_so_until_the_state_changes(error, patience):
+    world = World()
+    world.api.refused["leaderworkersets"] = error
+    world.apply("v2").settle()
+    assert bool(world.recorder.notes) == (not patience)
+    world.clock.advance(patience)
+    note = world.settle().recorder.notes[-1]
+    events = [msgspec.convert(event_body(note, "lwsctl", world.clock.now(), 1), Event)]
+    assert str(error) in obstacle_of(as_lws(world.lws), events).message
+    world.api.refused.clear()
+    assert obstacle_of(as_lws(world.settle().lws), events) is None
+
+
+def test_a_spec_that_changed_since_it_was_cached_is_not_acted_on():
+    world = World().apply("v2")
+    world.let_lws_act()
+    world.caches.sets.add(world.lws)
+    world.lws = world.lws | {"metadata": world.lws["metadata"] | {"resourceVersion": "99999999"}}
+    world.api.actions.clear()
+    with pytest.raises(Conflict):
+        world.guard.sync_guard(world.key)
+    assert world.api.writes == []
+
+
+def test_a_failed_version_stays_failed_however_often_its_manifest_replaces_the_object():
+    world = World().apply("v2").settle().start_canary(state=NOT_FOUND).settle()
+    failure = world.state.failure
+    for _ in range(4):
+        del world.lws["metadata"]["annotations"][ROLLOUT]
+        world.lws["spec"] |= partition_patch(0)
+        world.lws["metadata"]["generation"] += 1
+        assert (world.settle().state.failure, world.state.stable_revision, world.partition) == (
+            failure,
+            world.stable,
+            HELD,
+        )
+
+
+RESTARTING = {"restartCount": 3, "state": {"terminated": {"reason": "Error", "exitCode": 1}}}
+
+
+def test_restarts_in_place_for_want_of_a_drained_worker_fail_no_version():
+    world = World().apply("v2").settle().start_canary(**RESTARTING)
+    worker = world.objects.pop(("Pod", "vllm-1-2"))
+    world.caches.pods.remove(meta_of(worker).namespace, "vllm-1-2")
+    world.clock.advance(200)
+    assert world.settle().state.failure is None
+
+    worker["metadata"]["creationTimestamp"] = timestamp(later(meta_of(worker).creation_timestamp, 300))
+    world.objects["Pod", "vllm-1-2"] = worker
+    assert world.settle().state.failure is None
+
+
+@pytest.mark.parametrize(("ready", "phase"), [("True", "Degraded"), ("Unknown", "Progressing")])
+def test_restarts_beside_a_silent_worker_wait_for_word_of_its_node(ready, phase):
+    world = World().apply("v2").settle().start_canary(**RESTARTING)
+    assert world.settle().state.failure is None
+    status = {"conditions": [{"type": "Ready", "status": ready}]}
+    world.caches.nodes.add(
+        *({"metadata": {"name": pod["spec"]["nodeName"]}, "status": status} for pod in world.of_kind("Pod"))
+    )
+    world.clock.advance(90)
+    state = world.settle().state
+    assert state.phase == phase
+    assert state.failure is None or "vllm-1" not in state.failure.hint
