@@ -70,6 +70,8 @@ class GuardState(Slim, frozen=True, kw_only=True, omit_defaults=True):
     retry_token: str = ""
     resets: tuple[Time, ...] = ()
     """The recent times at which something else cleared the partition."""
+    reset_generation: int = 0
+    """Of the latest, so that a sync that has to start again does not count it twice."""
     unsupported: bool = False
     """The API server drops the partition."""
     recorded: bool = False

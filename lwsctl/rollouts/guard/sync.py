@@ -1,5 +1,6 @@
 """The guard's reconciler."""
 
+from datetime import datetime
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -169,17 +170,22 @@ class GuardReconciler:
         if (stored and stored.stable_revision) or (state := recorded_state(self._api, lws)) is None:
             return None
         gangs = gangs_of(lws, self._caches.statefulsets, self._caches.pods).values()
+        state = msgspec.structs.replace(state, resets=self._recent_resets(state))
         runs_stable = any(gang.revision == state.stable_revision for gang in gangs)
         return state if runs_stable or not any(gang.ready for gang in gangs) else None
 
     def _counting_a_reset(self, lws: LeaderWorkerSet, state: GuardState) -> GuardState:
-        if state.partition == 0 or lws.rolling_update.partition != 0:
+        was_reset = state.partition != 0 and lws.rolling_update.partition == 0
+        if not was_reset or state.reset_generation == lws.metadata.generation:
             return state
-        now = self._clock.now()
-        recent = [moment for moment in state.resets if now < later(moment, _RESETS_COUNT_FOR_SECONDS)]
         # Giving up would hand a failed version to LWS, which is worse than any fight.
         has_failed_template = state.failure is not None and state.failure.revision == state.update_revision
-        return msgspec.structs.replace(state, resets=() if has_failed_template else (*recent, now)[-MOST_RESETS:])
+        resets = () if has_failed_template else (*self._recent_resets(state), self._clock.now())
+        return msgspec.structs.replace(state, resets=resets, reset_generation=lws.metadata.generation)
+
+    def _recent_resets(self, state: GuardState) -> tuple[datetime, ...]:
+        now = self._clock.now()
+        return tuple(moment for moment in state.resets if now < later(moment, _RESETS_COUNT_FOR_SECONDS))
 
     def _gives_up(self, lws: LeaderWorkerSet, state: GuardState) -> bool:
         """Leaves the last word on the partition to whatever keeps resetting it."""
