@@ -10,13 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lwsctl.cli.main import cli
+from lwsctl.errors import LwsctlError
 from lwsctl.gangs.peers.reading import parse_peers
 from lwsctl.gangs.settings import placement_settings
 from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS
 from lwsctl.incidents.logs.masking import masked
 from lwsctl.incidents.logs.scan import scan_text
-from lwsctl.inputs.documents import typed_scalar, yaml_documents
-from lwsctl.inputs.errors import LwsctlError
+from lwsctl.inputs.documents import yaml_documents
 from lwsctl.inputs.selectors import parse_selector
 from lwsctl.inputs.targets import Kind, parse_target
 from lwsctl.inputs.times import parse_duration, parse_time
@@ -40,7 +40,7 @@ PARSERS = [
     scan_text,
     masked,
     lambda text: parse_target(text, Kind.POD, Kind.LWS),
-    lambda text: list(yaml_documents(text, typed_scalar)),
+    lambda text: list(yaml_documents(text, typed=True)),
     lambda text: read_edits(text, overwrite=True),
     lambda text: read_scheduler_message(text, KNOWN_ACCELERATORS),
     lambda text: guard_settings(dict.fromkeys(hostile.KEYS, text)),

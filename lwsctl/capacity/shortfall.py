@@ -9,8 +9,9 @@ from lwsctl.capacity.fit import Demand, Domain, domains_for, fit
 from lwsctl.capacity.needs import GROUP_MARK, PORT, Needs
 from lwsctl.capacity.room import Room
 from lwsctl.hardware.accelerators import Accelerators
-from lwsctl.inputs.text import counted, natural_order, some_of
+from lwsctl.inputs.text import natural_order
 from lwsctl.kube.types.node import Node
+from lwsctl.wording import counted, some_of
 
 
 class Shortage(StrEnum):

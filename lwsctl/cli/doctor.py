@@ -6,7 +6,7 @@ import click
 
 from lwsctl.cli.options import cluster_options, namespace_option, one_namespace, open_client
 from lwsctl.cli.output import coloured, folded, structured
-from lwsctl.inputs.errors import ExitCode
+from lwsctl.errors import ExitCode
 from lwsctl.install.doctor import check_cluster
 from lwsctl.runtime.clock import REAL_CLOCK
 

@@ -34,10 +34,9 @@ from lwsctl.cli.output import (
 from lwsctl.cli.signals import until_signalled
 from lwsctl.cli.targets import TargetType
 from lwsctl.cli.text import one_line
+from lwsctl.errors import ExitCode, InputError
 from lwsctl.gangs.admission.release import Releaser
-from lwsctl.inputs.errors import ExitCode, InputError
 from lwsctl.inputs.targets import Kind, TargetName
-from lwsctl.inputs.text import counted
 from lwsctl.inputs.times import timestamp
 from lwsctl.pods.status import MILESTONES
 from lwsctl.pods.verdict import Severity
@@ -45,6 +44,7 @@ from lwsctl.reports.gangs import Overview, Rank, overview_wants, overviews
 from lwsctl.reports.snapshot import LiveSource
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.runtime.follower import Follower
+from lwsctl.wording import counted
 
 _COLUMNS: dict[str, Callable[[Overview], object]] = {
     "NAMESPACE": lambda it: it.namespace,

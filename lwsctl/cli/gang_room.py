@@ -17,14 +17,14 @@ from lwsctl.cli.options import (
 )
 from lwsctl.cli.output import folded, note, structured, table, warn
 from lwsctl.cli.targets import TargetType
+from lwsctl.errors import ExitCode, InputError
 from lwsctl.gangs.restart import plan_restart, restart
 from lwsctl.hardware.accelerators import Accelerators
-from lwsctl.inputs.errors import ExitCode, InputError
 from lwsctl.inputs.targets import Kind, TargetName, parse_target
-from lwsctl.inputs.text import counted, some_of
 from lwsctl.reports.dumps import read_saved
 from lwsctl.reports.fit import WorkloadFit, fits_of, held_in_words
 from lwsctl.runtime.clock import REAL_CLOCK
+from lwsctl.wording import counted, some_of
 
 
 @click.command("fit")

@@ -56,7 +56,7 @@ class _Root(click.Group):
         except KeyboardInterrupt:
             ctx.exit(_INTERRUPTED)
         except Exception as error:
-            from lwsctl.inputs.errors import LwsctlError
+            from lwsctl.errors import LwsctlError
 
             if isinstance(error, LwsctlError):
                 raise click.ClickException(one_line(str(error))) from None

@@ -18,8 +18,8 @@ from lwsctl.cli.options import (
 )
 from lwsctl.cli.output import note
 from lwsctl.cli.targets import TargetType
-from lwsctl.inputs.documents import MIB, read_input
-from lwsctl.inputs.errors import InputError
+from lwsctl.errors import InputError
+from lwsctl.inputs.files import MIB, read_input
 from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.install.live_opt_in import SURGE_NOTE, WorkloadEdit
 from lwsctl.install.manifest_files import changed_manifest

@@ -16,8 +16,8 @@ import yaml
 from rich.cells import cell_len
 
 from lwsctl.cli.text import one_line, printable
-from lwsctl.inputs.times import span
 from lwsctl.runtime.clock import REAL_CLOCK
+from lwsctl.wording import span
 
 T = TypeVar("T")
 

@@ -20,9 +20,9 @@ from lwsctl.cli.output import note
 from lwsctl.cli.signals import unwind_on_sigterm
 from lwsctl.cli.targets import TargetType
 from lwsctl.cli.text import printable
+from lwsctl.errors import InputError
 from lwsctl.gangs.peers.reading import Identity, on_nic, render
 from lwsctl.gangs.peers.waiting import first_usable, states_in_cluster, states_in_file
-from lwsctl.inputs.errors import InputError
 from lwsctl.inputs.names import is_subdomain
 from lwsctl.inputs.saving import write_atomically
 from lwsctl.inputs.targets import Kind, TargetName

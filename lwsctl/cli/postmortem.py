@@ -10,10 +10,11 @@ import click
 from lwsctl.cli.options import cluster_options
 from lwsctl.cli.output import structured
 from lwsctl.cli.text import one_line
+from lwsctl.errors import ExitCode
 from lwsctl.incidents.logs.excerpt import fit_to_keep
 from lwsctl.incidents.postmortem import assign_ranks, postmortem
-from lwsctl.inputs.errors import ExitCode
-from lwsctl.inputs.text import counted, whole_number
+from lwsctl.inputs.text import whole_number
+from lwsctl.wording import counted
 
 
 def _by_rank(convert: Callable[[str], Any]) -> Callable[[click.Context, click.Parameter, Sequence[str]], Any]:

@@ -12,7 +12,7 @@ from lwsctl.cli.options import chosen_namespace, cluster_options, namespace_opti
 from lwsctl.cli.output import SEVERITY_COLOURS, note, output_option, structured, table, warn
 from lwsctl.cli.signals import until_signalled
 from lwsctl.cli.text import printable
-from lwsctl.inputs.errors import ExitCode
+from lwsctl.errors import ExitCode
 from lwsctl.pods.verdict import Severity
 from lwsctl.reports.diagnosis import read_for_diagnosis
 from lwsctl.reports.selection import Selection

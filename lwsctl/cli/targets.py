@@ -2,7 +2,7 @@
 
 import click
 
-from lwsctl.inputs.errors import InputError
+from lwsctl.errors import InputError
 from lwsctl.inputs.targets import Kind, TargetName, parse_target
 
 

@@ -12,10 +12,10 @@ import click
 
 from lwsctl.app import Options, add_controllers
 from lwsctl.cli.logs import configure_logging
+from lwsctl.errors import ExitCode
 from lwsctl.gangs import keys
 from lwsctl.gangs.membership import GangFinder
 from lwsctl.incidents.model import INCIDENTS
-from lwsctl.inputs.errors import ExitCode
 from lwsctl.install.opt_in import Features, enable
 from lwsctl.kube.resources import CONFIG_MAPS, NODES, PODS, STATEFUL_SETS
 from lwsctl.kube.types.meta import Json

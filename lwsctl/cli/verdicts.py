@@ -6,13 +6,13 @@ from datetime import datetime
 
 from lwsctl.cli.output import SEVERITY_COLOURS, coloured, folded, table
 from lwsctl.cli.text import printable
-from lwsctl.inputs.text import counted, natural_order, some_of
-from lwsctl.inputs.times import span
+from lwsctl.inputs.text import natural_order
 from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.status import MILESTONES, status_of
 from lwsctl.pods.verdict import Severity, Verdict
 from lwsctl.reports.gang_verdicts import GangVerdict
 from lwsctl.reports.survey import Survey
+from lwsctl.wording import counted, some_of, span
 
 
 def survey_text(found: Survey, now: datetime, *, wide: bool = False, with_namespace: bool = False) -> str:

@@ -106,7 +106,7 @@ def add_gang_controller(
 
 
 def node_informer(manager: Manager) -> SharedInformer[Node]:
-    return manager.informers.informer(WHOLE_NODES, transform=NodeSharer())
+    return manager.informers.informer(WHOLE_NODES, transform=NodeSharer(), large=True)
 
 
 def _metrics(reconciler: GangReconciler, planner: Planner, statuses: PodStatusCache) -> Iterator[Metric]:

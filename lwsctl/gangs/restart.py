@@ -8,12 +8,12 @@ from typing import Any
 
 import msgspec
 
+from lwsctl.errors import InputError
 from lwsctl.gangs import keys
 from lwsctl.gangs.confirmation import live_gang
 from lwsctl.gangs.membership import Gang
 from lwsctl.gangs.placement.demands import template_for
 from lwsctl.gangs.placement.recovery import AVOID_SECONDS, AvoidWish, avoid_wishes
-from lwsctl.inputs.errors import InputError
 from lwsctl.inputs.times import later
 from lwsctl.kube.client import Api, Scope
 from lwsctl.kube.errors import Conflict, NotFound

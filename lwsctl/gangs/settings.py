@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from lwsctl.gangs import keys
 from lwsctl.gangs.membership import Gang
 from lwsctl.inputs.names import is_label_key, is_subdomain
-from lwsctl.inputs.text import quoted, whole_number
+from lwsctl.inputs.text import whole_number
 from lwsctl.inputs.times import parse_duration
 from lwsctl.kube.types.pod import Pod
 from lwsctl.runtime.config_warnings import ConfigWarning
+from lwsctl.wording import quoted
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ import re
 from typing import NamedTuple
 
 from lwsctl.hardware.accelerators import Accelerators
-from lwsctl.inputs.text import brief, counted
 from lwsctl.kube.types.meta import Condition
 from lwsctl.kube.types.node import Node
 from lwsctl.kube.types.quantity import parse_quantity
+from lwsctl.wording import brief, counted
 
 # Of NVSentinel, node-problem-detector and OCI's plugins for it.
 _BAD_WHEN_TRUE = re.compile(

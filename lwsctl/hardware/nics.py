@@ -5,10 +5,11 @@ from functools import lru_cache
 
 import msgspec
 
-from lwsctl.inputs.text import is_ip, natural_order, quoted
+from lwsctl.inputs.text import is_ip, natural_order
 from lwsctl.kube.types.meta import ObjectMeta
 from lwsctl.kube.types.pod import Pod
 from lwsctl.runtime.config_warnings import ConfigWarning
+from lwsctl.wording import quoted
 
 DEFAULT_NIC_PREFIXES = ("nic.lwsctl.io/", "pf.brainpp.cn/")
 

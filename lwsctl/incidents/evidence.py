@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from lwsctl.incidents.logs.excerpt import Excerpt, excerpt_of
 from lwsctl.incidents.logs.scan import Scan, scan_text
-from lwsctl.inputs.text import brief
 from lwsctl.kube.client import Client
 from lwsctl.kube.errors import ApiError, Forbidden, TransportError
 from lwsctl.kube.types.pod import Pod
+from lwsctl.wording import brief
 
 READ_SECONDS = 5.0
 

@@ -3,10 +3,10 @@
 import itertools
 from collections.abc import Mapping, Sequence
 
+from lwsctl.errors import InputError
 from lwsctl.incidents.logs.culprit import Judgement, RankEvidence, judge
 from lwsctl.incidents.logs.scan import Scan, scan_log
-from lwsctl.inputs.documents import naming_input, open_text_stream
-from lwsctl.inputs.errors import InputError
+from lwsctl.inputs.files import naming_input, open_text_stream
 from lwsctl.inputs.text import natural_order, whole_number
 
 

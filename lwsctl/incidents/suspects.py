@@ -18,11 +18,12 @@ from lwsctl.incidents.blame import Blame, Circumstances, blame_for
 from lwsctl.incidents.history import count_since, has_healed
 from lwsctl.incidents.logs.signatures import Signature
 from lwsctl.incidents.model import Incident
-from lwsctl.inputs.text import counted, natural_order, some_of
+from lwsctl.inputs.text import natural_order
 from lwsctl.inputs.times import later, parse_time
 from lwsctl.kube.types.meta import LONG_AGO
 from lwsctl.kube.types.node import Node
 from lwsctl.pods.verdict import Cause
+from lwsctl.wording import counted, some_of
 
 CLEARED = "lwsctl.io/cleared"
 

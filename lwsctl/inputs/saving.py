@@ -5,7 +5,7 @@ import stat
 import tempfile
 from pathlib import Path
 
-from lwsctl.inputs.errors import InputError
+from lwsctl.errors import InputError
 
 
 def write_atomically(path: Path, data: bytes, *, like: os.stat_result | None = None) -> None:

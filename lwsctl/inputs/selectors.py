@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 
-from lwsctl.inputs.errors import InputError
+from lwsctl.errors import InputError
 from lwsctl.inputs.names import is_label_key, is_label_value
 
 Matcher = Callable[[Mapping[str, str]], bool]

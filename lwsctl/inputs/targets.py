@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from lwsctl.inputs.errors import InputError
+from lwsctl.errors import InputError
 from lwsctl.inputs.names import is_subdomain
 
 

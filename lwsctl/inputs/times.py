@@ -24,14 +24,6 @@ def parse_time(text: str) -> datetime | None:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-def span(seconds: float) -> str:
-    """A duration as kubectl shows an age."""
-    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
-        if seconds >= 2 * size:
-            return f"{int(seconds // size)}{unit}"
-    return f"{max(0, int(seconds))}s"
-
-
 def parse_duration(text: str) -> float | None:
     """Seconds, from `90s`, `1h30m` or a bare `90`. None for anything else, a negative duration included."""
     text = text.strip()

@@ -12,7 +12,6 @@ from lwsctl import __version__
 from lwsctl.gangs.admission.gate import is_gated
 from lwsctl.gangs.admission.podgroup import POD_GROUPS
 from lwsctl.incidents.model import INCIDENTS
-from lwsctl.inputs.text import counted, some_of
 from lwsctl.install.features import is_needed
 from lwsctl.install.manifests import manifests
 from lwsctl.kube.client import Client, Scope
@@ -37,6 +36,7 @@ from lwsctl.runtime.election import (
     listed_on,
     runs_feature,
 )
+from lwsctl.wording import counted, some_of
 
 _OLDEST_KUBERNETES = (1, 27)
 _INSTALL = "helm upgrade --install lwsctl charts/lwsctl -n lwsctl-system --create-namespace"

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable
 
-from lwsctl.inputs.errors import InputError
+from lwsctl.errors import InputError
 from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.kube.client import Api
 from lwsctl.kube.patches import difference

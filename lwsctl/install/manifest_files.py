@@ -9,8 +9,8 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
-from lwsctl.inputs.documents import typed_scalar, yaml_documents
-from lwsctl.inputs.errors import InputError
+from lwsctl.errors import InputError
+from lwsctl.inputs.documents import yaml_documents
 from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.install.opt_in import templates_of
 from lwsctl.kube.resources import STATEFUL_SETS
@@ -63,5 +63,9 @@ def _quote_ours(metadata: Json) -> None:
     """kubectl reads YAML 1.1, in which a label called `on` or `y` would be a boolean."""
     for section in (metadata.get("labels") or {}, metadata.get("annotations") or {}):
         for key, value in section.items():
-            if str(key).startswith("lwsctl.io/") and type(value) is str and typed_scalar(value) != value:
+            if str(key).startswith("lwsctl.io/") and type(value) is str and _reads_as_another_type(value):
                 section[key] = DoubleQuotedScalarString(value)
+
+
+def _reads_as_another_type(value: str) -> bool:
+    return value.isalnum() and next(yaml_documents(value, typed=True), None) != value

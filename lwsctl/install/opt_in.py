@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass
 
+from lwsctl.errors import InputError
 from lwsctl.gangs import keys
 from lwsctl.gangs.settings import placement_settings
-from lwsctl.inputs.errors import InputError
 from lwsctl.inputs.names import is_label_key
-from lwsctl.inputs.text import quoted
 from lwsctl.kube.resources import STATEFUL_SETS
 from lwsctl.kube.types.meta import Json
 from lwsctl.kube.types.pod import DEFAULT_SCHEDULER
 from lwsctl.lws.labels import LWS_NAME
 from lwsctl.lws.types import LEADER_WORKER_SETS
 from lwsctl.pods.labels import GANG, GUARD
+from lwsctl.wording import quoted
 
 _LWS_TEMPLATES = ("leaderTemplate", "workerTemplate")
 

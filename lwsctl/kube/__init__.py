@@ -1,6 +1,6 @@
 """Talking to the API server: credentials, requests, errors, resource paths and slim object types."""
 
-from lwsctl.inputs.errors import InputError, LwsctlError
+from lwsctl.errors import InputError, LwsctlError
 from lwsctl.kube.client import Api, Client, Scope, connect
 from lwsctl.kube.errors import (
     AlreadyExists,

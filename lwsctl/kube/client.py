@@ -9,7 +9,7 @@ from typing import Literal, Protocol, TypeVar
 
 import msgspec
 
-from lwsctl.inputs.documents import MIB
+from lwsctl.inputs.files import MIB
 from lwsctl.kube.credentials import Credentials
 from lwsctl.kube.decoding import UNDECODABLE, Page, decode_object, decode_page
 from lwsctl.kube.errors import Gone, NotFound, TransportError
@@ -168,8 +168,10 @@ class Client:
 
         def page(version: str, limit: int, token: str) -> Page[T]:
             query: Json = _selectors(scope) | {"resourceVersion": version, "limit": limit, "continue": token}
-            request = Request("GET", resource.path(scope.namespace), query, timeout=_LIST_TIMEOUT, retry=retry)
-            return self._transport.stream(request, lambda pieces: decode_page(pieces, resource, transform))
+            request = Request(
+                "GET", resource.path(scope.namespace), query, timeout=_LIST_TIMEOUT, retry=retry, compressed=True
+            )
+            return decode_page(self._transport.fetch(request), resource, transform)
 
         first = page(resource_version, page_size, "")
         items, unreadable, token = first.items, list(first.unreadable), first.continue_token

@@ -7,32 +7,33 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 import structlog
 
-from lwsctl.inputs.documents import MIB, read_file
-from lwsctl.inputs.errors import InputError
-from lwsctl.kube.dialing import Dialer, basic_authorization
+from lwsctl.errors import InputError
+from lwsctl.inputs.files import MIB, read_file
 from lwsctl.kube.errors import CredentialsError
 from lwsctl.kube.exec_plugin import run_plugin
 from lwsctl.kube.kubeconfig import Target, auth_provider
-from lwsctl.kube.oidc import id_token
-from lwsctl.kube.pool import Pool
+from lwsctl.kube.oidc import RENEW_EARLY_SECONDS, id_token
 from lwsctl.kube.types.meta import Json
+
+if TYPE_CHECKING:
+    from lwsctl.kube.pool import Pool
 
 log = structlog.get_logger()
 
 _REREAD_SECONDS = 60.0
 _RETRY_FILE_SECONDS = 5.0
-_RENEW_EARLY_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
 class Session:
     """What a request needs to act as the user, good until `expires` (seconds since the epoch)."""
 
-    pool: Pool
+    pool: "Pool"
     headers: tuple[tuple[str, str], ...] = field(repr=False)
     expires: float
 
@@ -83,12 +84,16 @@ class Credentials:
         raise CredentialsError("the kubeconfig's auth-provider gave no token; use an exec plugin instead")
 
     def _load(self) -> Session:
+        from lwsctl.kube.pool import Pool  # it takes a third of a second, which commands that work offline are spared
+
         user = dict(self._target.user)
         token_file, plugin = user.pop("tokenFile", None), user.pop("exec", None)
         token, lifetime = user.pop("token", None), math.inf
+        # As in client-go, a plugin runs only for a user who has no other credential.
+        has_certificate = not user.keys().isdisjoint(("client-certificate", "client-certificate-data"))
         if token_file:
             token, lifetime = self._file_token(Path(token_file))
-        elif plugin and not token:
+        elif plugin and not (token or has_certificate or "username" in user):
             issued = run_plugin(plugin, self._target.cluster)
             token = issued.token
             if issued.client_certificate_data:
@@ -97,13 +102,14 @@ class Credentials:
             if issued.expiration_timestamp:
                 left = issued.expiration_timestamp.timestamp() - self._now()
                 # A token that is always about to expire must not run the plugin for every request.
-                lifetime = max(left - _RENEW_EARLY_SECONDS, left / 2, 1.0)
+                lifetime = max(left - RENEW_EARLY_SECONDS, left / 2, 1.0)
         elif "auth-provider" in user and not token:
             token, lifetime = self._provider_token(user)
+        user.pop("auth-provider", None)
         if user != self._pool_user:
-            self._pool = Pool(Dialer(self._target.cluster, user))
+            self._pool = Pool(self._target.cluster, user)
             self._pool_user = user
-        authorization = f"Bearer {str(token).strip()}" if token else _password_authorization(user)
+        authorization = f"Bearer {str(token).strip()}" if token else self._pool.authorization
         headers = _impersonation(user) + ([("Authorization", authorization)] if authorization else [])
         for name, value in headers:
             if not value.isprintable():
@@ -111,10 +117,6 @@ class Credentials:
         # HTTP headers are bytes: Python sends text as Latin-1, and the server reads UTF-8.
         on_the_wire = tuple((name, value.encode().decode("latin-1")) for name, value in headers)
         return Session(self._pool, on_the_wire, self._now() + lifetime)
-
-
-def _password_authorization(user: Json) -> str | None:
-    return basic_authorization(user["username"], user.get("password", "")) if "username" in user else None
 
 
 def _read_token(path: Path) -> str:

@@ -1,10 +1,9 @@
 """Turns replies into slim objects, so that one object which does not fit its type costs only itself."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
@@ -18,11 +17,6 @@ from lwsctl.kube.types.meta import Object, ObjectMeta, Slim
 T = TypeVar("T")
 
 log = structlog.get_logger()
-
-_ITEMS = b'"items":['
-_NEXT_ITEM = b',{"metadata":{'
-_MAX_HEAD = 4096
-
 
 # Far past any real object, and far short of Python's stack. The API server itself accepts 10,000 levels.
 _PRUNE_DEPTH = 2 * MAX_DEPTH
@@ -70,7 +64,11 @@ def without_nulls(value: Any) -> Any:
 
 
 def decode_pruning(decode: Callable[[Any], T], raw: bytes | bytearray | msgspec.Raw) -> T:
-    """Decodes JSON. Where that overflows the stack, whatever lies too deep is replaced by a mark first."""
+    """Decodes JSON. Where that overflows the stack, whatever lies too deep is replaced by a mark first.
+
+    Even to set an item aside as `msgspec.Raw`, a parser recurses through it. So without this, one object that is nested
+    a thousand levels deep, which anyone who may create a custom resource can make, would fail every list of its kind.
+    """
     try:
         return decode(raw)
     except RecursionError:
@@ -128,36 +126,18 @@ def salvage_meta(raw: msgspec.Raw) -> ObjectMeta | None:
         return None
 
 
-def decode_page(pieces: Iterable[bytes], resource: Resource[T], transform: Callable[[T], T] | None = None) -> Page[T]:
+def decode_page(body: bytes, resource: Resource[T], transform: Callable[[T], T] | None = None) -> Page[T]:
     """`transform` runs on each object as it is decoded, so that the memory it frees is used for the next."""
-    items: list[T] = []
-    unreadable = []
     try:
-        for listed in _sublists(pieces):
-            for raw in listed.items or ():
-                found = decode_or_skip(raw, resource)
-                if isinstance(found, Unreadable):
-                    unreadable.append(found)
-                elif found is not None:
-                    items.append(transform(found) if transform else found)
+        listed = decode_pruning(_decoder(_RawList).decode, body)
     except UNDECODABLE as error:
         raise TransportError(f"the reply is not a list of {resource}: {error}") from None
+    items: list[T] = []
+    unreadable = []
+    for raw in listed.items or ():
+        found = decode_or_skip(raw, resource)
+        if isinstance(found, Unreadable):
+            unreadable.append(found)
+        elif found is not None:
+            items.append(transform(found) if transform else found)
     return Page(items, listed.metadata.resource_version, listed.metadata.continue_token, unreadable)
-
-
-def _sublists(pieces: Iterable[bytes]) -> Iterator[_RawList]:
-    """A list's items in batches, as they arrive. The server's cache ignores `limit`, so one page can be huge.
-
-    A cut is a guess at where an item begins, and stands only if what comes before it closes as a whole list.
-    A reply that is laid out in another way is so read in one batch.
-    """
-    decode, pending = partial(decode_pruning, _decoder(_RawList).decode), bytearray()
-    for piece in pieces:
-        # Cutting only once more has come leaves a reply of one piece to be decoded once.
-        cut, first = pending.rfind(_NEXT_ITEM, -len(piece)), pending.find(_ITEMS, 0, _MAX_HEAD)
-        if 0 <= first < cut:
-            with suppress(msgspec.DecodeError):
-                yield decode(pending[:cut] + b"]}")
-                del pending[first + len(_ITEMS) : cut + 1]
-        pending += piece
-    yield decode(pending)

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from lwsctl.inputs.errors import LwsctlError
+from lwsctl.errors import LwsctlError
 
 _LONGEST_RETRY_AFTER = 900.0
 
@@ -21,6 +21,10 @@ class GarbledEvent(TransportError):
 
 class Unreachable(TransportError):
     """No connection could be made, so the request was not sent."""
+
+
+class NotSent(ConnectionError):
+    """There was no connection, so the server cannot have seen the request."""
 
 
 class StatusCause(msgspec.Struct, frozen=True):

@@ -3,13 +3,17 @@
 As under kubectl, it writes to our standard error, where it may ask for a login.
 """
 
+import base64
 import os
 import subprocess
 import sys
 from datetime import datetime
+from pathlib import Path
 
 import msgspec
 
+from lwsctl.errors import InputError
+from lwsctl.inputs.files import MIB, read_bytes
 from lwsctl.kube.errors import CredentialsError
 from lwsctl.kube.types.meta import Json
 
@@ -82,10 +86,19 @@ def _exec_info(plugin: _Plugin, cluster: Json, interactive: bool) -> str:
     spec: Json = {"interactive": interactive}
     if plugin.provide_cluster_info:
         spec["cluster"] = {name: cluster[name] for name in _CLUSTER_FIELDS if name in cluster}
+        if "certificate-authority" in cluster and "certificate-authority-data" not in cluster:
+            spec["cluster"]["certificate-authority-data"] = _read_authority(Path(cluster["certificate-authority"]))
         for extension in cluster.get("extensions", ()):
             if extension.get("name") == "client.authentication.k8s.io/exec":
                 spec["cluster"]["config"] = extension.get("extension")
     return msgspec.json.encode({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}).decode()
+
+
+def _read_authority(path: Path) -> str:
+    try:
+        return base64.b64encode(read_bytes(path, 32 * MIB)).decode()
+    except InputError as error:
+        raise CredentialsError(f"the kubeconfig's certificate-authority {path}: {error}") from None
 
 
 def _one_line(text: str) -> str:

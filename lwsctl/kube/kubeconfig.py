@@ -8,8 +8,9 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from lwsctl.inputs.documents import MIB, read_file, yaml_documents
-from lwsctl.inputs.errors import InputError
+from lwsctl.errors import InputError
+from lwsctl.inputs.documents import yaml_documents
+from lwsctl.inputs.files import MIB, read_file
 from lwsctl.kube.decoding import without_nulls
 from lwsctl.kube.errors import CredentialsError
 from lwsctl.kube.types.meta import Json
@@ -90,8 +91,10 @@ def resolve_target(
 
 def _load(path: Path) -> _File:
     try:
-        document: object = next(yaml_documents(read_file(path, _MAX_BYTES)), {})
-        parsed = msgspec.convert(without_nulls(document), _File)
+        text = read_file(path, _MAX_BYTES)
+        parsed = msgspec.convert(without_nulls(next(yaml_documents(text), {})), _File)
+        if any("extensions" in entry.cluster for entry in parsed.clusters):
+            _type_the_extensions(parsed, text)
     except (InputError, msgspec.ValidationError) as error:
         raise CredentialsError(f"kubeconfig {path}: {error}") from None
     folder = path.absolute().parent
@@ -104,6 +107,14 @@ def _load(path: Path) -> _File:
         if isinstance(plugin, dict) and os.sep in str(plugin.get("command", "")):
             plugin["command"] = str(folder / str(plugin["command"]))
     return parsed
+
+
+def _type_the_extensions(parsed: _File, text: str) -> None:
+    """Everything else is read as text, so that a name or a token of digits stays one. These go to a plugin as JSON."""
+    typed = without_nulls(next(yaml_documents(text, typed=True)))
+    for entry, same in zip(parsed.clusters, typed["clusters"], strict=True):
+        if "extensions" in entry.cluster:
+            entry.cluster["extensions"] = same["cluster"]["extensions"]
 
 
 def auth_provider(user: Json) -> tuple[str, Json]:

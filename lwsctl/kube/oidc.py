@@ -6,14 +6,12 @@ from urllib.parse import quote_plus, urlencode, urlsplit
 
 import msgspec
 
-from lwsctl.kube.dialing import Dialer, basic_authorization
 from lwsctl.kube.errors import CredentialsError
 from lwsctl.kube.kubeconfig import UserOrigin, provider_config
-from lwsctl.kube.pool import NETWORK_FAULTS, Pool
 from lwsctl.kube.saved_tokens import editing
 from lwsctl.kube.types.meta import Json
 
-_RENEW_EARLY_SECONDS = 10
+RENEW_EARLY_SECONDS = 10
 _TIMEOUT = 30
 
 
@@ -52,7 +50,7 @@ def _seconds_left(config: Json, now: float) -> float:
     try:
         _, claims, _ = str(config.get("id-token", "")).split(".")
         return (
-            msgspec.json.decode(base64.urlsafe_b64decode(claims + "=="), type=_Claims).exp - _RENEW_EARLY_SECONDS - now
+            msgspec.json.decode(base64.urlsafe_b64decode(claims + "=="), type=_Claims).exp - RENEW_EARLY_SECONDS - now
         )
     except ValueError:
         return 0
@@ -75,28 +73,31 @@ def _refresh(config: Json, folder: Path) -> _Tokens:
         if status == 200:
             endpoint = msgspec.json.decode(answer, type=_Discovery).token_endpoint
             # Providers differ in where they want the client's name. Like Go, this tries the header, and then the form.
-            status, answer = _ask(endpoint, trust, grant, basic_authorization(quote_plus(client), quote_plus(secret)))
+            login = {"username": quote_plus(client), "password": quote_plus(secret)}
+            status, answer = _ask(endpoint, trust, grant, login)
             if status != 200:
                 form = grant | {"client_id": client} | ({"client_secret": secret} if secret else {})
                 status, answer = _ask(endpoint, trust, form)
         if status != 200:
             raise CredentialsError(f"the OIDC provider {issuer} answered {status} to a refresh: log in again")
         return msgspec.json.decode(answer, type=_Tokens)
-    except NETWORK_FAULTS as error:
+    except OSError as error:
         raise CredentialsError(f"the OIDC provider {issuer} cannot be reached: {error}") from None
     except ValueError:
         raise CredentialsError(f"the OIDC provider {issuer} gave an answer that is not OpenID Connect") from None
 
 
-def _ask(url: str, trust: Json, form: dict[str, str] | None = None, authorization: str = "") -> tuple[int, bytes]:
-    """Gets the URL, or posts a form to it. Raises ValueError for a URL that is none, or one of NETWORK_FAULTS."""
+def _ask(url: str, trust: Json, form: dict[str, str] | None = None, login: Json | None = None) -> tuple[int, bytes]:
+    """Gets the URL, or posts a form to it. Raises ValueError for a URL that is none, or OSError."""
+    from lwsctl.kube.pool import Pool  # slow to import
+
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname:
         raise ValueError("not a URL")
-    headers = [("Authorization", authorization)] if authorization else []
+    pool = Pool({"server": url} | {name: value for name, value in trust.items() if value}, login or {})
+    headers = [("Authorization", pool.authorization)] if pool.authorization else []
     if form:
         headers.append(("Content-Type", "application/x-www-form-urlencoded"))
     method, body = ("POST", urlencode(form).encode()) if form else ("GET", None)
-    pool = Pool(Dialer({"server": url} | trust, {}))
-    reply = pool.send(method, f"?{parts.query}" if parts.query else "", headers, body, _TIMEOUT)
+    reply = pool.send(method, "", headers, body, _TIMEOUT)
     return reply.status, reply.read()

@@ -1,150 +1,175 @@
-"""Keeps connections to one server open between requests. The HTTP itself is http.client's."""
+"""Connections to one server. This is the only module that uses the `kubernetes` package, and it is imported late.
 
-import select
-import socket
-import weakref
-from collections import deque
-from collections.abc import Generator, Iterable
-from contextlib import suppress
-from http.client import HTTPConnection, HTTPException, HTTPResponse, IncompleteRead
-from urllib.parse import quote
+The package turns one cluster and one user into a pool, with its proxy and its static credentials. The rest of its
+loader is not used, since it differs from kubectl in ways that would reach the wrong cluster, or act as the wrong user:
+
+- of several files, the last one's `current-context` wins (see kubeconfig.py);
+- an exec plugin that fails gives an anonymous client (exec_plugin.py);
+- `as:` is ignored, and `tokenFile` is not read again (credentials.py);
+- OIDC discovery skips the check of the provider's certificate (oidc.py);
+- the environment's proxy applies to loopback, and NO_PROXY overrules `proxy-url` (proxies.py).
+"""
+
+import os
+import ssl
+import tempfile
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+from urllib.parse import SplitResult, unquote
+
+import urllib3
+from kubernetes.client import Configuration
+from kubernetes.client.rest import RESTClientObject
+from kubernetes.config import ConfigException, load_kube_config_from_dict
 
 from lwsctl import __version__
-from lwsctl.kube.dialing import DEFAULT_PORTS, Dialer
-
-NETWORK_FAULTS = (OSError, HTTPException)
+from lwsctl.kube.errors import CredentialsError, NotSent
+from lwsctl.kube.proxies import proxy_for
+from lwsctl.kube.types.meta import Json
 
 _CONNECT_TIMEOUT = 10.0
-# Each worker in mid-request holds one.
+# Each watch holds a connection, and so does each worker in mid-request.
 _MAX_IDLE_CONNECTIONS = 64
-
-
-class NotSent(ConnectionError):
-    """There was no connection, so the server cannot have seen the request."""
+_INLINE_FIELDS = ("certificate-authority-data", "client-certificate-data", "client-key-data")
 
 
 class Reply:
-    """A reply whose body is still to be read, once and in one way. Reading raises one of NETWORK_FAULTS."""
+    """A reply whose body is still to be read, once and in one way. Reading raises OSError."""
 
-    def __init__(self, pool: "Pool", connection: HTTPConnection) -> None:
-        self._pool, self._connection = pool, connection
-        self._socket = connection.sock
-        self._response: HTTPResponse = connection.getresponse()
-        self.status, self.headers = self._response.status, self._response.headers
+    def __init__(self, response: urllib3.BaseHTTPResponse) -> None:
+        self._response = response
+        self.status, self.headers = response.status, response.headers
 
     def read(self) -> bytes:
-        try:
-            body = self._response.read()
-        except BaseException:
-            self._close()
-            raise
-        self._pool.give_back(self._connection)
-        return body
+        with _as_os_errors():
+            return self._response.read()
 
-    def pieces(self, size: int) -> Generator[bytes, None, None]:
-        """Each of `size` bytes, but for the last."""
+    def pieces(self, most: int) -> Generator[bytes, None, None]:
+        """Whatever comes, as soon as it does."""
         try:
-            while piece := self._response.read(size):
-                yield piece
-            if self._response.length:
-                raise IncompleteRead(b"", self._response.length)
-        except BaseException:
-            self._close()  # the rest of the body would be taken for the next reply
-            raise
-        self._pool.give_back(self._connection)
-
-    def arrivals(self, most: int) -> Generator[bytes, None, None]:
-        """Whatever comes, as soon as it does. The connection is not used again, so `abort` is safe at any time."""
-        try:
-            while piece := self._response.read1(most):
-                yield piece
+            with _as_os_errors():
+                yield from self._response.stream(most)
         finally:
-            self._close()
+            # Of a reply that was abandoned, the rest would be taken for the next one.
+            self._response.close()
+            self._response.release_conn()
 
     def abort(self) -> None:
-        """Wakes the thread that waits for `arrivals`, from any other. Closing would block until that one woke."""
-        # TLS inside a proxy's TLS wraps the socket, and an SSLSocket's own shutdown would pull TLS from under a reader.
-        with suppress(OSError):
-            socket.socket.shutdown(getattr(self._socket, "socket", self._socket), socket.SHUT_RDWR)
-
-    def _close(self) -> None:
-        self._response.close()
-        self._connection.close()
+        """Wakes the thread that waits for `pieces`, from any other. Closing would block until that one woke."""
+        with suppress(OSError, ValueError, RuntimeError):  # it has ended already
+            self._response.shutdown()
 
 
 class Pool:
-    """Thread-safe. It never repeats a request, and follows no redirect."""
+    """For these sections of a kubeconfig. Thread-safe. It never repeats a request, and follows no redirect.
 
-    def __init__(self, dialer: Dialer) -> None:
-        self.dialer = dialer
-        url = dialer.url
-        origin = f"http://{url.netloc.rpartition('@')[2]}" if dialer.is_forwarded else ""
-        self._prefix = origin + quote(url.path, safe="/%:@!$&'()*+,;=")
-        self._own_headers = {"User-Agent": f"lwsctl/{__version__}"} | (
-            dialer.proxy_headers if dialer.is_forwarded else {}
-        )
-        self._idle: deque[HTTPConnection] = deque()
-        weakref.finalize(self, _close_all, self._idle)
+    `authorization` is the header for the user's token or password, if there is one. Raises CredentialsError.
+    """
+
+    def __init__(self, cluster: Json, user: Json) -> None:
+        self._server = str(cluster["server"])
+        self.proxy = proxy_for(self._server, cluster.get("proxy-url") and str(cluster["proxy-url"]), os.environ)
+        config, tls = _load(cluster, user)
+        self.authorization: str | None = config.api_key.get("BearerToken")
+        config.retries = False  # urllib3 would repeat writes, and sleep where nothing can interrupt it
+        config.keep_alive = True  # without probes, a load balancer drops a quiet watch and nobody learns of it
+        config.connection_pool_maxsize = _MAX_IDLE_CONNECTIONS
+        _route(config, self.proxy, tls)
+        self._connections: urllib3.PoolManager = RESTClientObject(config).pool_manager
+        if tls:
+            self._connections.connection_pool_kw["ssl_context"] = tls
 
     def send(
         self, method: str, target: str, headers: Iterable[tuple[str, str]], body: bytes | None, timeout: float
     ) -> Reply:
         """`target` is what follows the server's URL, and `timeout` bounds each silence.
 
-        Raises NotSent, or else one of NETWORK_FAULTS.
+        Raises NotSent, or else another OSError.
         """
-        connection = self._take() or self._connect(min(timeout, _CONNECT_TIMEOUT))
-        try:
-            if connection.sock.gettimeout() != timeout:
-                connection.sock.settimeout(timeout)
-            connection.putrequest(method, self._prefix + target)
-            for name, value in (*headers, *self._own_headers.items()):
-                connection.putheader(name, value)
-            if body is not None:
-                connection.putheader("Content-Length", str(len(body)))
-            # A server may refuse a body and hang up before it is all sent. Its reply then says why.
-            with suppress(BrokenPipeError, ConnectionResetError):
-                connection.endheaders(body)
-            return Reply(self, connection)
-        except BaseException:
-            connection.close()
-            raise
-
-    def give_back(self, connection: HTTPConnection) -> None:
-        """One whose reply has been read to its end."""
-        if connection.sock is None or len(self._idle) >= _MAX_IDLE_CONNECTIONS:
-            connection.close()
-        else:
-            self._idle.append(connection)
+        with _as_os_errors():
+            response = self._connections.urlopen(
+                method,
+                self._server + target,
+                headers=urllib3.HTTPHeaderDict([*headers, ("User-Agent", f"lwsctl/{__version__}")]),
+                body=body,
+                timeout=urllib3.Timeout(connect=min(timeout, _CONNECT_TIMEOUT), read=timeout),
+                redirect=False,
+                preload_content=False,
+            )
+        return Reply(response)
 
     def clear(self) -> None:
-        _close_all(self._idle)
-
-    def _take(self) -> HTTPConnection | None:
-        with suppress(IndexError):
-            # Between requests a server has nothing to say, except that it hangs up.
-            while _is_readable((connection := self._idle.pop()).sock):
-                connection.close()
-            return connection
-        return None
-
-    def _connect(self, timeout: float) -> HTTPConnection:
-        try:
-            connection = HTTPConnection(*self.dialer.address)
-            connection.default_port = DEFAULT_PORTS[self.dialer.url.scheme]
-            connection.sock = self.dialer.dial(timeout)
-        except (*NETWORK_FAULTS, ValueError) as error:
-            raise NotSent(str(error) or type(error).__name__) from None
-        return connection
+        """Drops the idle connections."""
+        self._connections.clear()
 
 
-def _is_readable(connected: socket.socket) -> bool:
-    poll = select.poll()
-    poll.register(connected, select.POLLIN)
-    return bool(poll.poll(0))
+def _load(cluster: Json, user: Json) -> tuple[Any, ssl.SSLContext | None]:
+    config = Configuration()
+    document = {
+        "current-context": "it",
+        "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+        "clusters": [{"name": "it", "cluster": cluster}],
+        "users": [{"name": "it", "user": user}],
+    }
+    try:
+        with ExitStack() as cleanup:
+            # The package writes inline keys to files. They go at once, so that a crash leaves none behind.
+            has_inline = any(name in cluster or name in user for name in _INLINE_FIELDS)
+            scratch = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="lwsctl-")) if has_inline else None
+            load_kube_config_from_dict(
+                document, client_configuration=config, persist_config=False, temp_file_path=scratch
+            )
+            tls = _tls_context(config) if config.host.startswith("https:") else None
+    except ConfigException as error:
+        raise CredentialsError(f"the kubeconfig cannot be used: {error}") from None
+    except (OSError, ValueError, TypeError) as error:
+        # The text of these errors may quote the secret.
+        raise CredentialsError(f"the kubeconfig's certificates cannot be loaded ({type(error).__name__})") from None
+    config.ssl_ca_cert = config.cert_file = config.key_file = None
+    return config, tls
 
 
-def _close_all(idle: deque[HTTPConnection]) -> None:
-    with suppress(IndexError):
-        while True:
-            idle.pop().close()
+def _tls_context(config: Any) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=config.ssl_ca_cert)
+    # Python 3.13 turned on checks that Go does not make and that many cluster CAs fail.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    # Go trusts whatever is in the bundle, be it a root or not.
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    if not config.verify_ssl:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+        urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+    if config.cert_file:
+        context.load_cert_chain(config.cert_file, config.key_file, password="")
+    return context
+
+
+def _route(config: Any, proxy: SplitResult | None, tls: ssl.SSLContext | None) -> None:
+    config.proxy = config.no_proxy = None
+    if proxy and proxy.scheme.startswith("socks"):
+        # Go lets the proxy resolve names, whichever of the two schemes is given.
+        config.proxy = f"socks5h://{proxy.netloc}"
+    elif proxy:
+        config.proxy = f"{proxy.scheme}://{proxy.netloc.rpartition('@')[2]}"
+        config.proxy_ssl_context = tls  # as in Go, an https:// proxy is checked against the cluster's authority
+        if proxy.username:
+            login = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}"
+            config.proxy_headers = urllib3.make_headers(proxy_basic_auth=login)
+
+
+@contextmanager
+def _as_os_errors() -> Iterator[None]:
+    try:
+        yield
+    except urllib3.exceptions.HTTPError as error:
+        cause = error.__cause__ or error
+        was_refused_by_us = bool(error.args) and isinstance(error.args[0], ssl.SSLCertVerificationError)
+        never_connected = (urllib3.exceptions.ConnectTimeoutError, urllib3.exceptions.LocationValueError)
+        if isinstance(error, urllib3.exceptions.ProxyError):
+            raise NotSent(str(error.original_error.__cause__ or error.original_error)) from None
+        if was_refused_by_us or isinstance(error, never_connected):
+            raise NotSent(str(cause)) from None
+        if isinstance(error, urllib3.exceptions.ReadTimeoutError):
+            raise TimeoutError from None
+        raise ConnectionError(str(error.args[-1] if error.args else error)) from None

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
-from lwsctl.inputs.errors import InputError
+from lwsctl.errors import InputError
 from lwsctl.kube.types.meta import Object, ObjectReference, meta_of
 from lwsctl.kube.types.node import Node
 from lwsctl.kube.types.objects import ConfigMap, Event, StatefulSet

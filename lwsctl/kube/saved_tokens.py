@@ -10,7 +10,7 @@ from typing import Any
 import tenacity
 import yaml
 
-from lwsctl.inputs.errors import InputError
+from lwsctl.errors import InputError
 from lwsctl.inputs.saving import write_atomically
 from lwsctl.kube.errors import CredentialsError
 from lwsctl.kube.kubeconfig import UserOrigin

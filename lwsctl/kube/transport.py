@@ -4,15 +4,16 @@ import threading
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlencode
 
 import tenacity
 
-from lwsctl.inputs.errors import LwsctlError
+from lwsctl.errors import LwsctlError
 from lwsctl.kube.credentials import Credentials, Session
 from lwsctl.kube.errors import (
     ApiError,
+    NotSent,
     ResourceVersionTooLarge,
     ServerError,
     TooManyRequests,
@@ -22,7 +23,9 @@ from lwsctl.kube.errors import (
     error_from_reply,
 )
 from lwsctl.kube.metrics import REQUESTS
-from lwsctl.kube.pool import NETWORK_FAULTS, NotSent, Reply
+
+if TYPE_CHECKING:
+    from lwsctl.kube.pool import Reply
 
 T = TypeVar("T")
 
@@ -30,8 +33,9 @@ DEFAULT_TIMEOUT = 30.0
 
 _PIECE_BYTES = 256 * 1024
 _ATTEMPTS = 4
+_ATTEMPTS_WHEN_ASKED = 11  # as in client-go, for a reply with Retry-After
 _MAX_RETRY_AFTER = 10.0  # a longer wait is the caller's to schedule
-_BACKOFF = tenacity.wait_exponential(multiplier=0.1) + tenacity.wait_random(0, 0.05)
+_BACKOFF = tenacity.wait_exponential(multiplier=0.1, max=1) + tenacity.wait_random(0, 0.05)
 
 
 @dataclass(frozen=True)
@@ -47,10 +51,13 @@ class Request:
     retry: bool = True
     accept: str = "application/json"
     guard: Callable[[], None] | None = None
+    compressed: bool = False
 
 
 class Transport:
-    """Thread-safe. A read is retried after any passing fault; a write only if it cannot have been applied."""
+    """Thread-safe. A read is retried after any passing fault; a write only if it cannot have been applied,
+    or if the server asks for that with Retry-After.
+    """
 
     def __init__(self, server: str, credentials: Credentials, sleep: Callable[[float], object] | None = None) -> None:
         self.server = server
@@ -91,7 +98,7 @@ class Transport:
 
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception(lambda error: _worth_repeating(request, error)),
-            stop=tenacity.stop_after_attempt(_ATTEMPTS) | tenacity.stop_when_event_set(self._closed),
+            stop=lambda state: self._closed.is_set() or _has_tried_enough(state),
             wait=_pause,
             sleep=self._pause_for,
             reraise=True,
@@ -101,7 +108,7 @@ class Transport:
     def _pause_for(self, seconds: float) -> None:
         self._sleep(seconds)
 
-    def open(self, request: Request) -> Reply:
+    def open(self, request: Request) -> "Reply":
         """A successful reply whose body is still to be read. It is never retried."""
         session = self._credentials.session()
         try:
@@ -119,10 +126,12 @@ class Transport:
             return TransportError(f"the API server at {self.server} did not answer in time")
         return TransportError(f"the connection to the API server at {self.server} broke: {error}")
 
-    def _send(self, request: Request, session: Session) -> Reply:
+    def _send(self, request: Request, session: Session) -> "Reply":
         if self._closed.is_set():
             raise Unreachable("the client is closed")
         headers = [*session.headers, ("Accept", request.accept)]
+        if request.compressed:
+            headers.append(("Accept-Encoding", "gzip"))
         if request.body is not None:
             headers.append(("Content-Type", request.content_type))
         query = urlencode({name: value for name, value in request.query.items() if value})
@@ -131,7 +140,7 @@ class Transport:
             request.guard()
         try:
             reply = session.pool.send(request.method, target, headers, request.body, request.timeout)
-        except NETWORK_FAULTS as error:
+        except OSError as error:
             REQUESTS.labels(request.method, "<error>").inc()
             raise self.failure(error) from None
         REQUESTS.labels(request.method, reply.status).inc()
@@ -139,26 +148,37 @@ class Transport:
             raise error_from_reply(self._read(reply), reply.status, reply.headers.get("Retry-After", ""))
         return reply
 
-    def _read(self, reply: Reply) -> bytes:
+    def _read(self, reply: "Reply") -> bytes:
         try:
             return reply.read()
-        except NETWORK_FAULTS as error:
+        except OSError as error:
             raise self.failure(error) from None
 
-    def _pieces(self, reply: Reply) -> Generator[bytes, None, None]:
+    def _pieces(self, reply: "Reply") -> Generator[bytes, None, None]:
         try:
             yield from reply.pieces(_PIECE_BYTES)
-        except NETWORK_FAULTS as error:
+        except OSError as error:
             raise self.failure(error) from None
 
 
 def _worth_repeating(request: Request, error: BaseException) -> bool:
     if isinstance(error, ApiError) and (error.retry_after or 0) > _MAX_RETRY_AFTER:
         return False
-    if isinstance(error, Unreachable | TooManyRequests):
+    if isinstance(error, Unreachable | TooManyRequests) or _asks_for_a_retry(error):
         return True
     passing = isinstance(error, TransportError | ServerError) and not isinstance(error, ResourceVersionTooLarge)
     return passing and request.method == "GET"
+
+
+def _asks_for_a_retry(error: BaseException | None) -> bool:
+    # For a version that is too large, listing afresh is quicker than waiting.
+    is_busy = isinstance(error, TooManyRequests | ServerError) and not isinstance(error, ResourceVersionTooLarge)
+    return is_busy and isinstance(error, ApiError) and error.retry_after is not None
+
+
+def _has_tried_enough(state: tenacity.RetryCallState) -> bool:
+    error = state.outcome.exception() if state.outcome else None
+    return state.attempt_number >= (_ATTEMPTS_WHEN_ASKED if _asks_for_a_retry(error) else _ATTEMPTS)
 
 
 def _pause(state: tenacity.RetryCallState) -> float:

@@ -3,17 +3,19 @@
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Generic, Literal, TypeVar
 
 import msgspec
 import structlog
 
 from lwsctl.kube.decoding import UNDECODABLE, Unreadable, decode_or_skip, decode_pruning, salvage_meta
 from lwsctl.kube.errors import GarbledEvent, error_from_reply
-from lwsctl.kube.pool import NETWORK_FAULTS, Reply
 from lwsctl.kube.resources import Resource
 from lwsctl.kube.transport import Transport
 from lwsctl.kube.types.meta import ObjectMeta, meta_of
+
+if TYPE_CHECKING:
+    from lwsctl.kube.pool import Reply
 
 T = TypeVar("T")
 
@@ -52,7 +54,7 @@ class Watch(Generic[T]):
     connection breaks or stays silent too long.
     """
 
-    def __init__(self, reply: Reply, resource: Resource[T], transport: Transport) -> None:
+    def __init__(self, reply: "Reply", resource: Resource[T], transport: Transport) -> None:
         self._reply = reply
         self._resource = resource
         self._transport = transport
@@ -64,13 +66,13 @@ class Watch(Generic[T]):
     def __iter__(self) -> Iterator[WatchEvent[T]]:
         pending = b""
         try:
-            with closing(self._reply.arrivals(_READ_BYTES)) as arrivals:
+            with closing(self._reply.pieces(_READ_BYTES)) as arrivals:
                 for chunk in arrivals:
                     *lines, pending = (pending + chunk).split(b"\n")
                     for line in lines:
                         if line and (event := self._event(line)):
                             yield event
-        except NETWORK_FAULTS as error:
+        except OSError as error:
             raise self._transport.failure(error) from None
 
     def _event(self, text: bytes) -> WatchEvent[T] | None:

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from lwsctl.inputs.errors import InputError
+from lwsctl.errors import InputError
 from lwsctl.kube.decoding import without_nulls
 from lwsctl.kube.resources import Resource
 from lwsctl.kube.types.meta import Json, Object, Slim

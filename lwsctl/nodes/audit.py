@@ -9,7 +9,7 @@ from typing import Literal
 
 import msgspec
 
-from lwsctl.inputs.errors import InputError, LwsctlError
+from lwsctl.errors import InputError, LwsctlError
 from lwsctl.inputs.times import timestamp
 from lwsctl.kube.client import Api
 from lwsctl.kube.errors import Forbidden, NotFound

@@ -6,9 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from lwsctl.errors import InputError
 from lwsctl.gangs.membership import Gang
-from lwsctl.inputs.errors import InputError
-from lwsctl.inputs.text import counted
 from lwsctl.kube.client import Client, Scope
 from lwsctl.kube.errors import ApiError, Conflict, NotFound, ServerError, TooManyRequests, TransportError
 from lwsctl.kube.resources import PODS, WHOLE_NODES
@@ -21,6 +20,7 @@ from lwsctl.nodes.edits import Change, NodeEdit
 from lwsctl.nodes.moves import groups_at_once
 from lwsctl.nodes.waves import Wave
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
+from lwsctl.wording import counted
 
 DEFAULT_TIMEOUT = 600.0
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal
 
-from lwsctl.inputs.errors import InputError, LwsctlError
+from lwsctl.errors import InputError, LwsctlError
 from lwsctl.kube.client import Client
 from lwsctl.kube.errors import Conflict, TransportError, Unreachable
 from lwsctl.kube.resources import WHOLE_NODES

@@ -6,8 +6,8 @@ from datetime import datetime
 
 import msgspec
 
+from lwsctl.errors import InputError
 from lwsctl.incidents.suspects import CLEARED
-from lwsctl.inputs.errors import InputError
 from lwsctl.inputs.names import is_label_key, is_label_value
 from lwsctl.inputs.times import timestamp
 from lwsctl.kube.types.meta import Json

@@ -7,8 +7,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from lwsctl.inputs.documents import MIB, yaml_documents
-from lwsctl.inputs.errors import InputError
+from lwsctl.errors import InputError
+from lwsctl.inputs.documents import yaml_documents
+from lwsctl.inputs.files import MIB
 from lwsctl.nodes.edits import NodeEdit, parse_labels, parse_taints
 
 MAX_FILE_BYTES = 16 * MIB

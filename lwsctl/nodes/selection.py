@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from ipaddress import ip_address
 
-from lwsctl.inputs.errors import InputError
+from lwsctl.errors import InputError
 from lwsctl.inputs.names import is_subdomain
 from lwsctl.inputs.selectors import parse_selector
 from lwsctl.inputs.targets import Kind, parse_target

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime
 
 from lwsctl.gangs.membership import Gang, GangFinder
-from lwsctl.inputs.text import some_of
 from lwsctl.inputs.times import later
 from lwsctl.kube.client import Client, Scope
 from lwsctl.kube.listing import try_listing
@@ -14,6 +13,7 @@ from lwsctl.lws.labels import LWS_NAME
 from lwsctl.nodes.moves import in_wave_order, ranks_on
 from lwsctl.pods.diagnosis import diagnose
 from lwsctl.pods.verdict import root_cause_first
+from lwsctl.wording import some_of
 
 # Long enough for the room of the pods that were evicted to come free, and for a pull to be tried again.
 _PATIENCE_SECONDS = 15.0

@@ -7,7 +7,6 @@ from datetime import datetime
 import msgspec
 
 from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS, Accelerators
-from lwsctl.inputs.text import brief
 from lwsctl.kube.decoding import without_nulls
 from lwsctl.kube.types.meta import Json
 from lwsctl.kube.types.objects import Event
@@ -17,6 +16,7 @@ from lwsctl.pods.rules import containers, removal, scheduling, startup
 from lwsctl.pods.rules.input import RuleInput, own_events
 from lwsctl.pods.rules.known_messages import meaning_of
 from lwsctl.pods.verdict import Cause, RuleMatch, Verdict
+from lwsctl.wording import brief
 
 
 def _healthy(given: RuleInput) -> RuleMatch | None:

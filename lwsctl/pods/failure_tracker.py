@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import structlog
 
+from lwsctl.errors import LwsctlError
 from lwsctl.hardware.accelerators import Accelerators
-from lwsctl.inputs.errors import LwsctlError
 from lwsctl.kube.client import Api, Scope
 from lwsctl.kube.resources import EVENTS
 from lwsctl.kube.types.objects import Event

@@ -42,7 +42,7 @@ class PodTracking:
         self._manager = manager
         self._claims: list[_Claim] = []
         self._listeners: list[Callable[[Pod, Verdict], None]] = []
-        self.informer = manager.informers.informer(PODS, transform=PartSharer())
+        self.informer = manager.informers.informer(PODS, transform=PartSharer(), large=True)
         self.statuses = PodStatusCache(self._announce)
         self.informer.add_mirror(self.statuses)
         self.failures = FailureTracker(

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import TypeVar
 
+from lwsctl.errors import ExitCode, InputError
 from lwsctl.hardware.accelerators import Accelerators
-from lwsctl.inputs.errors import ExitCode, InputError
 from lwsctl.inputs.targets import Kind
 from lwsctl.kube.client import Client
 from lwsctl.kube.types.meta import meta_of

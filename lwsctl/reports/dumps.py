@@ -7,11 +7,11 @@ from typing import Any
 
 import msgspec
 
+from lwsctl.errors import InputError
 from lwsctl.incidents.model import Incident
 from lwsctl.inputs.archives import Unpacker
-from lwsctl.inputs.documents import MAX_DEPTH, MIB, decode_text, naming_input, yaml_documents
-from lwsctl.inputs.errors import InputError
-from lwsctl.inputs.text import some_of
+from lwsctl.inputs.documents import MAX_DEPTH, yaml_documents
+from lwsctl.inputs.files import MIB, decode_text, naming_input
 from lwsctl.inputs.times import parse_time
 from lwsctl.kube.types.meta import Object
 from lwsctl.kube.types.node import Node
@@ -19,6 +19,7 @@ from lwsctl.kube.types.objects import Event, StatefulSet
 from lwsctl.kube.types.pod import Pod
 from lwsctl.lws.types import LeaderWorkerSet
 from lwsctl.reports.snapshot import Snapshot
+from lwsctl.wording import some_of
 
 MAX_DUMP_BYTES = 512 * MIB
 

@@ -10,7 +10,7 @@ from lwsctl.incidents.evidence import read_evidence
 from lwsctl.incidents.logs.culprit import RankEvidence, judge
 from lwsctl.incidents.logs.excerpt import fit_to_keep
 from lwsctl.incidents.logs.scan import scan_text
-from lwsctl.inputs.documents import MIB
+from lwsctl.inputs.files import MIB
 from lwsctl.kube.client import Client
 from lwsctl.kube.types.meta import join_key
 from lwsctl.pods.verdict import Cause, Verdict

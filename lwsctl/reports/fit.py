@@ -10,12 +10,12 @@ from lwsctl.capacity.needs import GROUP_MARK
 from lwsctl.capacity.room import Room
 from lwsctl.capacity.shortfall import Shortage, Shortfall, amount_in_words, explain
 from lwsctl.capacity.usage import UNFINISHED, Usage, held_by_pod, holds_room
+from lwsctl.errors import InputError
 from lwsctl.gangs.membership import GangFinder
 from lwsctl.gangs.placement.demands import workload_demand
 from lwsctl.hardware.accelerators import Accelerators
-from lwsctl.inputs.errors import InputError
 from lwsctl.inputs.targets import Kind, TargetName
-from lwsctl.inputs.text import some_of, whole_number
+from lwsctl.inputs.text import whole_number
 from lwsctl.kube.client import EVERYTHING, Client, Scope
 from lwsctl.kube.resources import PODS, STATEFUL_SETS, WHOLE_NODES
 from lwsctl.kube.types.meta import Object
@@ -25,6 +25,7 @@ from lwsctl.lws.labels import LWS_NAME
 from lwsctl.lws.types import LEADER_WORKER_SETS, LeaderWorkerSet
 from lwsctl.reports.selection import Selection
 from lwsctl.reports.snapshot import LiveSource, Snapshot, Want
+from lwsctl.wording import some_of
 
 _MOST_GROUPS = 10_000
 

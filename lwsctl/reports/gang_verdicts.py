@@ -23,8 +23,8 @@ from lwsctl.incidents.history import (
 from lwsctl.incidents.model import Incident
 from lwsctl.incidents.recovery import advise
 from lwsctl.inputs.targets import Kind, TargetName
-from lwsctl.inputs.text import counted, natural_order, whole_number
-from lwsctl.inputs.times import later, span
+from lwsctl.inputs.text import natural_order, whole_number
+from lwsctl.inputs.times import later
 from lwsctl.kube.resources import STATEFUL_SETS
 from lwsctl.kube.types.meta import Json, join_key, split_key
 from lwsctl.lws.labels import RECREATE_GROUP
@@ -34,6 +34,7 @@ from lwsctl.pods.verdict import PRECEDENCE, SEVERITY_ORDER, Cause, Severity, Ver
 from lwsctl.reports.gang_room import RoomJudge, lone_leader_hint, with_room
 from lwsctl.reports.selection import Selection
 from lwsctl.reports.snapshot import Snapshot
+from lwsctl.wording import counted, span
 
 _HOUR = timedelta(hours=1)
 # What the victims of a failure show. The Incident says more than any of these.

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from lwsctl.errors import InputError
 from lwsctl.incidents.model import WHOLE_INCIDENTS, MemberReport, WholeIncident, WholeReport
-from lwsctl.inputs.errors import InputError
 from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.kube.client import Client, Scope
 from lwsctl.kube.errors import NotFound

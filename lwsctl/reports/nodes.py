@@ -13,7 +13,6 @@ from lwsctl.gangs.membership import Gang
 from lwsctl.hardware.site import Hardware
 from lwsctl.incidents.model import INCIDENTS, Incident
 from lwsctl.incidents.suspects import Suspect, find_suspects
-from lwsctl.inputs.text import brief, counted
 from lwsctl.kube.client import EVERYTHING, Client, Scope
 from lwsctl.kube.resources import EVENTS, PODS, STATEFUL_SETS, WHOLE_NODES
 from lwsctl.kube.types.meta import LONG_AGO, MANAGER, Json
@@ -22,6 +21,7 @@ from lwsctl.nodes.edits import MAX_REASON, is_protected
 from lwsctl.nodes.inventory import NodeSummary, summarise
 from lwsctl.reports.snapshot import LiveSource, Snapshot, Want
 from lwsctl.runtime.clock import REAL_CLOCK
+from lwsctl.wording import brief, counted
 
 
 class PodOnNode(msgspec.Struct, frozen=True):

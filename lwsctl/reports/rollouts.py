@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from lwsctl.inputs.errors import InputError
+from lwsctl.errors import InputError
 from lwsctl.kube.client import Client, Scope
 from lwsctl.kube.decoding import UNDECODABLE, without_nulls
 from lwsctl.kube.listing import try_listing

@@ -10,7 +10,7 @@ from lwsctl.gangs.membership import Gang
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.incidents.model import INCIDENTS
 from lwsctl.inputs.targets import Kind, TargetName
-from lwsctl.inputs.text import counted, natural_order, some_of
+from lwsctl.inputs.text import natural_order
 from lwsctl.kube.client import Scope, named
 from lwsctl.kube.listing import Gap
 from lwsctl.kube.types.meta import MANAGER
@@ -26,6 +26,7 @@ from lwsctl.rollouts.guard.state import holds_partition, state_of
 from lwsctl.rollouts.service.model import ROLLING_SERVICES, RollingService
 from lwsctl.rollouts.state import Phase
 from lwsctl.runtime.election import LEASES, is_held
+from lwsctl.wording import counted, some_of
 
 _ON_ITS_WAY = (Cause.STARTING, Cause.TERMINATING, Cause.GANG_INCOMPLETE, Cause.SCHEDULING_GATED)
 

@@ -13,7 +13,6 @@ from lwsctl.gangs.admission.gate import is_gated
 from lwsctl.gangs.admission.podgroup import MISSING_CRD, MISSING_CRD_HINT, POD_GROUPS
 from lwsctl.gangs.membership import Gang
 from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS, Accelerators
-from lwsctl.inputs.text import brief
 from lwsctl.kube.listing import Gap
 from lwsctl.kube.resources import STATEFUL_SETS
 from lwsctl.kube.types.meta import ObjectMeta, OwnerReference
@@ -30,6 +29,7 @@ from lwsctl.reports.exit_logs import with_exit_log
 from lwsctl.reports.gang_verdicts import GangVerdict, judge_gangs
 from lwsctl.reports.selection import Selection
 from lwsctl.reports.snapshot import Snapshot
+from lwsctl.wording import brief
 
 _MAX_MISSING = 1024
 _UNCREATED = re.compile(r"[Cc]reate Pod (\S+) in StatefulSet")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from lwsctl.inputs.errors import InputError
+from lwsctl.errors import InputError
 from lwsctl.kube.decoding import without_nulls
 from lwsctl.kube.types.meta import Json, Slim
 from lwsctl.kube.types.pod import Container, PodSpec, PodTemplate, Volume

@@ -5,7 +5,7 @@ from datetime import datetime
 from enum import Enum, StrEnum, auto
 from typing import TypeVar
 
-from lwsctl.inputs.errors import InputError
+from lwsctl.errors import InputError
 from lwsctl.kube.types.meta import meta_of
 from lwsctl.pods.verdict import general_hint
 from lwsctl.rollouts import progress as clocks

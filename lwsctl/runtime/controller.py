@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import structlog
 
-from lwsctl.inputs.errors import LwsctlError
+from lwsctl.errors import LwsctlError
 from lwsctl.kube.errors import ApiError, Conflict
 from lwsctl.kube.types.meta import key_of
 from lwsctl.runtime.clock import REAL_CLOCK, Clock

@@ -11,7 +11,7 @@ from datetime import datetime
 
 import structlog
 
-from lwsctl.inputs.errors import InputError, LwsctlError
+from lwsctl.errors import InputError, LwsctlError
 from lwsctl.inputs.times import later, parse_time
 from lwsctl.kube.client import Api
 from lwsctl.kube.errors import AlreadyExists, Conflict, NotFound

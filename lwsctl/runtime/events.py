@@ -14,7 +14,7 @@ from typing import Generic, Literal, Protocol, TypeVar
 import msgspec
 import structlog
 
-from lwsctl.inputs.errors import LwsctlError
+from lwsctl.errors import LwsctlError
 from lwsctl.inputs.times import timestamp
 from lwsctl.kube.client import Api
 from lwsctl.kube.errors import AlreadyExists, ApiError, Conflict, NotFound, ServerError, TooManyRequests, TransportError

@@ -52,6 +52,7 @@ class SharedInformer(Generic[T]):
         transform: Callable[[T], T] | None = None,
         timings: WatchTimings = DEFAULT_TIMINGS,
         clock: Clock = REAL_CLOCK,
+        large: bool = False,
     ) -> None:
         self.resource = resource
         self.optional = optional
@@ -60,7 +61,15 @@ class SharedInformer(Generic[T]):
         self._store: Store[T] = Store()
         self._clock = clock
         self._reflector = Reflector(
-            client, resource, self, scope=scope, optional=optional, transform=transform, timings=timings, clock=clock
+            client,
+            resource,
+            self,
+            scope=scope,
+            optional=optional,
+            transform=transform,
+            timings=timings,
+            clock=clock,
+            large=large,
         )
         # Held across a change and its notifications, so that a late handler sees neither a gap nor a repeat.
         self._lock = threading.Lock()
@@ -268,8 +277,12 @@ class InformerFactory:
         fields: str | None = None,
         optional: bool = False,
         transform: Callable[[T], T] | None = None,
+        large: bool = False,
     ) -> SharedInformer[T]:
-        """`optional` (for a CRD that may be absent) and `transform` are settled by the first caller."""
+        """`optional` (for a CRD that may be absent), `transform` and `large` are settled by the first caller.
+
+        A `large` collection is always listed in pages, which bounds the memory that a list takes.
+        """
         scope = Scope(self._namespace, labels, fields)
         with self._lock:
             if (resource, scope) not in self._informers:
@@ -281,6 +294,7 @@ class InformerFactory:
                     transform=transform,
                     timings=self._timings,
                     clock=self._clock,
+                    large=large,
                 )
             return self._informers[resource, scope]
 

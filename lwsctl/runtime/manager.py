@@ -13,7 +13,6 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from lwsctl import __version__
-from lwsctl.inputs.text import brief
 from lwsctl.kube.client import Client
 from lwsctl.kube.metrics import REGISTRY
 from lwsctl.kube.types.meta import MANAGER
@@ -35,6 +34,7 @@ from lwsctl.runtime.metrics import gauge_family
 from lwsctl.runtime.ratelimit import ExponentialLimiter, MaxOfLimiter, TokenBucket
 from lwsctl.runtime.serving import serve
 from lwsctl.runtime.threads import ThreadGroup
+from lwsctl.wording import brief
 
 T = TypeVar("T")
 log = structlog.get_logger()

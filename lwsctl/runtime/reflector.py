@@ -10,7 +10,7 @@ from typing import Generic, Protocol, TypeVar
 
 import structlog
 
-from lwsctl.inputs.errors import LwsctlError
+from lwsctl.errors import LwsctlError
 from lwsctl.kube.client import EVERYTHING, PAGE_SIZE, Client, Scope
 from lwsctl.kube.decoding import Unreadable
 from lwsctl.kube.errors import (
@@ -57,6 +57,8 @@ class WatchTimings:
 
 DEFAULT_TIMINGS = WatchTimings()
 
+_LARGE_PAGE_SIZE = 1000
+
 
 class Sink(Protocol[T]):
     def replace(self, objects: Sequence[T], resource_version: str, unreadable: Sequence[Unreadable] = ()) -> None: ...
@@ -82,7 +84,9 @@ class Reflector(Generic[T]):
         transform: Callable[[T], T] | None = None,
         timings: WatchTimings = DEFAULT_TIMINGS,
         clock: Clock = REAL_CLOCK,
+        large: bool = False,
     ) -> None:
+        self._large = large
         self._client = client
         self._resource = resource
         self._sink = sink
@@ -140,9 +144,13 @@ class Reflector(Generic[T]):
         # "0" is any state that the server has cached; a real version means "no older", so the sink never goes back.
         # A limit at a real version would push the read past the server's cache, down to etcd.
         page_size = PAGE_SIZE if self._server_pages or not self._version else 0
+        version = "" if asked else self._version or "0"
+        if self._large:
+            # At any version, the server may ignore the limit and send one reply, many times the size of the cache.
+            version, page_size = "", _LARGE_PAGE_SIZE
         read = partial(self._client.snapshot, self._resource, self._scope, retry=False, transform=self._transform)
         try:
-            snapshot, paged = read(resource_version="" if asked else self._version or "0", page_size=page_size)
+            snapshot, paged = read(resource_version=version, page_size=page_size)
         except (Gone, ResourceVersionTooLarge):
             snapshot, paged = read()
         if not self._version:

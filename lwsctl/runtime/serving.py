@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, ProcessCollector, generate_latest
 
-from lwsctl.inputs.errors import InputError
+from lwsctl.errors import InputError
 from lwsctl.kube.metrics import REGISTRY
 from lwsctl.runtime.threads import ThreadGroup
 

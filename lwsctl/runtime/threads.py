@@ -10,7 +10,7 @@ from typing import Self
 
 import structlog
 
-from lwsctl.inputs.errors import LwsctlError
+from lwsctl.errors import LwsctlError
 
 log = structlog.get_logger()
 

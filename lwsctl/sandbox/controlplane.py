@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from lwsctl.inputs.errors import LwsctlError
+from lwsctl.errors import LwsctlError
 from lwsctl.kube.client import connect
 from lwsctl.kube.resources import Resource
 from lwsctl.kube.types.meta import Json

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from lwsctl.inputs.errors import LwsctlError
+from lwsctl.errors import LwsctlError
 
 T = TypeVar("T")
 

@@ -34,7 +34,6 @@ SAVED = {
     "unquoted": re.sub(r"'(20[-0-9T:]+Z|True|False)'", r"\1", yaml.safe_dump(LIST)),
     "times without a zone": json.dumps(LIST).replace('Z"', '"'),
     "json documents": json.dumps(POD, indent=1) + json.dumps(EVENT),
-    "code fence": f"```json\n{json.dumps(LIST)}\n```\n",
     "array": [POD, EVENT],
     "typed lists": "\n".join(
         json.dumps({"kind": f"{o['kind']}List", "items": [without_kind(o)]}) for o in (POD, EVENT)
@@ -74,6 +73,7 @@ def test_the_fields_of_a_verdict():
         ("[" * 100_000, "nested deeper"),
         (POD | {"status": {"conditions": 3}}, "cannot be read"),
         (b"\x1f\x8b\x08\0\0\0x", "cannot be unpacked"),
+        (b"```json\n{}\n```\n", "not valid YAML or JSON at line 1"),
         (b"\x7fELF\2\1\1\0\0\0x", "not a text file"),
         ({"kind": "List", "items": []}, "holds no pods"),
         ([EVENT], "holds no pods"),

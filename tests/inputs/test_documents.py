@@ -1,6 +1,7 @@
 import pytest
 
-from lwsctl.inputs.documents import decode_text, read_file, yaml_documents
+from lwsctl.inputs.documents import yaml_documents
+from lwsctl.inputs.files import decode_text, read_file
 from lwsctl.kube import InputError
 
 

@@ -3,7 +3,7 @@ from functools import partial
 
 import pytest
 
-from lwsctl.inputs.errors import InputError
+from lwsctl.errors import InputError
 from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.install.live_opt_in import WorkloadEdit
 from lwsctl.install.opt_in import Features, disable, enable

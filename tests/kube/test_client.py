@@ -59,7 +59,7 @@ def test_a_read_is_retried_and_honours_retry_after(server):
 
 
 @pytest.mark.parametrize("write", WRITES)
-@pytest.mark.parametrize("fault", [CUT, refusal(500), refusal(504, retry_after=1)], ids=["cut", "500", "504"])
+@pytest.mark.parametrize("fault", [CUT, refusal(500), refusal(504)], ids=["cut", "500", "504"])
 def test_a_write_that_may_have_been_applied_is_not_repeated(server, write, fault):
     server.script(fault, OK)
     with pytest.raises((kube.TransportError, kube.ServerError)):
@@ -72,6 +72,16 @@ def test_a_write_that_was_turned_away_is_repeated(server, write):
     server.script(refusal(429), OK)
     WRITES[write](server.client())
     assert len(server.requests) == 2
+
+
+@pytest.mark.parametrize("code", [429, 503])
+def test_a_reply_with_retry_after_is_retried_ten_times_as_in_client_go(server, code):
+    server.script(*[refusal(code, retry_after=1)] * 10, OK, *[refusal(code, retry_after=1)] * 11)
+    client = server.client(sleep=lambda _: None)
+    WRITES["patch"](client)
+    with pytest.raises(kube.ApiError):
+        WRITES["patch"](client)
+    assert len(server.requests) == 22
 
 
 def test_retries_end_and_a_long_retry_after_is_left_to_the_caller(server):
@@ -119,7 +129,7 @@ def test_the_environments_proxy_is_not_for_loopback(monkeypatch, host, proxied):
     monkeypatch.setenv("https_proxy", "http://127.0.0.1:1")
     monkeypatch.setenv("no_proxy", "other.example.com")
     pool = Credentials(Target({"server": f"https://{host}:6443"}, {}, "ns")).session().pool
-    assert (pool.dialer.proxy is not None) is proxied
+    assert (pool.proxy is not None) is proxied
 
 
 def test_writes_name_the_uid_the_manager_and_the_propagation(server):
@@ -203,3 +213,17 @@ def test_a_list_that_breaks_off_is_read_again_from_its_start(server):
     whole = listing(9, *items)
     server.script(Stream(msgspec.json.encode(whole.body)[:-9000], CUT), whole)
     assert server.client().list_all(PODS.decoded_as(dict)) == items
+
+
+def test_lists_alone_ask_for_gzip(server):
+    server.script(listing(1, thing("p", 1)), OK)
+    server.client().list_all(PODS)
+    server.client().get(PODS, "ns", "p")
+    assert [seen.headers["Accept-Encoding"] for seen in server.requests] == ["gzip", "identity"]
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["manifests"], ["diagnose", "-f", "-"], ["postmortem", "-"]])
+def test_commands_that_work_offline_do_not_import_the_package(arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "lwsctl", *arguments]
+    imports = subprocess.run(command, input="", capture_output=True, text=True).stderr
+    assert (" click" in imports, " kubernetes" in imports) == (True, False)

@@ -11,7 +11,7 @@ import pytest
 
 from lwsctl.kube import Client, CredentialsError, TransportError, Unauthorized, exec_plugin
 from lwsctl.kube.credentials import Credentials
-from lwsctl.kube.kubeconfig import Target
+from lwsctl.kube.kubeconfig import Target, resolve_target
 from lwsctl.kube.resources import NODES
 from lwsctl.kube.transport import Transport
 from lwsctl.sandbox.pki import write_certificate
@@ -181,3 +181,27 @@ def test_the_first_clients_can_be_built_on_ten_threads_at_once():
     imports = "from concurrent.futures import *; from lwsctl.kube.credentials import Credentials, Target"
     code = f"{imports}; print(len(list(ThreadPoolExecutor(10).map(lambda _: {build}, range(10)))))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "10\n"
+
+
+def test_no_plugin_runs_beside_a_client_certificate(mutual_tls, tmp_path):
+    certificate = {"client-certificate": str(tmp_path / "client.crt"), "client-key": str(tmp_path / "client.key")}
+    assert mutual_tls(certificate | plugin("raise SystemExit(1)")) == "n"
+
+
+def test_a_plugin_is_told_the_authority_and_the_extension_with_its_types(tmp_path):
+    write_certificate(tmp_path / "ca.crt", tmp_path / "ca.key", "ca")
+    echo = "import json, os; print(json.dumps({'status': {'token': os.environ['KUBERNETES_EXEC_INFO']}}))"
+    (path := tmp_path / "config").write_text(f"""
+current-context: c
+contexts: [{{name: c, context: {{cluster: 1, user: u}}}}]
+users: [{{name: u, user: {json.dumps(plugin(echo, provideClusterInfo=True))}}}]
+clusters:
+- name: 1
+  cluster:
+    server: https://127.0.0.1:1
+    certificate-authority: ca.crt
+    extensions: [{{name: client.authentication.k8s.io/exec, extension: {{port: 8, debug: true, id: "8"}}}}]
+""")
+    told = json.loads(bearer(Credentials(resolve_target(path))).removeprefix("Bearer "))["spec"]["cluster"]
+    assert told["config"] == {"port": 8, "debug": True, "id": "8"}
+    assert base64.b64decode(told["certificate-authority-data"]) == (tmp_path / "ca.crt").read_bytes()

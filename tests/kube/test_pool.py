@@ -1,17 +1,16 @@
 import socket
 import threading
-from http.client import IncompleteRead
 
 import pytest
 
-from lwsctl.kube.dialing import Dialer
-from lwsctl.kube.pool import NETWORK_FAULTS, NotSent, Pool, _is_readable
+from lwsctl.kube.errors import NotSent
+from lwsctl.kube.pool import Pool
 from tests.support.scripted import CUT, Reply, Stream
 from tests.support.waiting import eventually
 
 
 def pool_for(url, **cluster):
-    return Pool(Dialer({"server": url} | cluster, {}))
+    return Pool({"server": url} | cluster, {})
 
 
 def get(pool):
@@ -36,9 +35,11 @@ def test_one_connection_serves_request_after_request(server, accepted):
 def test_a_connection_that_the_server_dropped_while_idle_costs_no_write(server, accepted):
     pool = pool_for(server.url)
     server.script(Reply(b"one"), Reply(b"two"))
-    get(pool).read()
+    reply = get(pool)
+    connection = reply._response.connection
+    reply.read()
     accepted[0].shutdown(socket.SHUT_RDWR)
-    eventually(lambda: _is_readable(pool._idle[0].sock))
+    eventually(lambda: not connection.is_connected)
     assert pool.send("POST", "/x", (), b"{}", 30).read() == b"two"
 
 
@@ -46,7 +47,7 @@ def test_a_write_that_is_cut_on_a_used_connection_is_not_sent_again(server):
     pool = pool_for(server.url)
     server.script(Reply(b"one"), CUT, Reply(b"two"))
     get(pool).read()
-    with pytest.raises(NETWORK_FAULTS) as caught:
+    with pytest.raises(ConnectionError) as caught:
         pool.send("POST", "/x", (), b"{}", 30)
     assert (isinstance(caught.value, NotSent), len(server.requests)) == (False, 2)
 
@@ -70,17 +71,17 @@ def test_a_body_that_is_cut_short_is_a_fault(read):
                 connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf")
 
         threading.Thread(target=answer).start()
-        with pytest.raises(IncompleteRead):
+        with pytest.raises(ConnectionError, match="IncompleteRead"):
             read(get(pool_for(f"http://127.0.0.1:{listener.getsockname()[1]}")))
 
 
 def test_abort_wakes_a_reader(server):
     server.script(Stream(b"first"))
     reply = get(pool_for(server.url))
-    arrivals = reply.arrivals(100)
+    arrivals = reply.pieces(100)
     assert next(arrivals) == b"first"
     threading.Thread(target=reply.abort).start()
-    with pytest.raises(NETWORK_FAULTS):
+    with pytest.raises(ConnectionError):
         next(arrivals)
 
 

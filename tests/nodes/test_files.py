@@ -3,7 +3,7 @@ import json
 import pytest
 import yaml
 
-from lwsctl.inputs.documents import decode_text
+from lwsctl.inputs.files import decode_text
 from lwsctl.kube import InputError
 from lwsctl.nodes import Taint
 from lwsctl.nodes.files import read_edits

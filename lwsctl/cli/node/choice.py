@@ -7,10 +7,10 @@ import click
 
 from lwsctl.cli.options import cluster_options, selector_option, stack
 from lwsctl.cli.output import note
-from lwsctl.inputs.text import counted
 from lwsctl.kube.client import Client
 from lwsctl.kube.types.node import Node
 from lwsctl.nodes.selection import NodeChoice, nodes_to_change
+from lwsctl.wording import counted
 
 choice_options: Callable[[Any], Any] = stack(
     selector_option("The nodes with these labels."),

@@ -10,12 +10,13 @@ from lwsctl.cli.node.write import new_editor, writer_options
 from lwsctl.cli.options import DURATION, dry_run_suffix, open_client
 from lwsctl.cli.output import note, table
 from lwsctl.cli.text import one_line
-from lwsctl.inputs.errors import InputError
-from lwsctl.inputs.text import counted, some_of, whole_number
+from lwsctl.errors import InputError
+from lwsctl.inputs.text import whole_number
 from lwsctl.nodes.drain import DEFAULT_TIMEOUT, drain
 from lwsctl.nodes.drain_plan import DrainPlan, GangImpact, plan_drain
 from lwsctl.nodes.edits import NodeEdit
 from lwsctl.nodes.moves import Prospect
+from lwsctl.wording import counted, some_of
 
 
 def _amount(_ctx: click.Context, _parameter: click.Parameter, text: str | None) -> int | str | None:

@@ -24,10 +24,9 @@ from lwsctl.cli.output import (
     warn,
 )
 from lwsctl.cli.text import printable
+from lwsctl.errors import ExitCode
 from lwsctl.hardware.health import is_faulty
 from lwsctl.incidents.model import Incident, by_gang_key
-from lwsctl.inputs.errors import ExitCode
-from lwsctl.inputs.text import some_of
 from lwsctl.kube.types.node import Node
 from lwsctl.nodes.edits import is_protected
 from lwsctl.nodes.inventory import NodeSummary
@@ -43,6 +42,7 @@ from lwsctl.reports.nodes import (
     total_of,
 )
 from lwsctl.reports.snapshot import LiveSource
+from lwsctl.wording import some_of
 
 _targets = click.argument("targets", nargs=-1, metavar="[NODE]...")
 

@@ -14,10 +14,10 @@ from lwsctl.cli.node.choice import check_choice, choice_options, chosen_to_chang
 from lwsctl.cli.options import cluster_options, dry_run_option, dry_run_suffix, only_once, open_client, stack
 from lwsctl.cli.signals import unwind_on_sigterm
 from lwsctl.cli.text import one_line
+from lwsctl.errors import InputError
 from lwsctl.hardware.site import DEFAULT_HARDWARE
-from lwsctl.inputs.documents import read_input
-from lwsctl.inputs.errors import InputError
-from lwsctl.inputs.text import is_ip, some_of
+from lwsctl.inputs.files import read_input
+from lwsctl.inputs.text import is_ip
 from lwsctl.kube.client import Client
 from lwsctl.kube.types.node import Node
 from lwsctl.nodes.editor import NodeEditor, NodeResult
@@ -25,6 +25,7 @@ from lwsctl.nodes.edits import NodeEdit, parse_labels, parse_taints
 from lwsctl.nodes.files import MAX_FILE_BYTES, read_edits
 from lwsctl.nodes.selection import resolve
 from lwsctl.reports.nodes import read_suspects
+from lwsctl.wording import some_of
 
 writer_options: Callable[[Any], Any] = stack(
     click.option("--reason", default="", help="Why, for the audit record. A cordon keeps it on the node."),

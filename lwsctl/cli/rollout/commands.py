@@ -25,8 +25,8 @@ from lwsctl.cli.output import note
 from lwsctl.cli.rollout.follow import follow_lws, follow_service
 from lwsctl.cli.rollout.read import history, list_rollouts, status, target_argument, timeout_option
 from lwsctl.cli.targets import TargetType
-from lwsctl.inputs.documents import MIB, naming_input, read_input
-from lwsctl.inputs.errors import ExitCode, InputError
+from lwsctl.errors import ExitCode, InputError
+from lwsctl.inputs.files import MIB, naming_input, read_input
 from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.kube.client import Client
 from lwsctl.kube.errors import ApiError, NotFound

@@ -11,7 +11,7 @@ from lwsctl.cli.live import Screen
 from lwsctl.cli.output import SEVERITY_COLOURS, coloured, note, structured, table
 from lwsctl.cli.text import one_line
 from lwsctl.cli.verdicts import milestone_marks
-from lwsctl.inputs.errors import ExitCode, LwsctlError
+from lwsctl.errors import ExitCode, LwsctlError
 from lwsctl.kube.client import Client, Scope, named
 from lwsctl.kube.listing import try_listing
 from lwsctl.kube.resources import PODS, Resource

@@ -20,12 +20,12 @@ from lwsctl.cli.rollout.follow import follow_lws, follow_service
 from lwsctl.cli.targets import TargetType
 from lwsctl.cli.text import printable
 from lwsctl.inputs.targets import Kind, TargetName
-from lwsctl.inputs.text import brief
 from lwsctl.kube.types.meta import Json
 from lwsctl.reports.rollouts import RolloutRow, lws_history, read_rollouts, rollout_rows, service_history
 from lwsctl.rollouts.lws_commands.changes import get_lws
 from lwsctl.rollouts.service.changes import get_service, list_history
 from lwsctl.rollouts.waiting import Goal
+from lwsctl.wording import brief
 
 target_argument = click.argument("target", metavar="NAME|lws/NAME", type=TargetType(Kind.SERVICE, Kind.LWS))
 timeout_option = click.option("--timeout", type=DURATION, help="Give up waiting after this long, such as 90s or 10m.")

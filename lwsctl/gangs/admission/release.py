@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
 
+from lwsctl.errors import InputError, LwsctlError
 from lwsctl.gangs.admission.admitter import Admitter
 from lwsctl.gangs.admission.checks import startup_warnings
 from lwsctl.gangs.admission.decision import decide
@@ -14,7 +15,6 @@ from lwsctl.gangs.confirmation import confirming
 from lwsctl.gangs.membership import Gang, GangFinder
 from lwsctl.gangs.pod_writer import PodWriter
 from lwsctl.gangs.settings import placement_of
-from lwsctl.inputs.errors import InputError, LwsctlError
 from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.kube.client import Client, Scope
 from lwsctl.kube.errors import Conflict

@@ -1,5 +1,6 @@
 """Writes a gang's peer list to its ConfigMap, and never to anyone else's."""
 
+from lwsctl.errors import InputError
 from lwsctl.gangs import keys
 from lwsctl.gangs.children import RECHECK_FOREIGN_SECONDS, Children, by_gang, is_ours, metadata_repairs
 from lwsctl.gangs.confirmation import Confirm
@@ -7,7 +8,6 @@ from lwsctl.gangs.membership import Gang
 from lwsctl.gangs.peers.formats import CONFIG_MAP_BYTES, config_map_data
 from lwsctl.gangs.peers.peerlist import PeerList
 from lwsctl.gangs.peers.reading import parse_peers
-from lwsctl.inputs.errors import InputError
 from lwsctl.kube.client import Api
 from lwsctl.kube.resources import CONFIG_MAPS
 from lwsctl.kube.types.meta import Json

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import msgspec
 
+from lwsctl.errors import InputError
 from lwsctl.gangs.peers.formats import hostfile, peers_json, worker_info
 from lwsctl.gangs.peers.peerlist import FORMAT_VERSION, TOO_LARGE, Member, PeerList
-from lwsctl.inputs.errors import InputError
 from lwsctl.inputs.names import is_subdomain
 from lwsctl.inputs.text import is_ip, whole_number
 

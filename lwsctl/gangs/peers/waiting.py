@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 
+from lwsctl.errors import LwsctlError
 from lwsctl.gangs import keys
 from lwsctl.gangs.peers.peerlist import PeerList
 from lwsctl.gangs.peers.reading import Identity, parse_peers, still_needed
-from lwsctl.inputs.documents import MIB, read_input
-from lwsctl.inputs.errors import LwsctlError
+from lwsctl.inputs.files import MIB, read_input
 from lwsctl.kube.client import Client, named
 from lwsctl.kube.errors import NotFound
 from lwsctl.kube.resources import CONFIG_MAPS

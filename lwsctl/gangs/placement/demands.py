@@ -7,10 +7,10 @@ import msgspec
 
 from lwsctl.capacity.fit import Demand
 from lwsctl.capacity.needs import Needs, needs_of
+from lwsctl.errors import InputError
 from lwsctl.gangs.membership import Gang
 from lwsctl.gangs.placement.plan import MOST_MEMBERS, pinned_node
 from lwsctl.gangs.settings import PlacementSettings, placement_settings
-from lwsctl.inputs.errors import InputError
 from lwsctl.kube.types.objects import StatefulSet
 from lwsctl.kube.types.pod import DEFAULT_SCHEDULER, PodSpec, PodTemplate
 from lwsctl.lws.types import LeaderWorkerSet

@@ -26,8 +26,7 @@ from lwsctl.gangs.placement.planner import Planner
 from lwsctl.gangs.placement.recovery import RecoveryAdvice, avoid_wishes
 from lwsctl.gangs.pod_writer import PodWriter
 from lwsctl.gangs.settings import PlacementSettings, schedule_timeout
-from lwsctl.inputs.text import some_of
-from lwsctl.inputs.times import later, span
+from lwsctl.inputs.times import later
 from lwsctl.kube.client import Api
 from lwsctl.kube.errors import Conflict, NotFound
 from lwsctl.kube.resources import PODS
@@ -37,6 +36,7 @@ from lwsctl.pods.labels import GANG
 from lwsctl.runtime.clock import Clock
 from lwsctl.runtime.config_warnings import ConfigWarning
 from lwsctl.runtime.events import Note, Recorder
+from lwsctl.wording import some_of, span
 
 AUTOSCALER_NOTE = "autoscalers do not see gated pods, and add no node for them"
 DEFAULT_TIMEOUT_SECONDS = 120

@@ -9,7 +9,7 @@ import msgspec
 from lwsctl.incidents.logs.masking import masked
 from lwsctl.incidents.logs.scan import MAX_LINE, Scan, plain
 from lwsctl.incidents.logs.signatures import Role
-from lwsctl.inputs.text import brief
+from lwsctl.wording import brief
 
 _LINES_BEFORE = 40
 _LINES_AFTER = 10

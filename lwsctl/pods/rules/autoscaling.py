@@ -3,11 +3,10 @@
 import re
 from dataclasses import replace
 
-from lwsctl.inputs.text import brief
-from lwsctl.inputs.times import span
 from lwsctl.kube.types.objects import Event
 from lwsctl.pods.rules.input import RuleInput
 from lwsctl.pods.verdict import RuleMatch
+from lwsctl.wording import brief, span
 
 # cluster-autoscaler gives a node this long to join.
 _PROVISIONING_SECONDS = 900

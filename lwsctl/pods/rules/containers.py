@@ -5,12 +5,12 @@ import signal
 from dataclasses import replace
 from datetime import datetime
 
-from lwsctl.inputs.text import brief
 from lwsctl.inputs.times import later
 from lwsctl.kube.types.objects import Event
 from lwsctl.kube.types.pod import Container, ContainerStatus, Terminated, Waiting
 from lwsctl.pods.rules.input import RuleInput
 from lwsctl.pods.verdict import PRECEDENCE, Cause, Evidence, RuleMatch
+from lwsctl.wording import brief
 
 # Each row is a pattern for "<reason>: <message>". The first that matches wins, and StartError takes the rest.
 _WAITING = (

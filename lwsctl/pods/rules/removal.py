@@ -3,10 +3,9 @@
 import re
 from dataclasses import replace
 
-from lwsctl.inputs.text import brief
-from lwsctl.inputs.times import span
 from lwsctl.pods.rules.input import RuleInput
 from lwsctl.pods.verdict import Cause, Evidence, RuleMatch
+from lwsctl.wording import brief, span
 
 OVERDUE_SECONDS = 40
 """How long past its grace period a terminating pod may stay before that is worth a word."""

@@ -2,8 +2,6 @@
 
 import re
 
-from lwsctl.inputs.text import brief
-from lwsctl.inputs.times import span
 from lwsctl.kube.types.pod import Pod
 from lwsctl.kube.types.requests import effective_request, requested_names
 from lwsctl.pods.labels import GANG
@@ -11,6 +9,7 @@ from lwsctl.pods.rules.autoscaling import is_karpenters, with_autoscaler
 from lwsctl.pods.rules.input import RuleInput
 from lwsctl.pods.rules.scheduler_messages import ANY_ACCELERATOR, Filter, SchedulerMessage, read_scheduler_message
 from lwsctl.pods.verdict import SHORT_OF_ROOM, Cause, Evidence, RuleMatch
+from lwsctl.wording import brief, span
 
 _SCHEDULER_PATIENCE_SECONDS = 60
 _TOO_FEW_CARDS = "enough gpu cards"

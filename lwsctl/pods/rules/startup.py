@@ -2,8 +2,6 @@
 
 import re
 
-from lwsctl.inputs.text import brief
-from lwsctl.inputs.times import span
 from lwsctl.kube.types.meta import LONG_AGO
 from lwsctl.kube.types.pod import ContainerStatus
 from lwsctl.kube.types.requests import requested_names
@@ -11,6 +9,7 @@ from lwsctl.pods.rules.containers import missing_object_hint
 from lwsctl.pods.rules.input import RuleInput, refuses_workers_of
 from lwsctl.pods.rules.scheduling import refusal_cause
 from lwsctl.pods.verdict import Cause, Evidence, RuleMatch
+from lwsctl.wording import brief, span
 
 SETUP_EVENTS = {
     "FailedAttachVolume": Cause.VOLUME_MOUNT_ERROR,

@@ -5,12 +5,13 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from lwsctl.inputs.text import quoted, whole_number
+from lwsctl.inputs.text import whole_number
 from lwsctl.inputs.times import parse_duration
 from lwsctl.lws.types import LeaderWorkerSet
 from lwsctl.pods.labels import GUARD
 from lwsctl.rollouts.amounts import share_of
 from lwsctl.runtime.config_warnings import ConfigWarning
+from lwsctl.wording import quoted
 
 CANARY = "lwsctl.io/canary"
 SOAK = "lwsctl.io/soak"

@@ -1,15 +1,14 @@
 """The guard's reconciler."""
 
-from datetime import datetime
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 import msgspec
 
+from lwsctl.errors import LwsctlError
 from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS, Accelerators
-from lwsctl.inputs.errors import LwsctlError
-from lwsctl.inputs.text import brief
 from lwsctl.inputs.times import later
 from lwsctl.kube.client import Api, Scope
 from lwsctl.kube.errors import Conflict, Forbidden, Invalid, NotFound
@@ -54,6 +53,7 @@ from lwsctl.runtime.controller import RequeueAfter
 from lwsctl.runtime.events import Note, Recorder
 from lwsctl.runtime.mutation_cache import MutationCache
 from lwsctl.runtime.store import Store, by_owner_uid
+from lwsctl.wording import brief
 
 PATIENCE_SECONDS = 20.0
 """For trouble that usually passes, such as a server error, or an LWS controller that is being replaced."""

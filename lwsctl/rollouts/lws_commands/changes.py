@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 
-from lwsctl.inputs.errors import InputError
+from lwsctl.errors import InputError
 from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.kube.client import Api, Client, Scope, named
 from lwsctl.kube.decoding import without_nulls

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from lwsctl.inputs.errors import InputError
+from lwsctl.errors import InputError
 from lwsctl.kube.client import Client, Scope
 from lwsctl.kube.errors import AlreadyExists, NotFound
 from lwsctl.kube.retry import retry_on_conflict

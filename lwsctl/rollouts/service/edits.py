@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Sequence
 
-from lwsctl.inputs.errors import InputError
+from lwsctl.errors import InputError
 from lwsctl.kube.patches import difference
 from lwsctl.kube.types.meta import Json
 from lwsctl.rollouts.service.model import ReplicationController, RollingService

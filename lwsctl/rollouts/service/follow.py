@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from lwsctl.inputs.errors import InputError
+from lwsctl.errors import InputError
 from lwsctl.kube.types.meta import find_condition
 from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.diagnosis import diagnose

@@ -1,14 +1,14 @@
 """A RollingService manifest from a user's file, made fit to be created."""
 
-from lwsctl.inputs.documents import typed_scalar, yaml_documents
-from lwsctl.inputs.errors import InputError
+from lwsctl.errors import InputError
+from lwsctl.inputs.documents import yaml_documents
 from lwsctl.inputs.names import is_subdomain
 from lwsctl.kube.types.meta import Json
 from lwsctl.rollouts.service.model import ROLLING_SERVICES
 
 
 def read_manifest(text: str) -> Json:
-    documents = list(yaml_documents(text, typed_scalar))
+    documents = list(yaml_documents(text, typed=True))
     manifest = documents[0] if len(documents) == 1 and isinstance(documents[0], dict) else {}
     if manifest.get("kind") != ROLLING_SERVICES.kind or not isinstance(manifest.get("metadata"), dict):
         raise InputError("it must hold one RollingService with metadata, and nothing else")

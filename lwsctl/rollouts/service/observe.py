@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from datetime import datetime
 
-from lwsctl.inputs.text import brief
 from lwsctl.inputs.times import later
 from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.rules.removal import OVERDUE_SECONDS
@@ -14,6 +13,7 @@ from lwsctl.rollouts.service.counts import Observed, Revision
 from lwsctl.rollouts.service.model import ReplicationController, RollingService, history_of
 from lwsctl.rollouts.signals import RolloutSignal, SignalLevel, signal_of
 from lwsctl.rollouts.state import REVISION
+from lwsctl.wording import brief
 
 
 def observe(

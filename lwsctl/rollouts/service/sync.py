@@ -7,8 +7,7 @@ from datetime import datetime
 
 import msgspec
 
-from lwsctl.inputs.errors import LwsctlError
-from lwsctl.inputs.text import brief
+from lwsctl.errors import LwsctlError
 from lwsctl.kube.client import Api, Scope
 from lwsctl.kube.decoding import without_nulls
 from lwsctl.kube.errors import AlreadyExists, ApiError, Conflict, Forbidden, Invalid, NotFound
@@ -42,6 +41,7 @@ from lwsctl.runtime.events import Note, Recorder
 from lwsctl.runtime.handlers import Change
 from lwsctl.runtime.mutation_cache import MutationCache
 from lwsctl.runtime.store import Lister
+from lwsctl.wording import brief
 
 _RETRY_REFUSED_SECONDS = 5.0
 

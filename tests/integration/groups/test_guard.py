@@ -60,7 +60,7 @@ def test_bad_versions_stop_at_one_group_and_a_good_one_reaches_all(space, group)
 
     requests = guards_requests()
     space.delete(PODS, "vllm-0")
-    eventually(lambda: space.gangs("vllm")[0].owner != now[0].owner and space.versions("vllm") == list("1111"))
+    eventually(lambda: space.wait_for_versions("vllm", *"1111")[0].owner != now[0].owner)
     assert guards_requests() == requests
 
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 import msgspec
 import pytest
 
+from lwsctl.errors import LwsctlError
 from lwsctl.incidents.model import INCIDENTS
-from lwsctl.inputs.errors import LwsctlError
 from lwsctl.inputs.times import later, timestamp
 from lwsctl.kube.errors import Conflict, Forbidden, ServerError
 from lwsctl.kube.resources import PODS, STATEFUL_SETS, WHOLE_NODES

@@ -1,6 +1,6 @@
 import pytest
 
-from lwsctl.inputs.documents import typed_scalar, yaml_documents
+from lwsctl.inputs.documents import yaml_documents
 from lwsctl.kube import InputError
 from lwsctl.rollouts.service import edits
 from lwsctl.rollouts.service.revisions import revision_of
@@ -63,7 +63,7 @@ def test_the_default_deadline_allows_for_the_slowest_container_only():
 
 
 def test_a_manifests_scalars_are_read_as_kubectl_reads_them():
-    assert next(yaml_documents("[0644, 8, 1.5, yes, 12:30, 2026-01-01, '8', 1e3x]", typed_scalar)) == [
+    assert next(yaml_documents("[0644, 8, 1.5, yes, 12:30, 2026-01-01, '8', 1e3x]", typed=True)) == [
         *(420, 8, 1.5, True),
         *("12:30", "2026-01-01", "8", "1e3x"),
     ]

@@ -1,4 +1,4 @@
-"""The errors that every other derives from. Each reads as one line."""
+"""The errors that every other derives from, each of which reads as one line, and the exit codes."""
 
 from enum import IntEnum
 

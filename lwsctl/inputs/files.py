@@ -1,0 +1,90 @@
+"""Reads the files that users name, within a limit on their size."""
+
+import codecs
+import gzip
+import io
+import json
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+from lwsctl.errors import InputError
+
+T = TypeVar("T")
+
+MIB = 1024 * 1024
+GZIP_MAGIC = b"\x1f\x8b"
+
+# Replacing such a byte would change the "café" of a manifest that a Windows editor saved, and then write it.
+_AS_WINDOWS_1252 = "lwsctl.windows-1252"
+codecs.register_error(_AS_WINDOWS_1252, lambda at: (at.object[at.start : at.end].decode("cp1252", "replace"), at.end))  # type: ignore[union-attr]
+
+
+def read_file(path: Path, limit: int) -> str:
+    """The text of a file of at most `limit` bytes. Raises InputError, without the file's name."""
+    return decode_text(read_bytes(path, limit))
+
+
+def read_bytes(path: Path | None, limit: int) -> bytes:
+    """Of a file, or of standard input for None. Memory follows the input, not the limit."""
+    try:
+        if path is None:
+            return _read_up_to(sys.stdin.buffer, limit)
+        with path.open("rb") as stream:
+            if path.stat().st_size > limit:
+                raise too_large(limit)
+            return _read_up_to(stream, limit)
+    except OSError as error:
+        raise InputError(error.strerror) from None
+
+
+def _read_up_to(stream: IO[bytes], limit: int) -> bytes:
+    data = io.BytesIO()
+    while chunk := stream.read(MIB):
+        data.write(chunk)
+        if data.tell() > limit:
+            raise too_large(limit)
+    return data.getvalue()
+
+
+def too_large(limit: int) -> InputError:
+    return InputError(f"larger than the limit of {limit // MIB} MiB")
+
+
+def decode_text(data: bytes) -> str:
+    """UTF-8, UTF-16 or UTF-32, or what Notepad and Windows PowerShell call ANSI."""
+    text = data.decode(json.detect_encoding(data), errors=_AS_WINDOWS_1252)
+    if "\0" in text[:4096]:
+        raise InputError("not a text file")
+    return text.replace("\ufeff", "")  # files that were joined keep the byte order mark of each
+
+
+@contextmanager
+def naming_input(filename: str) -> Iterator[None]:
+    """Gives an InputError the name of the file that it is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{'standard input' if filename == '-' else filename}: {error}") from None
+
+
+def read_input(filename: str, limit: int, parse: Callable[[str], T]) -> T:
+    """Parses a file, or standard input for `-`."""
+    with naming_input(filename):
+        return parse(decode_text(read_bytes(None if filename == "-" else Path(filename), limit)))
+
+
+@contextmanager
+def open_text_stream(filename: str) -> Iterator[IO[str]]:
+    """A file of any size, or standard input for `-`, gzipped or not. Bytes that are not text read as U+FFFD."""
+    try:
+        with ExitStack() as cleanup:
+            raw: Any = sys.stdin.buffer if filename == "-" else cleanup.enter_context(Path(filename).open("rb"))
+            if raw.peek(2).startswith(GZIP_MAGIC):
+                raw = gzip.GzipFile(fileobj=raw)
+            yield io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)[:4]), errors="replace")
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(getattr(error, "strerror", None) or f"it is damaged: {error}") from None
