@@ -1,7 +1,7 @@
 PYTHON ?= python3
 INSTALL = -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: chart demo pictures test lint bench soak constraints clean
+.PHONY: chart demo pictures test test-unit lint bench soak constraints clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/lwsctl demo
@@ -13,6 +13,9 @@ chart:
 
 pictures: .venv/installed
 	.venv/bin/python tools/pictures.py
+
+test-unit: .venv/installed
+	.venv/bin/pytest --numprocesses 3 --ignore tests/integration --ignore tests/sandbox/test_commands.py
 
 test: lint
 	.venv/bin/pytest --numprocesses 3 --dist loadfile

@@ -10,9 +10,9 @@ from lwsctl.kube import Resource
 from lwsctl.kube.resources import PODS, STATEFUL_SETS
 from lwsctl.kube.types.pod import Pod
 from lwsctl.lws.labels import LWS_GROUP_INDEX, LWS_NAME, LWS_REVISION, LWS_SIZE, LWS_WORKER_INDEX
-from lwsctl.pods.labels import GANG
 from lwsctl.sandbox import shapes
 from lwsctl.sandbox.scripts import Scene, pod_status
+from lwsctl.workloads.labels import GANG
 
 SERVICES = Resource("v1", "services", "Service")
 GANG_SIZE = 8

@@ -19,10 +19,10 @@ from lwsctl.incidents.model import INCIDENTS
 from lwsctl.kube.resources import CONFIG_MAPS, EVENTS, NODES, PODS, STATEFUL_SETS
 from lwsctl.kube.types.node import Node
 from lwsctl.kube.types.pod import Pod, PodSpec
-from lwsctl.pods.labels import GANG
 from lwsctl.sandbox import Sandbox, shapes
 from lwsctl.sandbox.jobs import NODE_FAULT
 from lwsctl.sandbox.processes import wait_until
+from lwsctl.workloads.labels import GANG
 
 
 def planning():

@@ -13,7 +13,6 @@ from lwsctl.kube import Resource, Scope
 from lwsctl.kube.resources import CONFIG_MAPS, PODS, STATEFUL_SETS
 from lwsctl.lws.types import LEADER_WORKER_SETS
 from lwsctl.pods import diagnose
-from lwsctl.pods.labels import GANG
 from lwsctl.pods.verdict import Cause
 from lwsctl.rollouts.guard.state import state_of
 from lwsctl.rollouts.service.model import ROLLING_SERVICES
@@ -22,6 +21,7 @@ from lwsctl.runtime import SharedInformer, ThreadGroup
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.sandbox import Sandbox, shapes
 from lwsctl.sandbox.processes import wait_until
+from lwsctl.workloads.labels import GANG
 
 DEPLOYMENTS = Resource("apps/v1", "deployments", "Deployment")
 SERVICES = ROLLING_SERVICES.decoded_as(dict)

@@ -9,7 +9,6 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
-from lwsctl.gangs.membership import GangFinder
 from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS
 from lwsctl.incidents.model import Culprit, Incident, Report
 from lwsctl.incidents.suspects import find_suspects
@@ -18,8 +17,9 @@ from lwsctl.kube.types.node import Node
 from lwsctl.kube.types.objects import StatefulSet
 from lwsctl.kube.types.pod import Pod
 from lwsctl.lws.labels import LWS_GROUP_INDEX, LWS_NAME, LWS_REVISION, LWS_SIZE, LWS_WORKER_INDEX
-from lwsctl.pods.labels import GANG
 from lwsctl.sandbox import shapes
+from lwsctl.workloads.finder import GangFinder
+from lwsctl.workloads.labels import GANG
 
 FLEETS = 100
 BAD_NODES = 4

@@ -10,7 +10,7 @@ from lwsctl.kube.types.scheduling import NodeRequirement, NodeTerm
 _CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
 
 
-class Bar(Enum):
+class Obstruction(Enum):
     SELECTOR = auto()
     TAINT = auto()
     CORDON = auto()
@@ -18,24 +18,24 @@ class Bar(Enum):
 
 
 class Exclusion(NamedTuple):
-    bar: Bar
+    bar: Obstruction
     taint: Taint | None = None
 
 
 def exclusion(node: Node, needs: Needs) -> Exclusion | None:
     labels = node.metadata.labels
     if any(labels.get(key) != value for key, value in needs.selector):
-        return Exclusion(Bar.SELECTOR)
+        return Exclusion(Obstruction.SELECTOR)
     if needs.terms and not any(_matches(term, node) for term in needs.terms):
-        return Exclusion(Bar.SELECTOR)
+        return Exclusion(Obstruction.SELECTOR)
     if node.spec.unschedulable and not _tolerates(needs, _CORDON):
-        return Exclusion(Bar.CORDON)
+        return Exclusion(Obstruction.CORDON)
     # The scheduler goes by a taint that follows within seconds, and a pod that tolerates it would not start.
     if node.readiness != "Ready":
-        return Exclusion(Bar.NOT_READY)
+        return Exclusion(Obstruction.NOT_READY)
     for taint in node.spec.taints:
         if taint.effect != "PreferNoSchedule" and not _tolerates(needs, taint):
-            return Exclusion(Bar.TAINT, taint)
+            return Exclusion(Obstruction.TAINT, taint)
     return None
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from lwsctl.capacity.eligibility import Bar, Exclusion, exclusion
+from lwsctl.capacity.eligibility import Exclusion, Obstruction, exclusion
 from lwsctl.capacity.fit import Demand, Domain, domains_for, fit
 from lwsctl.capacity.needs import GROUP_MARK, PORT, Needs
 from lwsctl.capacity.room import Room
@@ -83,7 +83,9 @@ class _Explainer:
 
     def shortfall(self) -> Shortfall:
         room, empty = self.room, self.room.emptied
-        matching = [node for node in room.nodes.values() if self.exclusions[node.name] != Exclusion(Bar.SELECTOR)]
+        matching = [
+            node for node in room.nodes.values() if self.exclusions[node.name] != Exclusion(Obstruction.SELECTOR)
+        ]
         if not matching:
             return Shortfall(
                 Shortage.NO_NODE_MATCHES,
@@ -148,7 +150,7 @@ class _Explainer:
                 f"tainted {found.taint}"
                 if found and found.taint
                 else "cordoned"
-                if found and found.bar is Bar.CORDON
+                if found and found.bar is Obstruction.CORDON
                 else "not ready"
             )
             by_reason.setdefault(reason, []).append(node.name)

@@ -89,10 +89,15 @@ class Usage:
             before = self._pods.pop(identity, None)
             if entry:
                 self._pods[identity] = entry
-            for change, times in ((before, -1), (entry, 1)) if before != entry else ():
-                if change:
-                    node, footprint, lasting = change
-                    for sums in (self._total, self._lasting) if lasting else (self._total,):
-                        sums[node] = plus(sums.get(node, {}), footprint, times)
-                        if not sums[node]:
-                            del sums[node]
+            if before == entry:
+                return
+            if before:
+                self._count(*before, times=-1)
+            if entry:
+                self._count(*entry, times=1)
+
+    def _count(self, node: str, footprint: Footprint, lasting: bool, *, times: int) -> None:
+        for sums in (self._total, self._lasting) if lasting else (self._total,):
+            sums[node] = plus(sums.get(node, {}), footprint, times)
+            if not sums[node]:
+                del sums[node]

@@ -34,6 +34,7 @@ from lwsctl.reports.snapshot import LiveSource
 from lwsctl.reports.survey import Survey
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.runtime.follower import Follower
+from lwsctl.workloads.registry import kind_names
 
 
 @click.command("diagnose")
@@ -66,7 +67,7 @@ def command(
     TARGET is pod/NAME, sts/NAME, lws/NAME, gang/NAME or rsvc/NAME. Without one, the whole namespace.
     """
     filenames, word = with_globbed(filenames, words)
-    target = TargetType(Kind.POD, Kind.STATEFUL_SET, Kind.LWS, Kind.GANG, Kind.SERVICE)(word)
+    target = TargetType(Kind.POD, *reversed(kind_names()), Kind.GANG, Kind.SERVICE)(word)
     matchers = () if selector is None else (parse_selector(selector),)
     now = REAL_CLOCK.now() if at is None else parse_time(at)
     if now is None:

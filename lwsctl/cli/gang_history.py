@@ -19,12 +19,11 @@ from lwsctl.incidents.model import Incident
 from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.kube.types.meta import join_key
 from lwsctl.reports.incidents import kept_log, read_history
+from lwsctl.workloads.registry import kind_names
 
 
 @click.command()
-@click.argument(
-    "target", metavar="[GANG|lws/NAME]", required=False, type=TargetType(Kind.GANG, Kind.LWS, Kind.STATEFUL_SET)
-)
+@click.argument("target", metavar="[GANG|lws/NAME]", required=False, type=TargetType(Kind.GANG, *kind_names()))
 @click.option("-o", "--output", type=click.Choice(["json", "yaml"]), help="Output format.")
 @namespace_options
 @cluster_options

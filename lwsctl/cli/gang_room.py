@@ -25,6 +25,7 @@ from lwsctl.reports.dumps import read_saved
 from lwsctl.reports.fit import WorkloadFit, fits_of, held_in_words
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.wording import counted, some_of
+from lwsctl.workloads.registry import kind_names
 
 
 @click.command("fit")
@@ -47,7 +48,7 @@ def fit_command(words: tuple[str, ...], filenames: tuple[str, ...], output: str 
     Exits with 3 if not all do. It writes nothing.
     """
     filenames, word = with_globbed(filenames, words)
-    target = TargetType(Kind.LWS, Kind.STATEFUL_SET)(word)
+    target = TargetType(*kind_names())(word)
     if not (target or filenames):
         raise click.UsageError("give lws/NAME, sts/NAME, or a manifest with -f")
     snapshot = read_saved(filenames)

@@ -14,19 +14,19 @@ from lwsctl.app import Options, add_controllers
 from lwsctl.cli.logs import configure_logging
 from lwsctl.errors import ExitCode
 from lwsctl.gangs import keys
-from lwsctl.gangs.membership import GangFinder
 from lwsctl.incidents.model import INCIDENTS
 from lwsctl.install.opt_in import Features, enable
 from lwsctl.kube.resources import CONFIG_MAPS, NODES, PODS, STATEFUL_SETS
 from lwsctl.kube.types.meta import Json
 from lwsctl.lws.types import LEADER_WORKER_SETS
-from lwsctl.pods.labels import GANG
 from lwsctl.rollouts.guard.state import state_of
 from lwsctl.rollouts.service.model import ROLLING_SERVICES
 from lwsctl.runtime.manager import Manager
 from lwsctl.sandbox import Sandbox, SandboxError, shapes
 from lwsctl.sandbox.jobs import CRASH_AFTER, CRASH_RANK, CRASH_WITH, NODE_FAULT
 from lwsctl.sandbox.processes import wait_until
+from lwsctl.workloads.finder import GangFinder
+from lwsctl.workloads.labels import GANG
 
 _NAMESPACE = "default"
 _COLUMNS = 97
@@ -152,7 +152,7 @@ class Tour:
     def _wait_for_groups(self, name: str, count: int) -> None:
         def are_ready() -> bool:
             gangs = GangFinder.over(self._client.list_all(STATEFUL_SETS), self._client.list_all(PODS)).all()
-            return sum(gang.ready and gang.lws_name == name for gang in gangs) == count
+            return sum(gang.ready and gang.workload.name == name for gang in gangs) == count
 
         wait_until(f"the groups of {name}", are_ready)
 

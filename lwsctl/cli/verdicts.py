@@ -9,7 +9,7 @@ from lwsctl.cli.text import printable
 from lwsctl.inputs.text import natural_order
 from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.status import MILESTONES, status_of
-from lwsctl.pods.verdict import Severity, Verdict
+from lwsctl.pods.verdict import PodVerdict, Severity
 from lwsctl.reports.gang_verdicts import GangVerdict
 from lwsctl.reports.survey import Survey
 from lwsctl.wording import counted, some_of, span
@@ -17,7 +17,7 @@ from lwsctl.wording import counted, some_of, span
 
 def survey_text(found: Survey, now: datetime, *, wide: bool = False, with_namespace: bool = False) -> str:
     """A row for each cause, or with `wide` for each pod. Pods with nothing wrong are only counted."""
-    rows: dict[object, list[Verdict]] = {}
+    rows: dict[object, list[PodVerdict]] = {}
     for number, verdict in enumerate(found.verdicts):
         if verdict.severity != Severity.OK:
             rows.setdefault(number if wide else (verdict.cause, verdict.resources, verdict.severity), []).append(
@@ -53,7 +53,7 @@ def _gang_lines(gangs: Sequence[GangVerdict], with_namespace: bool) -> list[str]
     return [*lines, ""] if lines else []
 
 
-def _row(group: list[Verdict], now: datetime, with_namespace: bool) -> tuple[object, ...]:
+def _row(group: list[PodVerdict], now: datetime, with_namespace: bool) -> tuple[object, ...]:
     names = sorted(
         (f"{each.namespace}/{each.pod}" if with_namespace else each.pod for each in group), key=natural_order
     )

@@ -8,7 +8,6 @@ import msgspec
 
 from lwsctl.gangs import keys
 from lwsctl.gangs.confirmation import Confirm
-from lwsctl.gangs.membership import Gang
 from lwsctl.kube.client import Api
 from lwsctl.kube.errors import AlreadyExists, Conflict, NotFound
 from lwsctl.kube.resources import Resource
@@ -16,6 +15,7 @@ from lwsctl.kube.types.meta import MANAGED_BY, MANAGER, Json, Object, join_key
 from lwsctl.runtime.clock import Clock
 from lwsctl.runtime.mutation_cache import MutationCache
 from lwsctl.runtime.store import Lister
+from lwsctl.workloads.model import Gang
 
 T = TypeVar("T", bound=Object)
 

@@ -9,24 +9,24 @@ from lwsctl.capacity.usage import Usage
 from lwsctl.gangs.admission.gate import is_gated
 from lwsctl.gangs.admission.podgroup import POD_GROUPS
 from lwsctl.gangs.failures import FailureReporter
-from lwsctl.gangs.membership import Gang, GangFinder
 from lwsctl.gangs.placement.planner import Planner
 from lwsctl.gangs.placement.recovery import RecoveryAdvice
 from lwsctl.gangs.sync import GangCaches, GangReconciler, GangState
 from lwsctl.gangs.triggers import GangTriggers, stray_keys
 from lwsctl.hardware.site import Hardware
-from lwsctl.kube.resources import CONFIG_MAPS, STATEFUL_SETS, WHOLE_NODES
+from lwsctl.kube.resources import CONFIG_MAPS, WHOLE_NODES
 from lwsctl.kube.types.meta import MANAGED_SELECTOR
 from lwsctl.kube.types.node import Node
 from lwsctl.kube.types.sharing import NodeSharer
-from lwsctl.lws.types import LEADER_WORKER_SETS
-from lwsctl.pods.labels import SERVICE
 from lwsctl.pods.status import PodStatusCache
 from lwsctl.pods.tracking import PodTracking
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.runtime.informer import SharedInformer
 from lwsctl.runtime.manager import Manager
 from lwsctl.runtime.metrics import gauge_family, with_zeros
+from lwsctl.workloads.informers import OwnerInformers
+from lwsctl.workloads.labels import SERVICE
+from lwsctl.workloads.model import Gang
 
 
 def add_gang_controller(
@@ -41,31 +41,31 @@ def add_gang_controller(
 ) -> None:
     """`advise` tells what a gang's incidents ask of its next pods, from the informer `advice_from`."""
     informer = manager.informers.informer
-    statefulsets, nodes = informer(STATEFUL_SETS), node_informer(manager)
+    owners, nodes = OwnerInformers(manager, pods.informer), node_informer(manager)
     config_maps = informer(CONFIG_MAPS, labels=MANAGED_SELECTOR)
-    leader_worker_sets = informer(LEADER_WORKER_SETS, optional=True)
     pod_groups = informer(POD_GROUPS, optional=True)
+    finder = owners.finder
     caches = GangCaches(
-        pods.informer.lister,
-        statefulsets.lister,
+        finder.objects,
         nodes.lister,
         config_maps.lister,
-        leader_worker_sets.lister,
         pod_groups.lister,
         lambda: pod_groups.available and "pod-groups" not in manager.disabled,
     )
+    gang_queue, placement_queue = manager.queue("gangs", workers=workers), manager.queue("placement")
 
     def start_counting() -> Usage:
         pods.informer.add_mirror(usage := Usage())
         return usage
 
-    finder = GangFinder(statefulsets.lister, pods.informer.lister, leader_worker_sets.lister)
     planner = Planner(
         finder,
         caches.pods,
         caches.nodes,
         start_counting,
         hardware.accelerators,
+        wake_planner=placement_queue.add,
+        wake_gang=gang_queue.add,
         sees_all_pods=manager.namespace is None,
     )
     reconciler = GangReconciler(
@@ -79,28 +79,27 @@ def add_gang_controller(
     )
 
     triggers = GangTriggers(caches, hardware.nic_prefixes)
-    gangs = manager.controller("gangs", reconciler.sync_statefulset, workers=workers)
+    gangs = manager.controller("gangs", reconciler.sync_statefulset, workers=workers, queue=gang_queue)
     gangs.watch(pods.informer, triggers.pod)
-    gangs.watch(statefulsets, triggers.statefulset)
+    for owner in owners.all:
+        gangs.watch(owner, triggers.owner)
     gangs.watch(nodes, triggers.node, replay=False)
     gangs.watch(config_maps, lambda change: () if reconciler.is_own_write(change) else triggers.child(change))
     gangs.watch(pod_groups, triggers.child)
-    gangs.watch(leader_worker_sets, triggers.leader_worker_set)
     gangs.reads(advice_from)
     manager.feature("gangs", lambda: gangs.is_on)
     manager.feature("pod-groups", lambda: pod_groups.available)
 
-    placement = manager.controller("placement", planner.sync_placement)
+    placement = manager.controller("placement", planner.sync_placement, queue=placement_queue)
     placement.watch(pods.informer, planner.pod_keys, replay=False)
     placement.watch(nodes, planner.node_keys)
-    placement.needs(statefulsets)
-    planner.wake_planner, planner.wake_gang = placement.queue.add, gangs.queue.add
+    placement.needs(*owners.required)
 
     strays = manager.controller("strays", reconciler.release_stray, workers=2)
     strays.watch(pods.informer, stray_keys)
-    strays.needs(statefulsets)
+    strays.needs(*owners.required)
 
-    reporter = FailureReporter(manager.recorder, statefulsets.lister)
+    reporter = FailureReporter(manager.recorder, finder)
     pods.claim(lambda pod: SERVICE not in pod.metadata.labels and finder.manages(pod), reporter.report)
     manager.add_metrics(lambda: _metrics(reconciler, planner, pods.statuses))
 

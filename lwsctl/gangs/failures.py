@@ -2,24 +2,23 @@
 
 from lwsctl.gangs import keys
 from lwsctl.kube.types.meta import ObjectReference, owner_of
-from lwsctl.kube.types.objects import StatefulSet
 from lwsctl.kube.types.pod import Pod
-from lwsctl.lws.labels import LWS_NAME
-from lwsctl.pods.verdict import Verdict
+from lwsctl.pods.verdict import PodVerdict
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.runtime.events import Note, Recorder
 from lwsctl.runtime.ratelimit import TokenBucket
-from lwsctl.runtime.store import Lister
+from lwsctl.workloads.finder import GangFinder
+from lwsctl.workloads.registry import gang_name_of
 
 
 class FailureReporter:
-    def __init__(self, recorder: Recorder, statefulsets: Lister[StatefulSet], clock: Clock = REAL_CLOCK) -> None:
+    def __init__(self, recorder: Recorder, finder: GangFinder, clock: Clock = REAL_CLOCK) -> None:
         self._recorder = recorder
-        self._statefulsets = statefulsets
+        self._finder = finder
         # Combined Events lose their pod and node, so failures are kept apart until they become a flood.
         self._kept_apart = TokenBucket(rate=0.5, burst=200, clock=clock)
 
-    def report(self, pod: Pod, verdict: Verdict) -> None:
+    def report(self, pod: Pod, verdict: PodVerdict) -> None:
         if workload := self._workload_of(pod):
             where = f" on node {verdict.node}" if verdict.node else ""
             message = f"{verdict.cause}: pod {verdict.pod}{where}: {verdict.summary}"
@@ -29,6 +28,5 @@ class FailureReporter:
             )
 
     def _workload_of(self, pod: Pod) -> ObjectReference | None:
-        leaders = self._statefulsets.get(pod.metadata.namespace, pod.metadata.labels.get(LWS_NAME, ""))
-        lws = owner_of(leaders.metadata) if leaders else None
-        return lws if lws and lws.kind == "LeaderWorkerSet" else owner_of(pod.metadata)
+        gang = self._finder.outline(pod.metadata.namespace, gang_name_of(pod) or "")
+        return gang.workload_reference if gang else owner_of(pod.metadata)

@@ -1,7 +1,5 @@
 """The labels, annotations and ConfigMap keys that gangs read and write."""
 
-POD_GROUP = "scheduling.x-k8s.io/pod-group"
-
 ADDRESS = "lwsctl.io/address"
 SLOTS = "lwsctl.io/slots"
 WAIT_FOR = "lwsctl.io/wait-for"

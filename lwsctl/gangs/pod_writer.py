@@ -2,16 +2,15 @@
 
 from collections.abc import Callable
 
-from lwsctl.gangs import keys
 from lwsctl.kube.client import Api
 from lwsctl.kube.errors import Conflict, NotFound
 from lwsctl.kube.resources import PODS
 from lwsctl.kube.types.meta import Json
 from lwsctl.kube.types.pod import Pod
-from lwsctl.pods.labels import GANG
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.runtime.mutation_cache import MutationCache
 from lwsctl.runtime.store import Lister
+from lwsctl.workloads.labels import GANG, POD_GROUP
 
 
 class PodWriter:
@@ -34,7 +33,7 @@ class PodWriter:
     def lift_gate(self, pod: Pod, *, unlabel: bool = False, narrow: Callable[[Pod], Json] = lambda _: {}) -> Pod:
         """Removes our scheduling gate, and only ours. What `narrow` gives goes into the spec in the same patch."""
         others = [{"name": gate.name} for gate in pod.spec.scheduling_gates if gate.name != GANG]
-        labels = {"metadata": {"labels": {keys.POD_GROUP: None}}} if unlabel else {}
+        labels = {"metadata": {"labels": {POD_GROUP: None}}} if unlabel else {}
         return self.patch(pod, {"spec": {"schedulingGates": others or None} | narrow(pod)} | labels)
 
     def latest(self, pod: Pod) -> Pod:

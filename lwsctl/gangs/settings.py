@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from lwsctl.gangs import keys
-from lwsctl.gangs.membership import Gang
 from lwsctl.inputs.names import is_label_key, is_subdomain
 from lwsctl.inputs.text import whole_number
 from lwsctl.inputs.times import parse_duration
 from lwsctl.kube.types.pod import Pod
 from lwsctl.runtime.config_warnings import ConfigWarning
 from lwsctl.wording import quoted
+from lwsctl.workloads.model import Gang
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def _gang_wide(gang: Gang) -> Mapping[str, str]:
 
 
 def _first_template(gang: Gang) -> Mapping[str, str]:
-    return gang.statefulset.spec.template.metadata.annotations if gang.statefulset and not gang.led else {}
+    return gang.maker.template.metadata.annotations if gang.maker and not gang.has_leader else {}
 
 
 def _bad_setting(key: str, value: str, expected: str, instead: str) -> ConfigWarning:
@@ -83,8 +83,8 @@ def _config_map(gang: Gang, annotations: Mapping[str, str], warnings: list[Confi
     name = annotations.get(keys.CONFIG_MAP)
     if name is None:
         return gang.name
-    if gang.led or not is_subdomain(name):
-        expected = "usable here, where every group would share it" if gang.led else "a valid ConfigMap name"
+    if gang.has_leader or not is_subdomain(name):
+        expected = "usable here, where every group would share it" if gang.has_leader else "a valid ConfigMap name"
         warnings.append(_bad_setting(keys.CONFIG_MAP, name, expected, gang.name))
         return gang.name
     return name
@@ -116,8 +116,6 @@ def placement_settings(annotations: Mapping[str, str], warnings: list[ConfigWarn
 
 def placement_of(gang: Gang, warnings: list[ConfigWarning]) -> PlacementSettings:
     """From the leader, or else from the workers' template."""
-    workers = gang.statefulset.spec.template if gang.statefulset else None
-    if workers is None and gang.lws:
-        workers = gang.lws.spec.leader_worker_template.worker_template
-    first = _gang_wide(gang) if gang.led else {}
+    workers = gang.maker.template if gang.maker else gang.template_for(1)
+    first = _gang_wide(gang) if gang.has_leader else {}
     return placement_settings({**(workers.metadata.annotations if workers else {}), **first}, warnings)

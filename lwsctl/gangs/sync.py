@@ -11,7 +11,6 @@ from lwsctl.gangs.admission.gate import belongs_to_no_gang, is_gated
 from lwsctl.gangs.admission.podgroup import PodGroup
 from lwsctl.gangs.children import RECHECK_FOREIGN_SECONDS
 from lwsctl.gangs.confirmation import StaleCache, confirming
-from lwsctl.gangs.membership import Gang, GangFinder
 from lwsctl.gangs.peers.delivery import deliveries, nudges
 from lwsctl.gangs.peers.peerlist import PeerList, build_peer_list
 from lwsctl.gangs.peers.publisher import Publisher
@@ -26,16 +25,18 @@ from lwsctl.kube.errors import ApiError, Conflict, Forbidden, Invalid
 from lwsctl.kube.resources import PODS
 from lwsctl.kube.types.meta import Json, split_key
 from lwsctl.kube.types.node import Node
-from lwsctl.kube.types.objects import ConfigMap, StatefulSet
+from lwsctl.kube.types.objects import ConfigMap
 from lwsctl.kube.types.pod import Pod
-from lwsctl.lws.types import LeaderWorkerSet
-from lwsctl.pods.labels import GANG
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.runtime.config_warnings import ConfigWarning, WarningReporter
 from lwsctl.runtime.controller import RequeueAfter
 from lwsctl.runtime.events import Note, Recorder
 from lwsctl.runtime.handlers import Change
 from lwsctl.runtime.store import Lister
+from lwsctl.workloads.finder import GangFinder
+from lwsctl.workloads.labels import GANG
+from lwsctl.workloads.model import Gang
+from lwsctl.workloads.objects import Objects
 
 _GATE_PATIENCE_SECONDS = 30.0
 
@@ -48,14 +49,16 @@ class GangState(StrEnum):
 
 @dataclass(frozen=True)
 class GangCaches:
-    pods: Lister[Pod]
-
-    statefulsets: Lister[StatefulSet]
+    objects: Objects
+    """The pods and their owners."""
     nodes: Lister[Node]
     config_maps: Lister[ConfigMap]
-    leader_worker_sets: Lister[LeaderWorkerSet]
     pod_groups: Lister[PodGroup]
     pod_groups_installed: Callable[[], bool]
+
+    @property
+    def pods(self) -> Lister[Pod]:
+        return self.objects.lister(PODS)
 
 
 class GangReconciler:
@@ -77,8 +80,8 @@ class GangReconciler:
         self._default_scheduler_ok = default_scheduler_ok
         self._clock = clock
         self._pods = PodWriter(api, caches.pods, clock)
-        self._finder = GangFinder(caches.statefulsets, self._pods.lister, caches.leader_worker_sets)
-        confirm = confirming(api, caches.leader_worker_sets)
+        self._finder = GangFinder(caches.objects.with_lister(PODS, self._pods.lister))
+        confirm = confirming(api, caches.objects)
         self._publisher = Publisher(api, caches.config_maps, confirm, clock)
         self._admitter = Admitter(api, self._pods, caches.pod_groups, caches.pod_groups_installed, confirm, clock)
         self._steering = Steering(api, self._pods, planner, advise, confirm, recorder, clock)
@@ -103,14 +106,13 @@ class GangReconciler:
             self._publisher.withdraw(key, None)
             self._admitter.clear(key)
             return None
-        lws = gang.lws
-        warnings = startup_warnings(gang, lws) if gang.opted_in else []
+        warnings = startup_warnings(gang) if gang.opted_in else []
         peers, names = self._peer_list(gang, warnings) if gang.opted_in else (None, ())
         self._note_state(gang, peers)
         # A gang that has opted out is still owed its clean-up, and the release of any pod that carries the gate.
         duties: tuple[Callable[[], float | None], ...] = (
             lambda: self._publish(gang, peers, names, warnings),
-            lambda: self._admit(gang, lws, warnings),
+            lambda: self._admit(gang, warnings),
             lambda: self._patch_each(deliveries(gang, peers, warnings)),
         )
         delays, errors = [], []
@@ -145,7 +147,7 @@ class GangReconciler:
             self._states.pop(gang.key, None)
             return
         state = GangState.INCOMPLETE if not peers.complete else GangState.READY if gang.ready else GangState.COMPLETE
-        self._states[gang.key] = (gang.namespace, gang.lws_name or gang.name, state)
+        self._states[gang.key] = (gang.namespace, gang.workload.name, state)
 
     def _peer_list(self, gang: Gang, warnings: list[ConfigWarning]) -> tuple[PeerList, tuple[str, ...]]:
         settings = read_settings(gang, warnings)
@@ -161,8 +163,8 @@ class GangReconciler:
         self._patch_each(nudges(gang, peers, published))
         return delay
 
-    def _admit(self, gang: Gang, lws: LeaderWorkerSet | None, warnings: list[ConfigWarning]) -> float | None:
-        admission = decide(gang, lws, warnings, default_scheduler_ok=self._default_scheduler_ok)
+    def _admit(self, gang: Gang, warnings: list[ConfigWarning]) -> float | None:
+        admission = decide(gang, warnings, default_scheduler_ok=self._default_scheduler_ok)
         course = self._steering.steer(gang, admission.due, placement_of(gang, warnings), warnings)
         if course.held:
             return course.look_again_in

@@ -9,7 +9,6 @@ from functools import partial
 from prometheus_client.core import Metric
 
 from lwsctl.gangs.controller import node_informer
-from lwsctl.gangs.membership import Gang, GangFinder
 from lwsctl.gangs.placement.recovery import RecoveryAdvice
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.incidents.archive import Archive
@@ -19,17 +18,17 @@ from lwsctl.incidents.model import INCIDENTS, Incident, by_gang_key
 from lwsctl.incidents.recorder import IncidentRecorder, RecorderQueues
 from lwsctl.incidents.recovery import advise
 from lwsctl.incidents.suspects import Suspect, find_suspects
-from lwsctl.kube.resources import STATEFUL_SETS
-from lwsctl.kube.types.meta import join_key, split_key
+from lwsctl.kube.types.meta import split_key
 from lwsctl.kube.types.pod import Pod
-from lwsctl.lws.labels import leaders_by_lws
-from lwsctl.lws.types import LEADER_WORKER_SETS
 from lwsctl.pods.tracking import PodTracking
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.runtime.manager import Manager
 from lwsctl.runtime.metrics import gauge_family
 from lwsctl.runtime.store import Lister
+from lwsctl.workloads.informers import OwnerInformers
+from lwsctl.workloads.model import Gang
 
+_WRITERS = 4
 _FIRST_LOG_WORKERS = 8
 _OTHER_LOG_WORKERS = 16
 _SUSPECTS_FRESH_SECONDS = 5.0
@@ -40,31 +39,38 @@ class IncidentTracking:
 
     def __init__(self, manager: Manager, pods: PodTracking, accelerators: Accelerators, *, keep_logs: bool) -> None:
         self._manager, self._pods, self._accelerators = manager, pods.informer, accelerators
-        informer = manager.informers.informer
-        self.informer, self._statefulsets = informer(INCIDENTS, optional=True), informer(STATEFUL_SETS)
-        self._sets, self._nodes = informer(LEADER_WORKER_SETS, optional=True), node_informer(manager)
-        self._finder = GangFinder(self._statefulsets.lister, pods.informer.lister, self._sets.lister)
+        self.informer, self._nodes = manager.informers.informer(INCIDENTS, optional=True), node_informer(manager)
+        self._owners = OwnerInformers(manager, pods.informer)
+        self._finder = self._owners.finder
+        queues = RecorderQueues(
+            manager.queue("incidents", workers=_WRITERS),
+            manager.queue("first-logs", workers=_FIRST_LOG_WORKERS),
+            manager.queue("other-logs", workers=_OTHER_LOG_WORKERS),
+        )
         archive = Archive(manager.client, self.informer.lister, REAL_CLOCK)
         self.lister: Lister[Incident] = archive.lister
         self._recorder = IncidentRecorder(
-            self._finder, pods.informer.lister, archive, manager.recorder, self._read_log, keep_logs=keep_logs
+            self._finder, pods.informer.lister, archive, manager.recorder, self._read_log, queues, keep_logs=keep_logs
         )
         self._suspects: tuple[float, list[Suspect]] = (-math.inf, [])
         manager.add_metrics(self._metrics)
 
     def record(self) -> None:
         """Adds the controllers that write Incidents."""
-        manager, recorder = self._manager, self._recorder
-        writer = manager.controller("incidents", recorder.sync_incident, workers=4)
-        writer.needs(self.informer, self._statefulsets)
-        writer.reads(self._sets)
+        manager, recorder, queues = self._manager, self._recorder, self._recorder.queues
+        writer = manager.controller("incidents", recorder.sync_incident, workers=_WRITERS, queue=queues.incidents)
+        writer.needs(self.informer, *self._owners.required)
+        writer.reads(*self._owners.all)
         writer.watch(self._pods, lambda change: recorder.on_pod(change) if self.informer.available else ())
         writer.watch(self.informer, lambda change: by_gang_key(change.sides[-1]))
-        first_logs = manager.controller("first-logs", recorder.read, workers=_FIRST_LOG_WORKERS)
-        other_logs = manager.controller("other-logs", recorder.read, workers=_OTHER_LOG_WORKERS)
+        first_logs = manager.controller(
+            "first-logs", recorder.read, workers=_FIRST_LOG_WORKERS, queue=queues.first_logs
+        )
+        other_logs = manager.controller(
+            "other-logs", recorder.read, workers=_OTHER_LOG_WORKERS, queue=queues.other_logs
+        )
         first_logs.needs(self._pods)
         other_logs.needs(self._pods)
-        recorder.queues = RecorderQueues(writer.queue, first_logs.queue, other_logs.queue)
         manager.feature("incidents", lambda: writer.is_on)
         manager.feature("incident-logs", lambda: recorder.may_read_logs)
 
@@ -96,11 +102,7 @@ class IncidentTracking:
     def _gangs_behind(self, incidents: Sequence[Incident]) -> Iterator[Gang]:
         """Those of the workloads that have had one."""
         for namespace, workload in {(each.metadata.namespace, each.report.workload) for each in incidents}:
-            name = workload.partition("/")[2]
-            leaders = self._pods.lister.by_index(leaders_by_lws, join_key(namespace, name))
-            yield from filter(
-                None, (self._finder.find(namespace, each) for each in {name, *(pod.metadata.name for pod in leaders)})
-            )
+            yield from self._finder.gangs_of(namespace, workload)
 
     def _metrics(self) -> Iterator[Metric]:
         now, looping = REAL_CLOCK.now(), Counter[tuple[str]]()

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import NamedTuple
 
-from lwsctl.gangs.membership import Gang
 from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS
 from lwsctl.inputs.times import later
 from lwsctl.kube.types.meta import LONG_AGO
@@ -13,6 +12,7 @@ from lwsctl.kube.types.pod import ContainerStatus, Pod, Terminated
 from lwsctl.pods.rules.input import RuleInput
 from lwsctl.pods.rules.removal import disrupted, ended_by_node, node_lost
 from lwsctl.pods.verdict import TAKEN_AWAY, Cause
+from lwsctl.workloads.model import Gang
 
 # Gloo waits 30 minutes for a peer, and NCCL 10. A rank that dies later than that has a reason of its own.
 _AFTERMATH_SECONDS = 35 * 60
@@ -123,7 +123,7 @@ def first_new_failure(
     A failure is judged once, since what excused it passes: `judged` holds the identities of those that have been.
     `removals` are the times at which members of this incarnation, which may be gone by now, began to be deleted.
     """
-    workers_removal = gang.statefulset.metadata.deletion_began if gang.statefulset else None
+    workers_removal = gang.maker.metadata.deletion_began if gang.maker else None
     removal = min(filter(None, (workers_removal, *map(removal_of, gang.pods.values()))), default=None)
     candidates = [
         (rank, failure)
@@ -143,7 +143,7 @@ def failures_beside_replacements(gang: Gang, now: datetime) -> set[str]:
 
     It is all that tells of a removal that nobody watched. Where LWS recreates groups, no run outlives one.
     """
-    if _is_recreated(gang):
+    if gang.is_recreated_whole:
         return set()
     youngest = max((pod.metadata.creation_timestamp or LONG_AGO for pod in gang.pods.values()), default=LONG_AGO)
     return {
@@ -154,16 +154,12 @@ def failures_beside_replacements(gang: Gang, now: datetime) -> set[str]:
     }
 
 
-def _is_recreated(gang: Gang) -> bool:
-    return bool(gang.lws_name) and (gang.lws is None or gang.lws.recreates_groups)
-
-
 def _belongs_to(last: LastIncident, failure: MemberFailure, gang: Gang) -> bool:
     if failure.identity == last.first_failure or failure.at < last.at:
         return True
     if gang.owner.uid != last.incarnation:
         return False
-    if _is_recreated(gang):
+    if gang.is_recreated_whole:
         return True
     # Ranks that restart in place begin a new incarnation with each run.
     is_next_run = failure.identity.rpartition("/")[0] == last.first_failure.rpartition("/")[0]

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from lwsctl.gangs.membership import Gang
 from lwsctl.incidents.model import Incident, latest_of
 from lwsctl.inputs.times import later
+from lwsctl.workloads.model import Gang
 
 LOOP_INCIDENTS = 3
 LOOP_SECONDS = 3600

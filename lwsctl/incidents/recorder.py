@@ -7,7 +7,6 @@ from datetime import datetime, timedelta
 
 from prometheus_client import Counter as CounterMetric
 
-from lwsctl.gangs.membership import Gang, GangFinder
 from lwsctl.incidents.archive import Archive
 from lwsctl.incidents.evidence import LogEvidence
 from lwsctl.incidents.failures import (
@@ -17,20 +16,20 @@ from lwsctl.incidents.failures import (
     first_new_failure,
     removal_of,
 )
-from lwsctl.incidents.hindsight import Hindsight
 from lwsctl.incidents.model import KEEP_LOGS, by_gang_key, latest_of
 from lwsctl.incidents.recording import MemberRecord, Recording
+from lwsctl.incidents.watch_memory import WatchMemory
 from lwsctl.kube.metrics import REGISTRY
-from lwsctl.kube.resources import STATEFUL_SETS
-from lwsctl.kube.types.meta import ObjectReference, join_key, owner_of, split_key
+from lwsctl.kube.types.meta import join_key, split_key
 from lwsctl.kube.types.pod import Pod
-from lwsctl.lws.types import LEADER_WORKER_SETS
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.runtime.controller import RequeueAfter
 from lwsctl.runtime.events import Note, Recorder
 from lwsctl.runtime.handlers import Change
 from lwsctl.runtime.store import Lister
 from lwsctl.runtime.workqueue import WorkQueue
+from lwsctl.workloads.finder import GangFinder
+from lwsctl.workloads.model import Gang
 
 # Victims of a silent death take two to four seconds to say so.
 _SETTLE_SECONDS = 5.0
@@ -62,8 +61,6 @@ class RecorderQueues:
 class IncidentRecorder:
     """`on_pod` runs on the watch thread, `read` on the log workers, and `sync_incident` on the writers."""
 
-    queues: RecorderQueues
-
     def __init__(
         self,
         finder: GangFinder,
@@ -71,10 +68,12 @@ class IncidentRecorder:
         archive: Archive,
         recorder: Recorder,
         read_log: ReadLog,
+        queues: RecorderQueues,
         *,
         keep_logs: bool = True,
         clock: Clock = REAL_CLOCK,
     ) -> None:
+        self.queues = queues
         self._finder = finder
         self._pods = pods
         self._archive = archive
@@ -84,7 +83,7 @@ class IncidentRecorder:
         self._clock = clock
         self._lock = threading.Lock()
         self._open: dict[str, list[Recording]] = {}
-        self._hindsight = Hindsight()
+        self._memory = WatchMemory()
         self.may_read_logs = True
 
     def is_deciding(self, gang_key: str) -> bool:
@@ -127,7 +126,7 @@ class IncidentRecorder:
         gang = self._finder.find(*split_key(key)) if outline and outline.opted_in else None
         if gang is None:
             return
-        past = self._hindsight.of(gang, now)
+        past = self._memory.of(gang, now)
         judged, removals = past.judged, past.removals
         if is_in_order:
             # The watch showed the removals first, which settles a tie between times that are whole seconds.
@@ -157,7 +156,7 @@ class IncidentRecorder:
     def _note_removal(self, key: str, began: datetime, now: datetime) -> None:
         gang = self._finder.outline(*split_key(key))
         if gang and gang.opted_in:
-            self._hindsight.of(gang, now).removals.add(began)
+            self._memory.of(gang, now).removals.add(began)
 
     def _queue_for(self, recording: Recording, member: MemberRecord) -> WorkQueue:
         return self.queues.first_logs if member.rank == recording.first_rank else self.queues.other_logs
@@ -219,7 +218,7 @@ class IncidentRecorder:
             report = recording.report(with_logs=self._keep_logs and _allows_logs(gang))
         if report == recording.stored:
             return
-        owner = _workload_of(gang)
+        owner = gang.workload_reference
         # Members that come in late must not count a failure again after the next one has been folded in.
         latest = latest_of(self._archive.lister.by_index(by_gang_key, gang.key))
         superseded = recording.stored is not None and (
@@ -235,18 +234,9 @@ def _read_key(gang_key: str, member: MemberRecord) -> str:
     return f"{gang_key}:{member.rank}"
 
 
-def _workload_of(gang: Gang) -> ObjectReference:
-    if gang.leaders and (owner := owner_of(gang.leaders.metadata)):
-        return owner
-    if gang.lws:
-        return LEADER_WORKER_SETS.reference(gang.lws)
-    statefulset = gang.leaders or gang.statefulset
-    return STATEFUL_SETS.reference(statefulset) if statefulset else gang.owner
-
-
 def _allows_logs(gang: Gang) -> bool:
-    """Anything but "true" keeps text out, and so does an LWS that cannot be read, whose wish is not known."""
-    if gang.lws_name and gang.lws is None:
+    """Anything but "true" keeps text out, and so does a workload that cannot be read, whose wish is not known."""
+    if gang.is_replica and gang.applied is None:
         return False
-    sources = filter(None, (gang.lws, gang.statefulset, *gang.pods.values()))
-    return all(each.metadata.annotations.get(KEEP_LOGS, "true") == "true" for each in sources)
+    sources = [source.metadata for source in (gang.applied, gang.maker, *gang.pods.values()) if source]
+    return all(source.annotations.get(KEEP_LOGS, "true") == "true" for source in sources)

@@ -7,18 +7,16 @@ from datetime import datetime
 
 import msgspec
 
-from lwsctl.gangs.membership import Gang
 from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS
 from lwsctl.incidents.evidence import LogEvidence
 from lwsctl.incidents.failures import MemberFailure, failures_of
-from lwsctl.incidents.logs.culprit import Judgement, RankEvidence, judge
+from lwsctl.incidents.logs.culprit import LogVerdict, RankEvidence, judge
 from lwsctl.incidents.logs.excerpt import fit_to_keep, stored_size
 from lwsctl.incidents.logs.signatures import Role
 from lwsctl.incidents.model import KEPT_NODES, KEPT_TIMES, MAX_BYTES, Culprit, MemberReport, WholeReport
-from lwsctl.kube.types.objects import STATEFUL_SET_REVISION
 from lwsctl.kube.types.pod import Pod
-from lwsctl.lws.labels import LWS_REVISION
 from lwsctl.pods.verdict import TAKEN_AWAY, Cause, general_hint
+from lwsctl.workloads.model import Gang
 
 _CULPRIT_LOG_BYTES = 24 * 1024
 _MEMBER_LOG_BYTES = 6 * 1024
@@ -75,7 +73,7 @@ class Recording:
         self.members = {rank: _following(rank, pod) for rank, pod in gang.pods.items()}
         self._by_uid = {each.pod.metadata.uid: each for each in self.members.values()}
         self.stored: WholeReport | None = None
-        self._verdict: Judgement | None = None
+        self._verdict: LogVerdict | None = None
         self._take(self.members[rank], first, opened)
         later_moment = math.nextafter(opened, math.inf)
         for member in self.members.values():
@@ -136,38 +134,48 @@ class Recording:
         culprit = self.members.get(verdict.rank) if verdict.rank is not None else None
         cause = (culprit.failure if culprit and culprit.failure and not culprit.stopped else self.first).cause
         line = fit_to_keep(verdict.line) if verdict.line and (with_logs or self.first.container is None) else None
-        labels = self.members[self.first_rank].pod.metadata.labels
-        nodes = {member.pod.spec.node_name for member in self.members.values() if member.pod.spec.node_name}
-        report = WholeReport(
-            str(self.gang.workload),
-            self.gang.name,
-            labels.get(LWS_REVISION) or labels.get(STATEFUL_SET_REVISION, ""),
-            first_seen=self.first.at,
-            last_seen=self.first.at,
+        report = msgspec.structs.replace(
+            report_from_status(self.gang, self.first_rank, self.first),
             cause=cause.value,
             signature=verdict.signature,
             culprit=_culprit(culprit, line) if culprit else None,
             hint=verdict.hint if verdict.signature or cause is Cause.EXITED_WITH_ERROR else general_hint(cause),
-            recent=(self.first.at,),
-            incarnation=self.gang.owner.uid,
-            first_failure=self.first.identity,
-            nodes=tuple(sorted(nodes)[:KEPT_NODES]),
         )
         order = sorted(
             self.members.values(), key=lambda each: (each is not culprit, each.rank != self.first_rank, each.rank)
         )
         return _with_members(report, order, with_logs=with_logs)
 
-    def _judge(self) -> Judgement:
+    def _judge(self) -> LogVerdict:
         if self.first.cause in _SPEAKS_FOR_ITSELF:
             scan = self.members[self.first_rank].evidence.scan
             line = self.first.message or (scan.last_line if scan else None)
-            return Judgement(True, None, self.first_rank, line, certain=True)
+            return LogVerdict(True, None, self.first_rank, line, certain=True)
         found = judge([_as_rank(each) for each in self.members.values()])
         if not found.failed:  # it exited with 0, which only a pod that should run for ever gets restarted for
             scan = self.members[self.first_rank].evidence.scan
-            return Judgement(True, None, self.first_rank, scan.last_line if scan else None)
+            return LogVerdict(True, None, self.first_rank, scan.last_line if scan else None)
         return found
+
+
+def report_from_status(gang: Gang, rank: int, first: MemberFailure) -> WholeReport:
+    """The record of a failure as far as the pods show it, before any log is read. The first to fail is the culprit."""
+    pod = gang.pods[rank]
+    nodes = {member.spec.node_name for member in gang.pods.values() if member.spec.node_name}
+    return WholeReport(
+        str(gang.workload),
+        gang.name,
+        gang.revision_of(pod),
+        first_seen=first.at,
+        last_seen=first.at,
+        cause=first.cause.value,
+        culprit=_culprit(MemberRecord(rank, pod, first.container or "", first.run, first), None),
+        hint=general_hint(first.cause),
+        recent=(first.at,),
+        incarnation=gang.owner.uid,
+        first_failure=first.identity,
+        nodes=tuple(sorted(nodes)[:KEPT_NODES]),
+    )
 
 
 def _following(rank: int, pod: Pod) -> MemberRecord:

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import msgspec
 
-from lwsctl.gangs.membership import Gang
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.hardware.health import NodeFault, faults_of
 from lwsctl.incidents.blame import Blame, Circumstances, blame_for
@@ -24,11 +23,12 @@ from lwsctl.kube.types.meta import LONG_AGO
 from lwsctl.kube.types.node import Node
 from lwsctl.pods.verdict import Cause
 from lwsctl.wording import counted, some_of
+from lwsctl.workloads.model import Gang
 
 CLEARED = "lwsctl.io/cleared"
 
 _WINDOW = timedelta(hours=24)
-_STRIKES = 3
+_ENOUGH_FAILURES = 3
 # Below this, even most of a fleet can be bad by chance.
 _FEWEST_IN_A_STORM = 3
 _SAYS_NOTHING_OF_A_NODE = {
@@ -49,7 +49,7 @@ class Suspect(msgspec.Struct, frozen=True):
     incidents: int
 
 
-class _Strike(NamedTuple):
+class _NodeFailure(NamedTuple):
     version: tuple[str, str, str]
     """Namespace, workload and revision."""
     rank: int
@@ -72,7 +72,7 @@ def find_suspects(
 ) -> list[Suspect]:
     """`nodes` are the whole fleet. `gangs` is called only if there are incidents to weigh."""
     by_name = {node.name: node for node in nodes}
-    strikes: defaultdict[str, list[_Strike]] = defaultdict(list)
+    failures: defaultdict[str, list[_NodeFailure]] = defaultdict(list)
     seen_on: defaultdict[object, set[str]] = defaultdict(set)
     for incident in incidents:
         report, culprit = incident.report, incident.report.culprit
@@ -90,15 +90,15 @@ def find_suspects(
             seen_on[version, failure].add(culprit.node)
             seen_on[version].add(culprit.node)
         if (node := by_name.get(culprit.node)) and (times := count_since([incident], counts_since(node, now))):
-            strikes[node.name].append(_Strike(version, culprit.rank, failure, times))
+            failures[node.name].append(_NodeFailure(version, culprit.rank, failure, times))
 
-    proven = _proven_places(gangs(), now) if strikes else {}
+    proven = _proven_places(gangs(), now) if failures else {}
     faults = {
         node.name: found
         for node in nodes
         if (
             found := faults_of(node, accelerators)
-            + _from_strikes(node.name, strikes.get(node.name, []), seen_on, proven)
+            + _from_failures(node.name, failures.get(node.name, []), seen_on, proven)
         )
     }
     fleet = sum(any(map(accelerators.counts_devices, node.status.capacity)) for node in nodes) if faults else 0
@@ -110,7 +110,7 @@ def find_suspects(
         Suspect(
             name,
             [each.words for each in found if each.signal not in storms],
-            sum(each.times for each in strikes.get(name, ())),
+            sum(each.times for each in failures.get(name, ())),
         )
         for name, found in faults.items()
     )
@@ -131,41 +131,41 @@ def _proven_places(gangs: Iterable[Gang], now: datetime) -> dict[object, set[str
     return places
 
 
-def _from_strikes(
-    node: str, strikes: Sequence[_Strike], seen_on: Mapping[object, set[str]], proven: Mapping[object, set[str]]
+def _from_failures(
+    node: str, failures: Sequence[_NodeFailure], seen_on: Mapping[object, set[str]], proven: Mapping[object, set[str]]
 ) -> list[NodeFault]:
-    def runs_well_elsewhere(strike: _Strike) -> bool:
-        return bool(proven.get((strike.version, strike.rank), set()) - {node})
+    def runs_well_elsewhere(failed: _NodeFailure) -> bool:
+        return bool(proven.get((failed.version, failed.rank), set()) - {node})
 
-    def is_only_here(strike: _Strike) -> bool:
-        return seen_on[strike.version, strike.failure] == {node}
+    def is_only_here(failed: _NodeFailure) -> bool:
+        return seen_on[failed.version, failed.failure] == {node}
 
-    def points_at_the_gpu(strike: _Strike) -> bool:
+    def points_at_the_gpu(failed: _NodeFailure) -> bool:
         """While nothing says whose a GPU fault is, the only node that shows it is worth a look."""
         blame = blame_for(
             Circumstances(
-                *strike.failure,
-                nodes_with_this_failure=len(seen_on[strike.version, strike.failure]),
-                nodes_with_any_failure=len(seen_on[strike.version]),
-                runs_well_elsewhere=runs_well_elsewhere(strike),
+                *failed.failure,
+                nodes_with_this_failure=len(seen_on[failed.version, failed.failure]),
+                nodes_with_any_failure=len(seen_on[failed.version]),
+                runs_well_elsewhere=runs_well_elsewhere(failed),
             )
         )
-        return blame is Blame.CLUSTER or (blame is Blame.UNKNOWN and is_only_here(strike))
+        return blame is Blame.CLUSTER or (blame is Blame.UNKNOWN and is_only_here(failed))
 
-    gpu_faults = [each for each in strikes if each.failure[1] == Signature.GPU_FAULT and points_at_the_gpu(each)]
+    gpu_faults = [each for each in failures if each.failure[1] == Signature.GPU_FAULT and points_at_the_gpu(each)]
     if gpu_faults:
         times = counted(sum(each.times for each in gpu_faults), "time")
         return [NodeFault(Signature.GPU_FAULT, f"a rank of {_workloads(gpu_faults)} on it showed GPUFault, {times}")]
-    own = [each for each in strikes if is_only_here(each)]
-    if (times_here := sum(each.times for each in own)) < _STRIKES:
+    own = [each for each in failures if is_only_here(each)]
+    if (times_here := sum(each.times for each in own)) < _ENOUGH_FAILURES:
         return []
     held = f"it held the culprit of {times_here} incidents of {_workloads(own)}"
     if len({each.version[:2] for each in own}) > 1:
-        return [NodeFault("strikes", held)]
-    if sum(each.times for each in own if runs_well_elsewhere(each)) >= _STRIKES:
-        return [NodeFault("strikes", f"{held}, and the same rank of that revision runs well elsewhere")]
+        return [NodeFault("incidents", held)]
+    if sum(each.times for each in own if runs_well_elsewhere(each)) >= _ENOUGH_FAILURES:
+        return [NodeFault("incidents", f"{held}, and the same rank of that revision runs well elsewhere")]
     return []
 
 
-def _workloads(strikes: Iterable[_Strike]) -> str:
-    return some_of(sorted({f"{each.version[1]} in {each.version[0]}" for each in strikes}))
+def _workloads(failures: Iterable[_NodeFailure]) -> str:
+    return some_of(sorted({f"{each.version[1]} in {each.version[0]}" for each in failures}))

@@ -43,7 +43,7 @@ def _number(loader: _TypedLoader, node: yaml.ScalarNode) -> object:
 
 def _construct(loader: type[_TextLoader], constructor: Callable[[Any, Any], object], *tags: str) -> None:
     for tag in tags:
-        loader.add_constructor(_TAG + tag, constructor)  # type: ignore[type-var]
+        loader.add_constructor(_TAG + tag, constructor)
 
 
 _construct(_TextLoader, _TextLoader.construct_yaml_str, "bool", "int", "float", "timestamp", "binary", "value", "merge")

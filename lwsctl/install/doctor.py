@@ -20,7 +20,6 @@ from lwsctl.kube.listing import try_listing
 from lwsctl.kube.resources import EVENTS, PODS, Resource
 from lwsctl.kube.types.meta import MANAGER, Json, Object
 from lwsctl.lws.types import LEADER_WORKER_SETS, LeaderWorkerSet
-from lwsctl.pods.labels import GUARD
 from lwsctl.rollouts.guard.obstacles import CANNOT_GUARD, obstacle_of
 from lwsctl.rollouts.guard.state import holds_partition
 from lwsctl.rollouts.service.model import ROLLING_SERVICES
@@ -37,6 +36,7 @@ from lwsctl.runtime.election import (
     runs_feature,
 )
 from lwsctl.wording import counted, some_of
+from lwsctl.workloads.labels import GUARD
 
 _OLDEST_KUBERNETES = (1, 27)
 _INSTALL = "helm upgrade --install lwsctl charts/lwsctl -n lwsctl-system --create-namespace"

@@ -11,9 +11,9 @@ from lwsctl.kube.resources import STATEFUL_SETS
 from lwsctl.kube.retry import retry_on_conflict
 from lwsctl.kube.types.meta import Json
 from lwsctl.lws.types import RAW_LEADER_WORKER_SETS, as_lws
-from lwsctl.pods.labels import GUARD
 from lwsctl.rollouts.guard.settings import is_guarded
 from lwsctl.rollouts.guard.state import state_of, why_unguardable
+from lwsctl.workloads.labels import GUARD
 
 SURGE_NOTE = (
     "Note: it has a maxSurge, and LWS takes the guard's partition for a rollout. So while groups are down, LWS adds "

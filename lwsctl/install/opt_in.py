@@ -11,8 +11,8 @@ from lwsctl.kube.types.meta import Json
 from lwsctl.kube.types.pod import DEFAULT_SCHEDULER
 from lwsctl.lws.labels import LWS_NAME
 from lwsctl.lws.types import LEADER_WORKER_SETS
-from lwsctl.pods.labels import GANG, GUARD
 from lwsctl.wording import quoted
+from lwsctl.workloads.labels import GANG, GUARD
 
 _LWS_TEMPLATES = ("leaderTemplate", "workerTemplate")
 

@@ -30,6 +30,12 @@ class Resource(Generic[T]):
         group = self.api_version.rpartition("/")[0]
         return f"{self.plural}.{group}" if group else self.plural
 
+    @property
+    def is_custom(self) -> bool:
+        """Whether it comes from a CRD, which a cluster may lack."""
+        group = self.api_version.rpartition("/")[0]
+        return "." in group and not group.endswith(".k8s.io")
+
     def decoded_as(self, view: type[U]) -> "Resource[U]":
         return Resource(self.api_version, self.plural, self.kind, view, self.namespaced)
 

@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from lwsctl.errors import InputError
-from lwsctl.gangs.membership import Gang
 from lwsctl.kube.client import Client, Scope
 from lwsctl.kube.errors import ApiError, Conflict, NotFound, ServerError, TooManyRequests, TransportError
 from lwsctl.kube.resources import PODS, WHOLE_NODES
@@ -21,6 +20,7 @@ from lwsctl.nodes.moves import groups_at_once
 from lwsctl.nodes.waves import Wave
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.wording import counted
+from lwsctl.workloads.model import Gang
 
 DEFAULT_TIMEOUT = 600.0
 
@@ -150,7 +150,7 @@ class _Evictor:
         for gang in self._plan.moving:
             by_workload.setdefault((gang.namespace, gang.workload), []).append(gang)
         evictions, waves = {each.pod.metadata.uid: each for each in self._evictions}, []
-        for gangs in (gangs for gangs in by_workload.values() if gangs[0].lws_name):
+        for gangs in (gangs for gangs in by_workload.values() if gangs[0].is_replica):
             waves.append(wave := Wave(gangs, groups_at_once(gangs[0], self._plan.max_unavailable), self._tell))
             for gang in gangs:
                 for eviction in filter(None, (evictions.get(pod.metadata.uid) for pod in gang.pods.values())):

@@ -4,18 +4,17 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from lwsctl.gangs.membership import Gang, GangFinder
 from lwsctl.gangs.placement.demands import has_node
 from lwsctl.inputs.targets import TargetName
 from lwsctl.kube.client import Api, Scope
 from lwsctl.kube.listing import try_listing
-from lwsctl.kube.resources import PODS, STATEFUL_SETS, WHOLE_NODES
-from lwsctl.kube.types.meta import Slim
+from lwsctl.kube.resources import PODS, WHOLE_NODES
+from lwsctl.kube.types.meta import Object, Slim
 from lwsctl.kube.types.node import Node
-from lwsctl.kube.types.objects import StatefulSet
 from lwsctl.kube.types.pod import Pod, PodSpec, Volume
-from lwsctl.lws.types import LEADER_WORKER_SETS, LeaderWorkerSet
-from lwsctl.nodes.moves import Move, Prospect, groups_at_once, in_wave_order, predict_moves, ranks_on, restarts_whole
+from lwsctl.nodes.moves import Move, Prospect, groups_at_once, in_wave_order, predict_moves, ranks_on
+from lwsctl.workloads.finder import GangFinder, list_owners
+from lwsctl.workloads.model import Gang
 
 
 class _EmptyDir(Slim, frozen=True):
@@ -84,12 +83,11 @@ def plan_drain(
     `max_unavailable` is how many groups of one LeaderWorkerSet may be down at once, in place of its own setting.
     """
     pods = api.list_all(PODS.decoded_as(PodWithVolumes), Scope())
-    owners = try_listing(lambda: api.list_all(STATEFUL_SETS))
+    owners = try_listing(lambda: list_owners(api, Scope()))
     return decide(
         nodes,
         pods,
         None if owners.gap else owners.items,
-        try_listing(lambda: api.list_all(LEADER_WORKER_SETS)).items,
         force=force,
         delete_emptydir_data=delete_emptydir_data,
         max_unavailable=max_unavailable,
@@ -100,8 +98,7 @@ def plan_drain(
 def decide(
     nodes: Sequence[Node],
     pods: Sequence[PodWithVolumes],
-    statefulsets: Sequence[StatefulSet] | None,
-    sets: Sequence[LeaderWorkerSet],
+    owners: Sequence[Object] | None,
     *,
     force: bool,
     delete_emptydir_data: bool,
@@ -121,7 +118,7 @@ def decide(
             )
         if pod.metadata.controller is None and not force:
             blockers.append(f"{pod.metadata.key} has no controller to recreate it (--force allows it)")
-    gangs = GangFinder.over(statefulsets or (), pods, sets).all()
+    gangs = GangFinder.over(owners or (), pods).all()
     moving = in_wave_order(gang for gang in gangs if ranks_on(gang, names))
     moves = predict_moves(moving, names, fleet, pods) if fleet and moving else {}
     sizes = Counter((gang.namespace, gang.workload) for gang in gangs)
@@ -129,7 +126,7 @@ def decide(
     concerns = _homeless(moving, moves) | _last_ready_gangs(
         gangs, {gang.key for gang in moving}, max_unavailable, is_resumed=all(node.spec.unschedulable for node in nodes)
     )
-    if statefulsets is None:
+    if owners is None:
         concerns[None] = "listing statefulsets is forbidden, so it is not known which gangs this takes down"
     return DrainPlan(
         nodes,
@@ -156,7 +153,7 @@ def _impact(gang: Gang, nodes: Collection[str], moves: Mapping[str, Move], *, on
     here, placed = ranks_on(gang, nodes), sum(has_node(gang, rank) for rank in gang.pods)
     move = moves.get(gang.key, Move(Prospect.UNKNOWN))
     return GangImpact(
-        gang.key, str(gang.workload), len(here), placed - len(here), restarts_whole(gang, here), move, only
+        gang.key, str(gang.workload), len(here), placed - len(here), gang.restarts_whole(here), move, only
     )
 
 

@@ -7,7 +7,6 @@ from typing import Literal
 import msgspec
 
 from lwsctl.capacity.usage import Amounts, Usage
-from lwsctl.gangs.membership import Gang
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.hardware.health import lost_accelerators
 from lwsctl.hardware.nics import Nic, node_nics
@@ -15,6 +14,7 @@ from lwsctl.hardware.site import DEFAULT_HARDWARE, Hardware
 from lwsctl.kube.types.node import Cordon, Node, Taint
 from lwsctl.kube.types.pod import Pod
 from lwsctl.kube.types.quantity import parse_quantity
+from lwsctl.workloads.model import Gang
 
 _MODEL_LABELS = (
     "nvidia.com/gpu.product",

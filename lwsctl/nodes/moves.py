@@ -10,7 +10,6 @@ from lwsctl.capacity.fit import fit, reserve
 from lwsctl.capacity.room import Room
 from lwsctl.capacity.shortfall import explain
 from lwsctl.capacity.usage import Usage, held_by_pod, holds_room
-from lwsctl.gangs.membership import Gang
 from lwsctl.gangs.placement.demands import demand_of
 from lwsctl.gangs.settings import placement_of
 from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS
@@ -19,6 +18,7 @@ from lwsctl.kube.types.node import Node, NodeSpec
 from lwsctl.kube.types.pod import Pod
 from lwsctl.rollouts.amounts import share_of
 from lwsctl.wording import some_of
+from lwsctl.workloads.model import Gang
 
 
 class Prospect(StrEnum):
@@ -32,12 +32,6 @@ class Move(NamedTuple):
 
     prospect: Prospect
     where: str = ""
-
-
-def restarts_whole(gang: Gang, evicted_ranks: Collection[int]) -> bool:
-    """Workers go with their leader under any policy. Of an LWS that cannot be read, the default is assumed."""
-    recreated = gang.lws_name is not None and (gang.lws is None or gang.lws.recreates_groups)
-    return recreated or (gang.led and 0 in evicted_ranks)
 
 
 def ranks_on(gang: Gang, nodes: Collection[str]) -> list[int]:
@@ -60,7 +54,7 @@ def predict_moves(
     room, moves = Room(cordoned, Usage(pods).held()), {}
     for gang in in_wave_order(gangs):
         here = ranks_on(gang, drained)
-        moving = range(gang.size) if restarts_whole(gang, here) else here
+        moving = range(gang.size) if gang.restarts_whole(here) else here
         for pod in (pod for rank, pod in gang.pods.items() if rank in moving and holds_room(pod)):
             room.take(pod.spec.node_name, held_by_pod(pod), -1)
         demand = demand_of(gang, moving, placement_of(gang, []), afresh=True)
@@ -76,6 +70,6 @@ def predict_moves(
 
 def groups_at_once(gang: Gang, max_unavailable: int | str | None) -> int:
     """How many of its workload's groups may be down together."""
-    replicas = gang.lws.spec.replicas if gang.lws else 1
-    own = gang.lws.rolling_update.max_unavailable if gang.lws else 1
+    replicas = gang.applied.shape.gangs if gang.applied else 1
+    own = gang.applied.max_unavailable if gang.applied else 1
     return max(1, share_of(own if max_unavailable is None else max_unavailable, replicas, round_up=False))

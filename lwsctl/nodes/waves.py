@@ -4,16 +4,16 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime
 
-from lwsctl.gangs.membership import Gang, GangFinder
 from lwsctl.inputs.times import later
 from lwsctl.kube.client import Client, Scope
 from lwsctl.kube.listing import try_listing
-from lwsctl.kube.resources import EVENTS, PODS, STATEFUL_SETS
-from lwsctl.lws.labels import LWS_NAME
+from lwsctl.kube.resources import EVENTS, PODS
 from lwsctl.nodes.moves import in_wave_order, ranks_on
 from lwsctl.pods.diagnosis import diagnose
 from lwsctl.pods.verdict import root_cause_first
 from lwsctl.wording import some_of
+from lwsctl.workloads.finder import GangFinder, list_owners
+from lwsctl.workloads.model import Gang
 
 # Long enough for the room of the pods that were evicted to come free, and for a pull to be tried again.
 _PATIENCE_SECONDS = 15.0
@@ -23,7 +23,7 @@ _STEADY_SECONDS = 5.0
 
 
 class Wave:
-    """For one LeaderWorkerSet. `waiting` are the names of its groups that have pods to evict, in order."""
+    """For one replicated workload. `waiting` are the names of its groups that have pods to evict, in order."""
 
     def __init__(self, gangs: Sequence[Gang], at_once: int, tell: Callable[[str], None]) -> None:
         first = gangs[0]
@@ -31,7 +31,8 @@ class Wave:
         self.waiting = [gang.name for gang in in_wave_order(gangs)]
         self.why_waiting = "waiting for its turn"
         self.stopped: str | None = None
-        self._lws = first.lws
+        self._members = Scope(first.namespace, first.workload_selector)
+        self._wanted = first.applied.shape.gangs if first.applied else 0
         self._at_once = at_once
         self._tell = tell
         self._leaving: set[str] = set()
@@ -41,8 +42,7 @@ class Wave:
 
     def advance(self, client: Client, drained: Collection[str], now: datetime, moment: float) -> None:
         """Reads the workload's groups, and takes those whose turn has come out of `waiting`."""
-        members = Scope(self.namespace, f"{LWS_NAME}={self.workload.name}")
-        finder = GangFinder.over(client.list_all(STATEFUL_SETS, members), client.list_all(PODS, members))
+        finder = GangFinder.over(list_owners(client, self._members), client.list_all(PODS, self._members))
         gangs = {gang.name: gang for gang in finder.all()}
         steady = self._steady(gangs.values(), drained, now, moment)
         for name in sorted(name for name in self._leaving & steady if not ranks_on(gangs[name], drained)):
@@ -51,7 +51,7 @@ class Wave:
         for name in [name for name in self.waiting if name not in gangs or not gangs[name].ready]:
             self._begin(name)
 
-        expected = max(len(gangs), self._lws.spec.replicas if self._lws else 0)
+        expected = max(len(gangs), self._wanted)
         serving = len(steady - self._leaving)
         for name in self.waiting[: max(0, self._at_once - (expected - serving))]:
             self._begin(name)

@@ -1,6 +1,8 @@
 """What a pod asks for, how far it has come, and why it is stuck."""
 
 from lwsctl.pods.diagnosis import diagnose
-from lwsctl.pods.verdict import Cause, Verdict
+from lwsctl.pods.verdict import Cause, PodVerdict
 
 __all__ = ["Cause", "Verdict", "diagnose"]
+
+Verdict = PodVerdict  # as it was released

@@ -11,25 +11,25 @@ from lwsctl.kube.decoding import without_nulls
 from lwsctl.kube.types.meta import Json
 from lwsctl.kube.types.objects import Event
 from lwsctl.kube.types.pod import Pod
-from lwsctl.pods.identity import claimed_place
 from lwsctl.pods.rules import containers, removal, scheduling, startup
 from lwsctl.pods.rules.input import RuleInput, own_events
 from lwsctl.pods.rules.known_messages import meaning_of
-from lwsctl.pods.verdict import Cause, RuleMatch, Verdict
+from lwsctl.pods.verdict import Cause, Finding, PodVerdict
 from lwsctl.wording import brief
+from lwsctl.workloads.registry import claimed_place
 
 
-def _healthy(given: RuleInput) -> RuleMatch | None:
+def _healthy(given: RuleInput) -> Finding | None:
     """Old restarts and old Events do not count against a pod that is ready now."""
-    return (startup.workers_refused(given) or RuleMatch(Cause.HEALTHY, "is ready")) if given.pod.ready else None
+    return (startup.workers_refused(given) or Finding(Cause.HEALTHY, "is ready")) if given.pod.ready else None
 
 
-def _completed(given: RuleInput) -> RuleMatch | None:
-    return RuleMatch(Cause.COMPLETED, "ran to its end") if given.pod.status.phase == "Succeeded" else None
+def _completed(given: RuleInput) -> Finding | None:
+    return Finding(Cause.COMPLETED, "ran to its end") if given.pod.status.phase == "Succeeded" else None
 
 
 # The order of evidence. What took a pod away comes first, because it also explains how its containers ended.
-_RULES: tuple[Callable[[RuleInput], RuleMatch | None], ...] = (
+_RULES: tuple[Callable[[RuleInput], Finding | None], ...] = (
     removal.ended_by_node,
     removal.disrupted,
     removal.node_lost,
@@ -55,7 +55,7 @@ _OF_THE_NODE = (
 _WEIGHED = frozenset({"FailedScheduling", "Unhealthy", "Failed", "BackOff", "NodeNotReady", *startup.SETUP_EVENTS})
 
 
-def _with_newest_warning(given: RuleInput, found: RuleMatch) -> RuleMatch:
+def _with_newest_warning(given: RuleInput, found: Finding) -> Finding:
     warnings = (each for each in given.events if each.type == "Warning" and each.reason not in _WEIGHED)
     if (event := next(warnings, None)) is None or event.text == found.evidence.message:
         return found
@@ -65,7 +65,7 @@ def _with_newest_warning(given: RuleInput, found: RuleMatch) -> RuleMatch:
 
 def diagnose(
     pod: Pod | Json, events: Iterable[Event | Json], now: datetime, *, accelerators: Accelerators = KNOWN_ACCELERATORS
-) -> Verdict:
+) -> PodVerdict:
     """One verdict for the pod as of `now`, which needs a time zone. It is pure, and ignores other objects' Events.
 
     The pod and the Events may be dicts, as the API server or `kubectl get -o json` gives them.
@@ -80,7 +80,7 @@ def diagnose(
     if found.cause in _OF_THE_NODE and (meaning := meaning_of(found.evidence.message, pod.spec.node_name)):
         found = replace(found, hint=meaning)
     meta, ready = pod.metadata, pod.condition("Ready")
-    return Verdict(
+    return PodVerdict(
         meta.namespace,
         meta.name,
         meta.uid,

@@ -14,7 +14,7 @@ from lwsctl.kube.types.objects import Event
 from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.diagnosis import diagnose
 from lwsctl.pods.status import PodStatusCache
-from lwsctl.pods.verdict import Cause, Verdict
+from lwsctl.pods.verdict import Cause, PodVerdict
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.runtime.handlers import Change
 from lwsctl.runtime.mutation_cache import has_reached
@@ -46,7 +46,7 @@ class FailureTracker:
         statuses: PodStatusCache,
         *,
         is_managed: Callable[[Pod], bool],
-        on_failure: Callable[[Pod, Verdict], None],
+        on_failure: Callable[[Pod, PodVerdict], None],
         accelerators: Accelerators,
         clock: Clock = REAL_CLOCK,
     ) -> None:
@@ -59,7 +59,7 @@ class FailureTracker:
         self._lock = threading.Lock()
         self._tracked: dict[str, _Tracked] = {}
 
-    def verdict(self, pod: Pod) -> Verdict:
+    def verdict(self, pod: Pod) -> PodVerdict:
         """With the Events that were last listed for the pod. It makes no request."""
         entry = self._tracked.get(pod.metadata.uid)
         return diagnose(pod, entry.events if entry else (), self._clock.now(), accelerators=self._accelerators)

@@ -82,8 +82,8 @@ class Evidence(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class RuleMatch:
-    """A rule's answer.
+class Finding:
+    """What one rule finds of a pod, or what the nodes show of a gang.
 
     `passing` marks a failure that is expected to clear by itself, and `overdue` a wait that is not.
     """
@@ -106,7 +106,7 @@ class RuleMatch:
         return Severity.WAITING if self.passing else _USUAL_SEVERITY.get(self.cause, Severity.FAILING)
 
 
-class Verdict(msgspec.Struct, frozen=True):
+class PodVerdict(msgspec.Struct, frozen=True):
     """Why one pod is as it is. `container` is set if one is at fault; `resources` are those that decided the cause.
 
     `drained` tells an eviction that someone asked for, by a drain or a taint, from one by the kubelet.
@@ -136,7 +136,7 @@ class Verdict(msgspec.Struct, frozen=True):
         return self.severity == Severity.FAILING
 
 
-def root_cause_first(verdict: Verdict) -> tuple[bool, int, str, str]:
+def root_cause_first(verdict: PodVerdict) -> tuple[bool, int, str, str]:
     """A sort key."""
     return not verdict.failing, PRECEDENCE[verdict.cause], verdict.namespace, verdict.pod
 

@@ -8,7 +8,9 @@ from lwsctl.errors import ExitCode, InputError
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.inputs.targets import Kind
 from lwsctl.kube.client import Client
+from lwsctl.kube.resources import STATEFUL_SETS
 from lwsctl.kube.types.meta import meta_of
+from lwsctl.lws.types import LEADER_WORKER_SETS
 from lwsctl.reports.fit import room_wants
 from lwsctl.reports.gang_room import waits_for_nodes
 from lwsctl.reports.selection import Selection
@@ -38,9 +40,9 @@ def require_target(snapshot: Snapshot, selection: Selection, found: Survey) -> N
             raise missing
     if not found.is_empty or selection.matchers:
         return
-    if selection.kind is not Kind.POD and _named(snapshot.statefulsets, selection) is not None:
+    if selection.kind is not Kind.POD and _named(snapshot.all(STATEFUL_SETS), selection) is not None:
         return
-    if selection.kind is Kind.LWS and _named(snapshot.leader_worker_sets, selection) is not None:
+    if selection.kind is Kind.LWS and _named(snapshot.all(LEADER_WORKER_SETS), selection) is not None:
         raise InputError(f"{selection.target} has no StatefulSet and no pods: check the LeaderWorkerSet controller")
     raise missing
 

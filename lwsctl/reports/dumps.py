@@ -8,29 +8,22 @@ from typing import Any
 import msgspec
 
 from lwsctl.errors import InputError
-from lwsctl.incidents.model import Incident
+from lwsctl.incidents.model import INCIDENTS
 from lwsctl.inputs.archives import Unpacker
 from lwsctl.inputs.documents import MAX_DEPTH, yaml_documents
 from lwsctl.inputs.files import MIB, decode_text, naming_input
 from lwsctl.inputs.times import parse_time
+from lwsctl.kube.resources import EVENTS, PODS, WHOLE_NODES, Resource
 from lwsctl.kube.types.meta import Object
-from lwsctl.kube.types.node import Node
-from lwsctl.kube.types.objects import Event, StatefulSet
-from lwsctl.kube.types.pod import Pod
-from lwsctl.lws.types import LeaderWorkerSet
+from lwsctl.kube.types.objects import Event
 from lwsctl.reports.snapshot import Snapshot
 from lwsctl.wording import some_of
+from lwsctl.workloads.registry import owner_resources
 
 MAX_DUMP_BYTES = 512 * MIB
 
-_VIEWS: dict[str, type[Object]] = {
-    "Pod": Pod,
-    "Event": Event,
-    "StatefulSet": StatefulSet,
-    "LeaderWorkerSet": LeaderWorkerSet,
-    "Incident": Incident,
-    "Node": Node,
-}
+_RESOURCES: list[Resource[Any]] = [PODS, EVENTS, INCIDENTS, WHOLE_NODES, *owner_resources()]
+_VIEWS: dict[str, type[Object]] = {resource.kind: resource.view for resource in _RESOURCES}
 _RIGHT_COMMAND = "save it with: kubectl get pods,events -o json"
 _DESCRIBE = re.compile(r"^Name: +\S+\s*\nNamespace: ", re.MULTILINE)
 _TABLE = re.compile(r"^(NAMESPACE +)?(NAME +READY|LAST SEEN +TYPE)", re.MULTILINE)
@@ -176,6 +169,8 @@ class _Reader:
                 self.notes.append(f"{kind} {name or 'without a name'} cannot be read: {error}")
         elif not kind:
             self._pass_over()
+            if isinstance(meta := value.get("metadata"), dict) and meta.get("name"):
+                self.notes.append(f"object {meta['name']} cannot be read: it has no kind")
 
     def _pass_over(self) -> None:
         self._strangers += 1

@@ -1,18 +1,35 @@
-"""What Events still say of pods that failed and are gone."""
+"""The last hour's failures of pods that are gone, or have recovered.
+
+An Incident is the record of a crash. Events stand in where there is none, as for a pod that never started.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime, timedelta
 
 import msgspec
 
 from lwsctl.gangs import keys
+from lwsctl.incidents.history import count_since
+from lwsctl.incidents.model import Incident
 from lwsctl.kube.types.meta import LONG_AGO, MANAGER
 from lwsctl.kube.types.objects import Event
 from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.rules.startup import SETUP_EVENTS
-from lwsctl.pods.verdict import Cause, Verdict
+from lwsctl.pods.verdict import TAKEN_AWAY, Cause, PodVerdict
+from lwsctl.reports.snapshot import Snapshot
+from lwsctl.runtime.store import by_owner_uid
 
+_HOUR = timedelta(hours=1)
+_ENDS_A_RUN = {
+    *TAKEN_AWAY,
+    Cause.OOM_KILLED,
+    Cause.EXITED_WITH_ERROR,
+    Cause.KILLED,
+    Cause.CRASH_LOOP_BACK_OFF,
+    Cause.START_ERROR,
+}
 # Release 0.1.0 named the pod and the node in the message alone.
 _RELEASED_RECORD = re.compile(r"\w+: pod (?P<pod>\S+)(?: on node (?P<node>\S+))?: ")
 # What a kubelet's own Events say of a pod that is gone. Each row is a pattern for "<reason>: <message>".
@@ -36,12 +53,16 @@ class EarlierFailures(msgspec.Struct, frozen=True):
 
 
 def earlier_failures(
-    events: Iterable[Event], pods: Sequence[Pod], verdicts: Sequence[Verdict], wanted: Callable[[str, str], bool]
+    snapshot: Snapshot, verdicts: Sequence[PodVerdict], wanted: Callable[[str, str], bool], now: datetime
 ) -> list[EarlierFailures]:
     """By node, the worst first. `wanted(namespace, pod name)` chooses, and `verdicts` are what is shown already."""
     causes: dict[str | None, Counter[str]] = {}
     names: dict[str | None, set[str]] = {}
-    for namespace, pod, node, cause, times in _failures(events, pods, verdicts):
+    incidents = [incident for of_gang in snapshot.incidents_by_gang.values() for incident in of_gang]
+    recorded = [incident for incident in incidents if incident.report.last_seen >= now - _HOUR]
+    events = _without_recorded(snapshot.events, recorded)
+    failures = (*_from_incidents(recorded, verdicts, now), *_from_events(events, snapshot.pods, verdicts))
+    for namespace, pod, node, cause, times in failures:
         if times > 0 and wanted(namespace, pod):
             causes.setdefault(node, Counter())[cause] += times
             names.setdefault(node, set()).add(pod)
@@ -52,8 +73,24 @@ def earlier_failures(
     return sorted(found, key=lambda each: (-each.count, each.node or ""))
 
 
-def _failures(
-    events: Iterable[Event], pods: Sequence[Pod], verdicts: Sequence[Verdict]
+def _from_incidents(
+    incidents: Iterable[Incident], verdicts: Sequence[PodVerdict], now: datetime
+) -> Iterator[tuple[str, str, str | None, str, int]]:
+    shown = {verdict.uid for verdict in verdicts if verdict.failing}
+    for incident in incidents:
+        if culprit := incident.report.culprit:
+            times = count_since([incident], now - _HOUR) - (1 if culprit.uid in shown else 0)
+            yield incident.metadata.namespace, culprit.pod, culprit.node, incident.report.cause, times
+
+
+def _without_recorded(events: Iterable[Event], incidents: Iterable[Incident]) -> list[Event]:
+    """Without those of crashes that Incidents record, which would also count each victim against its own node."""
+    workloads = {uid for incident in incidents if incident.report.culprit for uid in by_owner_uid(incident)}
+    return [event for event in events if not (event.about.uid in workloads and event.reason in _ENDS_A_RUN)]
+
+
+def _from_events(
+    events: Iterable[Event], pods: Sequence[Pod], verdicts: Sequence[PodVerdict]
 ) -> Iterator[tuple[str, str, str | None, str, int]]:
     born = {pod.metadata.uid: pod.metadata.creation_timestamp or LONG_AGO for pod in pods}
     current = {

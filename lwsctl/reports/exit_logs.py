@@ -13,7 +13,7 @@ from lwsctl.incidents.logs.scan import scan_text
 from lwsctl.inputs.files import MIB
 from lwsctl.kube.client import Client
 from lwsctl.kube.types.meta import join_key
-from lwsctl.pods.verdict import Cause, Verdict
+from lwsctl.pods.verdict import Cause, PodVerdict
 from lwsctl.reports.snapshot import Snapshot
 
 MOST_LOGS = 16
@@ -23,7 +23,7 @@ _TOLD_BY_A_LOG = (Cause.EXITED_WITH_ERROR, Cause.KILLED)
 LogKey = tuple[str, str, str]
 
 
-def read_exit_logs(client: Client, snapshot: Snapshot, verdicts: Iterable[Verdict]) -> dict[LogKey, str]:
+def read_exit_logs(client: Client, snapshot: Snapshot, verdicts: Iterable[PodVerdict]) -> dict[LogKey, str]:
     """Of the first few, each gang's turn coming before any gang's second. A log that cannot be had is left out."""
     turns, ranked = Counter[object](), []
     for verdict in filter(_wants_its_log, verdicts):
@@ -43,7 +43,7 @@ def read_exit_logs(client: Client, snapshot: Snapshot, verdicts: Iterable[Verdic
         return {key: text for key, text in zip(keys, pool.map(read, keys), strict=True) if text}
 
 
-def with_exit_log(verdict: Verdict, logs: Mapping[LogKey, str]) -> Verdict:
+def with_exit_log(verdict: PodVerdict, logs: Mapping[LogKey, str]) -> PodVerdict:
     if not (_wants_its_log(verdict) and (text := logs.get(_key(verdict)))):
         return verdict
     scan = scan_text(text)
@@ -57,9 +57,9 @@ def with_exit_log(verdict: Verdict, logs: Mapping[LogKey, str]) -> Verdict:
     )
 
 
-def _wants_its_log(verdict: Verdict) -> bool:
+def _wants_its_log(verdict: PodVerdict) -> bool:
     return verdict.cause in _TOLD_BY_A_LOG and verdict.container is not None
 
 
-def _key(verdict: Verdict) -> LogKey:
+def _key(verdict: PodVerdict) -> LogKey:
     return verdict.namespace, verdict.pod, verdict.container or ""

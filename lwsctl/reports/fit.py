@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import msgspec
 
@@ -11,21 +12,17 @@ from lwsctl.capacity.room import Room
 from lwsctl.capacity.shortfall import Shortage, Shortfall, amount_in_words, explain
 from lwsctl.capacity.usage import UNFINISHED, Usage, held_by_pod, holds_room
 from lwsctl.errors import InputError
-from lwsctl.gangs.membership import GangFinder
 from lwsctl.gangs.placement.demands import workload_demand
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.inputs.targets import Kind, TargetName
-from lwsctl.inputs.text import whole_number
 from lwsctl.kube.client import EVERYTHING, Client, Scope
-from lwsctl.kube.resources import PODS, STATEFUL_SETS, WHOLE_NODES
-from lwsctl.kube.types.meta import Object
-from lwsctl.kube.types.objects import StatefulSet
+from lwsctl.kube.resources import PODS, WHOLE_NODES
 from lwsctl.kube.types.pod import Pod
-from lwsctl.lws.labels import LWS_NAME
-from lwsctl.lws.types import LEADER_WORKER_SETS, LeaderWorkerSet
-from lwsctl.reports.selection import Selection
+from lwsctl.reports.selection import Selection, owner_wants
 from lwsctl.reports.snapshot import LiveSource, Snapshot, Want
 from lwsctl.wording import some_of
+from lwsctl.workloads.model import Workload
+from lwsctl.workloads.registry import workload_of
 
 _MOST_GROUPS = 10_000
 
@@ -91,24 +88,18 @@ def held_in_words(holders: Sequence[Holder], resource: str | None, accelerators:
 
 def _workload_of(pod: Pod) -> str:
     meta, owner = pod.metadata, pod.metadata.controller
-    if LWS_NAME in meta.labels:
-        return str(TargetName(Kind.LWS, meta.labels[LWS_NAME]))
+    if (workload := workload_of(pod)) and workload.kind is not Kind.STATEFUL_SET:
+        return str(workload)
     return f"{owner.kind.lower()}/{owner.name}" if owner else str(TargetName(Kind.POD, meta.name))
 
 
-def workload_fit(
-    snapshot: Snapshot, room: Room, workload: LeaderWorkerSet | StatefulSet, accelerators: Accelerators
-) -> WorkloadFit:
+def workload_fit(snapshot: Snapshot, room: Room, workload: Workload, accelerators: Accelerators) -> WorkloadFit:
     """Takes the room for the groups that fit. Those that run as the workload asks stay; the rest are planned afresh."""
     meta, demand = workload.metadata, workload_demand(workload)
-    is_lws = isinstance(workload, LeaderWorkerSet)
-    target, desired = (
-        TargetName(Kind.LWS if is_lws else Kind.STATEFUL_SET, meta.name),
-        workload.spec.replicas if is_lws else 1,
-    )
+    target, desired = workload.target, workload.shape.gangs
     if desired > _MOST_GROUPS:
         raise InputError(f"{target} has more groups than the limit of {_MOST_GROUPS}")
-    groups = _keep_or_release(snapshot, room, workload, target, demand, desired)
+    groups = _keep_or_release(snapshot, room, workload, demand)
     unknown = list(dict.fromkeys(each for needs, _ in demand.kinds for each in needs.unknowns))
     unknown += [] if room.sees_all_pods else ["the pods of other namespaces"]
     report = WorkloadFit(meta.namespace, str(target), desired, 0, [], unknown=unknown)
@@ -128,18 +119,12 @@ def workload_fit(
     return msgspec.structs.replace(report, fits=len(groups), groups=[groups[index] for index in sorted(groups)])
 
 
-def _keep_or_release(
-    snapshot: Snapshot, room: Room, workload: Object, target: TargetName, demand: Demand, desired: int
-) -> dict[int, GroupFit]:
-    finder = GangFinder.over(snapshot.statefulsets, snapshot.pods)
-    gangs = (
-        snapshot.gangs
-        if target.kind is Kind.LWS
-        else filter(None, [finder.find(workload.metadata.namespace, target.name)])
-    )
+def _keep_or_release(snapshot: Snapshot, room: Room, workload: Workload, demand: Demand) -> dict[int, GroupFit]:
+    namespace, target = workload.metadata.namespace, workload.target
+    gangs = snapshot.gangs if workload.replicated else snapshot.finder.gangs_of(namespace, str(target))
     wanted, kept = {rank: dict(needs.footprint) for rank, needs in demand.members}, {}
-    for gang in (each for each in gangs if (each.namespace, each.workload) == (workload.metadata.namespace, target)):
-        index = whole_number(gang.name.rpartition("-")[2]) or 0 if gang.led else 0
+    for gang in (gang for gang in gangs if (gang.namespace, gang.workload) == (namespace, target)):
+        index = gang.index or 0
         bound = {rank: pod for rank, pod in gang.pods.items() if holds_room(pod)}
         held = {rank: dict(held_by_pod(pod)) for rank, pod in bound.items()}
         is_as_asked = held.keys() == wanted.keys() and all(
@@ -154,7 +139,7 @@ def _keep_or_release(
             for name in nodes
             if name in room.nodes
         }
-        if is_as_asked and index < desired and (len(domains) == 1 or demand.preferred):
+        if is_as_asked and index < workload.shape.gangs and (len(domains) == 1 or demand.preferred):
             kept[index] = GroupFit(
                 index, nodes, dict(zip(demand.labels, *domains, strict=True)) if len(domains) == 1 else {}, placed=True
             )
@@ -174,7 +159,7 @@ def fits_of(
     snapshot = saved
     if client:
         own = Scope(namespace)
-        wants = [Want(PODS, own, required=True), Want(STATEFUL_SETS, own, required=True), Want(LEADER_WORKER_SETS, own)]
+        wants = [Want(PODS, own, required=True), *owner_wants(own, required=True)]
         snapshot = LiveSource(client, [*wants, *room_wants()]).read()
         if not snapshot.lists(WHOLE_NODES):
             raise InputError("listing nodes is forbidden, so it cannot be known what fits")
@@ -191,18 +176,12 @@ def fits_of(
     return [workload_fit(snapshot, room, each, accelerators) for each in workloads]
 
 
-def _workloads_in(
-    snapshot: Snapshot, target: TargetName | None, namespace: str | None
-) -> list[LeaderWorkerSet | StatefulSet]:
+def _workloads_in(snapshot: Snapshot, target: TargetName | None, namespace: str | None) -> list[Workload]:
     """A manifest may leave its namespace out."""
-    plain = (each for each in snapshot.statefulsets if LWS_NAME not in each.metadata.labels)
-    found: list[tuple[Kind, LeaderWorkerSet | StatefulSet]] = [(Kind.LWS, each) for each in snapshot.leader_worker_sets]
-    found += [(Kind.STATEFUL_SET, each) for each in plain]
-    return [
-        msgspec.structs.replace(
-            each, metadata=msgspec.structs.replace(meta, namespace=meta.namespace or namespace or "default")
-        )
-        for kind, each in found
-        if (meta := each.metadata)
-        and (target is None or (target == (kind, meta.name) and (not namespace or meta.namespace in ("", namespace))))
-    ]
+    found = []
+    for workload in snapshot.workloads.values():
+        meta = workload.metadata
+        if target is None or (target == workload.target and (not namespace or meta.namespace in ("", namespace))):
+            settled = msgspec.structs.replace(meta, namespace=meta.namespace or namespace or "default")
+            found.append(replace(workload, metadata=settled))
+    return found

@@ -1,8 +1,8 @@
 """What the nodes say about a gang whose members wait for one. It is pure."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
 
 from lwsctl.capacity.fit import Demand, fit
 from lwsctl.capacity.needs import PORT
@@ -10,16 +10,16 @@ from lwsctl.capacity.room import Room
 from lwsctl.capacity.shortfall import Shortage, explain
 from lwsctl.gangs import keys
 from lwsctl.gangs.admission.gate import group_label, is_gated
-from lwsctl.gangs.membership import Gang
 from lwsctl.gangs.placement.demands import demand_of, has_node, other_placer
 from lwsctl.gangs.placement.plan import MOST_MEMBERS
 from lwsctl.gangs.placement.steering import AUTOSCALER_NOTE
 from lwsctl.gangs.settings import PlacementSettings, placement_of
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.pods.rules.scheduler_messages import resource_cause
-from lwsctl.pods.verdict import Cause, Verdict
+from lwsctl.pods.verdict import Cause, Finding, PodVerdict
 from lwsctl.reports.fit import held_in_words, holders_of, room_of
 from lwsctl.reports.snapshot import Snapshot
+from lwsctl.workloads.model import Gang, Start
 
 _CAUSES = {
     Shortage.NO_SUCH_LABEL: Cause.NODE_AFFINITY_MISMATCH,
@@ -43,12 +43,6 @@ _LONE_LEADER_HINT = (
 )
 
 
-class RoomVerdict(NamedTuple):
-    cause: Cause
-    summary: str
-    hint: str
-
-
 def waits_for_nodes(snapshot: Snapshot) -> bool:
     """Whether reading the nodes, and every pod, could tell anything."""
     return any(pod.active and not pod.spec.node_name for pod in snapshot.pods)
@@ -60,13 +54,13 @@ class RoomJudge:
     def __init__(self, snapshot: Snapshot, accelerators: Accelerators) -> None:
         self._snapshot = snapshot
         self._accelerators = accelerators
-        self._known: dict[Demand, RoomVerdict | None] = {}
+        self._known: dict[Demand, Finding | None] = {}
 
     @cached_property
     def _room(self) -> Room:
         return room_of(self._snapshot)
 
-    def misfit(self, gang: Gang) -> RoomVerdict | None:
+    def misfit(self, gang: Gang) -> Finding | None:
         """Why the members that have no node cannot all get one, if that is so."""
         unplaced = [rank for rank in range(min(gang.size, MOST_MEMBERS)) if not has_node(gang, rank)]
         is_changing = gang.terminating or any(pod.metadata.terminating for pod in gang.pods.values())
@@ -78,26 +72,22 @@ class RoomJudge:
             self._known[demand] = None if fit(self._room, demand) else self._verdict(demand)
         found = self._known[demand]
         if found and any(map(is_gated, gang.pods.values())):
-            return found._replace(hint=f"{found.hint} It waits at the gate; {AUTOSCALER_NOTE}.")
+            return replace(found, hint=f"{found.hint} It waits at the gate; {AUTOSCALER_NOTE}.")
         return found
 
-    def _verdict(self, demand: Demand) -> RoomVerdict:
+    def _verdict(self, demand: Demand) -> Finding:
         short = explain(self._room, demand, self._accelerators)
         cause = _CAUSES.get(short.shortage) or resource_cause(short.resource or "", self._accelerators)
         if short.resource and short.resource.startswith(PORT):
             cause = Cause.PORT_CONFLICT
         holders = held_in_words(holders_of(self._snapshot, short), short.resource, self._accelerators)
-        return RoomVerdict(cause, short.sentence, f"{_HINTS[short.shortage]} {holders}".strip())
+        return Finding(cause, short.sentence, f"{_HINTS[short.shortage]} {holders}".strip())
 
 
 def lone_leader_hint(gang: Gang) -> str:
     """For a gang whose leader has a node and whose workers wait behind a PodGroup."""
     grouped = any(group_label(pod) and not pod.spec.node_name for pod in gang.pods.values())
-    return (
-        _LONE_LEADER_HINT
-        if grouped and gang.lws and gang.lws.workers_wait_for_ready_leader and has_node(gang, 0)
-        else ""
-    )
+    return _LONE_LEADER_HINT if grouped and gang.start is Start.ONCE_LEADER_IS_READY and has_node(gang, 0) else ""
 
 
 _SAYS_NOTHING_OF_ROOM = (
@@ -109,7 +99,7 @@ _SAYS_NOTHING_OF_ROOM = (
 )
 
 
-def with_room(verdicts: Sequence[Verdict], misfit: RoomVerdict | None) -> RoomVerdict | None:
+def with_room(verdicts: Sequence[PodVerdict], misfit: Finding | None) -> Finding | None:
     """The misfit, unless something other than room holds the gang up, or a node is on its way."""
     waiting = [each for each in verdicts if each.node is None]
     is_passing = any(not each.failing and each.cause not in _SAYS_NOTHING_OF_ROOM for each in waiting)

@@ -9,7 +9,6 @@ from datetime import datetime, timedelta
 import msgspec
 
 from lwsctl.gangs.admission.gate import is_gated
-from lwsctl.gangs.membership import Gang
 from lwsctl.gangs.settings import placement_of
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.incidents.history import (
@@ -23,18 +22,19 @@ from lwsctl.incidents.history import (
 from lwsctl.incidents.model import Incident
 from lwsctl.incidents.recovery import advise
 from lwsctl.inputs.targets import Kind, TargetName
-from lwsctl.inputs.text import natural_order, whole_number
+from lwsctl.inputs.text import natural_order
 from lwsctl.inputs.times import later
-from lwsctl.kube.resources import STATEFUL_SETS
 from lwsctl.kube.types.meta import Json, join_key, split_key
 from lwsctl.lws.labels import RECREATE_GROUP
 from lwsctl.lws.types import LEADER_WORKER_SETS
-from lwsctl.pods.labels import GANG
-from lwsctl.pods.verdict import PRECEDENCE, SEVERITY_ORDER, Cause, Severity, Verdict, root_cause_first
+from lwsctl.pods.verdict import PRECEDENCE, SEVERITY_ORDER, Cause, PodVerdict, Severity, root_cause_first
 from lwsctl.reports.gang_room import RoomJudge, lone_leader_hint, with_room
 from lwsctl.reports.selection import Selection
 from lwsctl.reports.snapshot import Snapshot
 from lwsctl.wording import counted, span
+from lwsctl.workloads.labels import GANG
+from lwsctl.workloads.model import Gang
+from lwsctl.workloads.registry import kind_named
 
 _HOUR = timedelta(hours=1)
 # What the victims of a failure show. The Incident says more than any of these.
@@ -77,10 +77,10 @@ class _Past:
 
 
 def judge_gangs(
-    snapshot: Snapshot, selection: Selection, verdicts: Sequence[Verdict], now: datetime, accelerators: Accelerators
+    snapshot: Snapshot, selection: Selection, verdicts: Sequence[PodVerdict], now: datetime, accelerators: Accelerators
 ) -> list[GangVerdict]:
     """A verdict for each gang that exists, and for each that is between two incarnations of a restart loop."""
-    of_pods: defaultdict[str, list[Verdict]] = defaultdict(list)
+    of_pods: defaultdict[str, list[PodVerdict]] = defaultdict(list)
     for verdict in verdicts:
         of_pods[join_key(verdict.namespace, verdict.gang or "")].append(verdict)
     gangs = {gang.key: gang for gang in snapshot.gangs}
@@ -124,7 +124,7 @@ def _saying(
 
 
 def _at_present(
-    blank: GangVerdict, gang: Gang, verdicts: Sequence[Verdict], past: _Past | None, now: datetime
+    blank: GangVerdict, gang: Gang, verdicts: Sequence[PodVerdict], past: _Past | None, now: datetime
 ) -> GangVerdict:
     worst = min(verdicts, key=root_cause_first, default=None)
     failing = worst is not None and worst.failing
@@ -141,8 +141,8 @@ def _at_present(
         )
     if worst and worst.severity is not Severity.OK:
         return _saying(blank, worst.cause, worst.severity, f"{worst.pod}: {worst.summary}", worst.hint)
-    if gang.size_is_disputed and gang.statefulset:
-        summary = f"has {counted(gang.statefulset.spec.replicas, 'worker')}, and its leader expects {gang.size - 1}"
+    if gang.size_is_disputed and gang.maker:
+        summary = f"has {counted(gang.maker.replicas, 'worker')}, and its leader expects {gang.size - 1}"
         hint = f"LWS up to v0.10 does that to a group that restarts during a resize: lwsctl gang restart {gang.name}."
         return _saying(blank, Cause.GANG_INCOMPLETE, Severity.FAILING, summary, hint, own=True)
     if (absent := next((rank for rank in range(gang.size) if rank not in gang.pods), None)) is not None:
@@ -165,14 +165,11 @@ def _is_due(snapshot: Snapshot, namespace: str, name: str, workload: str) -> boo
 
     It need not after a scale-down, or once its workload is deleted.
     """
-    kind, _, owner = workload.partition("/")
-    if kind != Kind.LWS or not snapshot.lists(LEADER_WORKER_SETS):
-        return kind == Kind.LWS or not snapshot.lists(STATEFUL_SETS)
-    index = whole_number(name.rpartition("-")[2]) or 0
-    return any(
-        each.metadata.key == join_key(namespace, owner) and index < each.spec.replicas
-        for each in snapshot.leader_worker_sets
-    )
+    kind = kind_named(workload.partition("/")[0])
+    if kind is None or not snapshot.lists(kind.resource):
+        return True
+    applied = snapshot.workloads.get((namespace, workload))
+    return applied is not None and kind.wants_gang(applied, name)
 
 
 def _from_incidents(snapshot: Snapshot, gangs: Mapping[str, Gang], now: datetime) -> dict[str, _Past]:
@@ -191,7 +188,7 @@ def _from_incidents(snapshot: Snapshot, gangs: Mapping[str, Gang], now: datetime
 
 def _from_events(snapshot: Snapshot, now: datetime) -> dict[str, _Past]:
     """LWS says the same when a worker is deleted by hand, so these count only once they amount to a loop."""
-    current = {each.metadata.key: each.metadata.uid for each in snapshot.leader_worker_sets}
+    current = {each.metadata.key: each.metadata.uid for each in snapshot.all(LEADER_WORKER_SETS)}
     hint = f"To keep the logs and learn which rank starts it, run the controller and label the LWS {GANG}=true."
     pasts: dict[str, _Past] = {}
     recreations = (each for each in snapshot.events if each.reason == RECREATE_GROUP and each.last_seen >= now - _HOUR)

@@ -8,7 +8,6 @@ import msgspec
 
 from lwsctl.gangs.admission.checks import startup_warnings
 from lwsctl.gangs.admission.decision import decide
-from lwsctl.gangs.membership import Gang
 from lwsctl.gangs.peers.peerlist import build_peer_list
 from lwsctl.gangs.settings import read_settings
 from lwsctl.hardware.nics import Nic
@@ -19,13 +18,14 @@ from lwsctl.kube.resources import NODES, STATEFUL_SETS, WHOLE_NODES
 from lwsctl.kube.types.meta import Object, ObjectMeta, join_key
 from lwsctl.kube.types.node import Node
 from lwsctl.pods.status import status_of
-from lwsctl.pods.verdict import Severity, Verdict, root_cause_first
+from lwsctl.pods.verdict import PodVerdict, Severity, root_cause_first
 from lwsctl.reports.gang_verdicts import GangVerdict
 from lwsctl.reports.selection import Selection
 from lwsctl.reports.snapshot import Snapshot, Want
 from lwsctl.reports.survey import survey
 from lwsctl.runtime.config_warnings import foremost
 from lwsctl.runtime.store import Lister, Store
+from lwsctl.workloads.model import Gang
 
 _MAX_ABSENT_SHOWN = 1024
 
@@ -41,7 +41,7 @@ class Rank(msgspec.Struct, frozen=True):
     scheduled: datetime | None = None
     initialized: datetime | None = None
     ready: datetime | None = None
-    verdict: Verdict | None = None
+    verdict: PodVerdict | None = None
 
 
 class Overview(msgspec.Struct, frozen=True, rename="camel"):
@@ -95,11 +95,11 @@ def _over_time(overview: Overview, verdict: GangVerdict, incidents: Iterable[Inc
 
 
 def _overview(
-    gang: Gang, verdicts: dict[tuple[str, str], Verdict], nodes: Lister[Object], hardware: Hardware
+    gang: Gang, verdicts: dict[tuple[str, str], PodVerdict], nodes: Lister[Object], hardware: Hardware
 ) -> Overview:
-    warnings = startup_warnings(gang, None)
+    warnings = startup_warnings(gang)
     peers = build_peer_list(gang, nodes, read_settings(gang, warnings), hardware, warnings)
-    decide(gang, None, warnings, default_scheduler_ok=True)
+    decide(gang, warnings, default_scheduler_ok=True)
     nics = {member.rank: member.nics for member in peers.members}
     ranks = []
     for rank in range(min(gang.size, len(gang.pods) + _MAX_ABSENT_SHOWN)):

@@ -9,7 +9,6 @@ from datetime import datetime
 import msgspec
 
 from lwsctl.capacity.usage import UNFINISHED
-from lwsctl.gangs.membership import Gang
 from lwsctl.hardware.site import Hardware
 from lwsctl.incidents.model import INCIDENTS, Incident
 from lwsctl.incidents.suspects import Suspect, find_suspects
@@ -22,6 +21,7 @@ from lwsctl.nodes.inventory import NodeSummary, summarise
 from lwsctl.reports.snapshot import LiveSource, Snapshot, Want
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.wording import brief, counted
+from lwsctl.workloads.model import Gang
 
 
 class PodOnNode(msgspec.Struct, frozen=True):

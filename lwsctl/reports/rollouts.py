@@ -16,7 +16,6 @@ from lwsctl.kube.resources import PODS
 from lwsctl.kube.types.meta import Json, meta_of
 from lwsctl.lws.labels import LWS_NAME, LWS_REVISION, LWS_WORKER_INDEX
 from lwsctl.lws.types import LEADER_WORKER_SETS, RAW_LEADER_WORKER_SETS, LeaderWorkerSet, as_lws
-from lwsctl.pods.labels import GUARD
 from lwsctl.rollouts.guard.history import changes_between, kept_revisions
 from lwsctl.rollouts.guard.obstacles import obstacle_of
 from lwsctl.rollouts.guard.settings import is_guarded
@@ -26,6 +25,7 @@ from lwsctl.rollouts.service.changes import crd_installed
 from lwsctl.rollouts.service.model import ROLLING_SERVICES, ReplicationController, RollingService
 from lwsctl.rollouts.service.revisions import revision_of, stored_template
 from lwsctl.rollouts.templates import images_of
+from lwsctl.workloads.labels import GUARD
 
 
 class RolloutRow(NamedTuple):

@@ -1,6 +1,5 @@
 """Which pods a report is about, and what must be read for it."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -8,15 +7,23 @@ from lwsctl.incidents.model import INCIDENTS
 from lwsctl.inputs.selectors import Matcher
 from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.kube.client import Scope, named
-from lwsctl.kube.resources import EVENTS, PODS, STATEFUL_SETS
+from lwsctl.kube.resources import EVENTS, PODS
 from lwsctl.kube.types.meta import ObjectMeta
 from lwsctl.kube.types.pod import Pod
-from lwsctl.lws.labels import LWS_NAME
-from lwsctl.lws.types import LEADER_WORKER_SETS
-from lwsctl.pods.identity import gang_name_of
-from lwsctl.pods.labels import SERVICE
 from lwsctl.reports.snapshot import Want
 from lwsctl.rollouts.service.model import REPLICATION_CONTROLLERS, ROLLING_SERVICES
+from lwsctl.workloads.labels import SERVICE
+from lwsctl.workloads.registry import gang_name_of, kind_named, owner_resources, workload_of
+from lwsctl.workloads.statefulsets import StatefulSets
+
+
+def owner_wants(scope: Scope, *, required: bool = False) -> list[Want]:
+    """A custom resource is never required, and nothing is said if it cannot be listed."""
+    without = "members that were never created may go unreported"
+    return [
+        Want(resource, scope) if resource.is_custom else Want(resource, scope, without, required)
+        for resource in owner_resources()
+    ]
 
 
 @dataclass(frozen=True)
@@ -51,26 +58,29 @@ class Selection:
         names = {
             Kind.POD: meta.name,
             Kind.STATEFUL_SET: owner.name if owner and owner.kind == "StatefulSet" else None,
-            Kind.LWS: meta.labels.get(LWS_NAME),
             Kind.GANG: gang_name_of(pod),
             Kind.SERVICE: meta.labels.get(SERVICE),
         }
-        return names[self.target.kind] == self.name
+        return names.get(self.target.kind) == self.name or workload_of(pod) == self.target
 
     def includes_name(self, namespace: str, pod_name: str) -> bool:
         """Going by the name alone, since between two incarnations there may be no such pod."""
-        ordinals = {Kind.GANG: r"(-\d+)?", Kind.STATEFUL_SET: r"-\d+", Kind.LWS: r"-\d+(-\d+)?"}
         if self.matchers or self.namespace not in (None, namespace):
             return False
         if self.kind is None:
             return True
-        return self.kind in ordinals and re.fullmatch(re.escape(self.name) + ordinals[self.kind], pod_name) is not None
+        if self.kind is Kind.GANG:
+            return pod_name == self.name or StatefulSets().could_have_pod(self.name, pod_name)
+        kind = kind_named(self.kind)
+        return kind is not None and kind.could_have_pod(self.name, pod_name)
 
     def includes_gang(self, namespace: str, name: str, workload: str, pods: Iterable[Pod]) -> bool:
         if self.matchers or self.kind in (Kind.POD, Kind.SERVICE):
             return any(map(self.includes, pods))
         is_named = (
-            self.target is None or workload == str(self.target) or (self.kind is not Kind.LWS and name == self.name)
+            self.target is None
+            or workload == str(self.target)
+            or (self.kind in (Kind.GANG, Kind.STATEFUL_SET) and name == self.name)
         )
         return is_named and self.namespace in (None, namespace)
 
@@ -80,8 +90,7 @@ class Selection:
         wants = [
             Want(PODS, named(self.namespace, self.name) if self.kind is Kind.POD else everything, required=True),
             Want(EVENTS, everything, "mount, sandbox and probe failures may go unexplained"),
-            Want(STATEFUL_SETS, everything, "members that were never created may go unreported"),
-            Want(LEADER_WORKER_SETS, everything),
+            *owner_wants(everything),
             Want(INCIDENTS, everything, "earlier failures of a gang are not known"),
         ]
         if self.kind is Kind.SERVICE:

@@ -1,31 +1,31 @@
 """The objects that a read-only command works from, and how they are read from a cluster."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 from lwsctl.gangs.admission.gate import is_gated
 from lwsctl.gangs.admission.podgroup import POD_GROUPS
-from lwsctl.gangs.membership import Gang, GangFinder
 from lwsctl.incidents.model import Incident
 from lwsctl.kube.client import EVERYTHING, Client, Scope
 from lwsctl.kube.listing import Gap, Listing, try_listing
-from lwsctl.kube.resources import PODS, STATEFUL_SETS, WHOLE_NODES, Resource
-from lwsctl.kube.types.meta import Object, join_key, owner_of
+from lwsctl.kube.resources import PODS, WHOLE_NODES, Resource
+from lwsctl.kube.types.meta import join_key, owner_of
 from lwsctl.kube.types.node import Node
-from lwsctl.kube.types.objects import Event, StatefulSet
+from lwsctl.kube.types.objects import Event
 from lwsctl.kube.types.pod import Pod
-from lwsctl.lws.types import LEADER_WORKER_SETS, LeaderWorkerSet
 from lwsctl.rollouts.service.model import ReplicationController, RollingService
 from lwsctl.runtime.election import Lease
 from lwsctl.runtime.follower import Follower
+from lwsctl.workloads.finder import GangFinder
+from lwsctl.workloads.model import Gang, Workload
+
+T = TypeVar("T")
 
 _FIELD_OF_KIND = {
     "Pod": "pods",
     "Event": "events",
-    "StatefulSet": "statefulsets",
-    "LeaderWorkerSet": "leader_worker_sets",
     "RollingService": "services",
     "ReplicationController": "controllers",
     "Node": "nodes",
@@ -44,8 +44,8 @@ class Snapshot:
 
     pods: Sequence[Pod] = ()
     events: Sequence[Event] = ()
-    statefulsets: Sequence[StatefulSet] = ()
-    leader_worker_sets: Sequence[LeaderWorkerSet] = ()
+    owners: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    """Workloads and their parts, by kind."""
     services: Sequence[RollingService] = ()
     controllers: Sequence[ReplicationController] = ()
     nodes: Sequence[Node] = ()
@@ -60,19 +60,37 @@ class Snapshot:
 
     def put(self, kind: str, objects: Sequence[Any]) -> None:
         """Only while it is being filled."""
-        setattr(self, _FIELD_OF_KIND[kind], objects)
+        if kind in _FIELD_OF_KIND:
+            setattr(self, _FIELD_OF_KIND[kind], objects)
+        else:
+            self.owners = {**self.owners, kind: objects}
+
+    def all(self, resource: Resource[T]) -> Sequence[T]:
+        """Of one of the owners' resources."""
+        return self.owners.get(resource.kind, ())
 
     def lists(self, resource: Resource[Any]) -> bool:
         return resource.kind in self.listed
 
     @cached_property
+    def finder(self) -> GangFinder:
+        return GangFinder.over(self.pods, *self.owners.values())
+
+    @cached_property
     def gangs(self) -> list[Gang]:
-        return GangFinder.over(self.statefulsets, self.pods, self.leader_worker_sets).all()
+        return self.finder.all()
+
+    @cached_property
+    def workloads(self) -> dict[tuple[str, str], Workload]:
+        """By namespace and `KIND/NAME`."""
+        return {(workload.metadata.namespace, str(workload.target)): workload for workload in self.finder.workloads()}
 
     @cached_property
     def incidents_by_gang(self) -> dict[str, list[Incident]]:
         """By `namespace/name`, without those of a predecessor that the garbage collector has yet to take."""
-        present = {(kind, each.metadata.key): each.metadata.uid for kind, owners in self._owners() for each in owners}
+        present = {
+            (kind, each.metadata.key): each.metadata.uid for kind, owners in self.owners.items() for each in owners
+        }
         found: dict[str, list[Incident]] = {}
         for incident in self.incidents:
             owner = owner_of(incident.metadata)
@@ -82,9 +100,6 @@ class Snapshot:
             ):
                 found.setdefault(join_key(incident.metadata.namespace, incident.report.gang), []).append(incident)
         return found
-
-    def _owners(self) -> list[tuple[str, Sequence[Object]]]:
-        return [(LEADER_WORKER_SETS.kind, self.leader_worker_sets), (STATEFUL_SETS.kind, self.statefulsets)]
 
 
 @dataclass(frozen=True)

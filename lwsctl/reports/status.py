@@ -6,16 +6,16 @@ from datetime import datetime
 
 import msgspec
 
-from lwsctl.gangs.membership import Gang
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.incidents.model import INCIDENTS
 from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.inputs.text import natural_order
 from lwsctl.kube.client import Scope, named
 from lwsctl.kube.listing import Gap
+from lwsctl.kube.resources import STATEFUL_SETS
 from lwsctl.kube.types.meta import MANAGER
 from lwsctl.lws.labels import LWS_REVISION
-from lwsctl.lws.types import LeaderWorkerSet
+from lwsctl.lws.types import LEADER_WORKER_SETS, LeaderWorkerSet
 from lwsctl.pods.verdict import SEVERITY_ORDER, Cause, Severity
 from lwsctl.reports.gang_verdicts import GangVerdict
 from lwsctl.reports.selection import Selection
@@ -27,6 +27,7 @@ from lwsctl.rollouts.service.model import ROLLING_SERVICES, RollingService
 from lwsctl.rollouts.state import Phase
 from lwsctl.runtime.election import LEASES, is_held
 from lwsctl.wording import counted, some_of
+from lwsctl.workloads.model import Gang, Workload
 
 _ON_ITS_WAY = (Cause.STARTING, Cause.TERMINATING, Cause.GANG_INCOMPLETE, Cause.SCHEDULING_GATED)
 
@@ -62,17 +63,14 @@ def statuses(snapshot: Snapshot, now: datetime, accelerators: Accelerators) -> l
     gangs: defaultdict[tuple[str, str], list[Gang]] = defaultdict(list)
     for gang in snapshot.gangs:
         gangs[gang.namespace, str(gang.workload)].append(gang)
+    replicated = {place: workload for place, workload in snapshot.workloads.items() if workload.replicated}
     sets = {
-        (each.metadata.namespace, str(TargetName(Kind.LWS, each.metadata.name))): each
-        for each in snapshot.leader_worker_sets
+        (lws.metadata.namespace, f"{Kind.LWS}/{lws.metadata.name}"): lws for lws in snapshot.all(LEADER_WORKER_SETS)
     }
-    rows = [_of_gangs(*place, sets.get(place), gangs[place], verdicts[place]) for place in {*gangs, *sets}]
-    rows = [
-        _with_guard(row, lws, gangs[row.namespace, row.workload], snapshot, now)
-        if (lws := sets.get((row.namespace, row.workload)))
-        else row
-        for row in rows
-    ]
+    rows = []
+    for place in {*gangs, *replicated}:
+        row = _of_gangs(*place, replicated.get(place), gangs[place], verdicts[place])
+        rows.append(_with_guard(row, sets[place], gangs[place], snapshot, now) if place in sets else row)
     rows += [_of_service(each) for each in snapshot.services]
     return sorted(
         rows, key=lambda row: (SEVERITY_ORDER[row.severity], -row.restarts, row.namespace, natural_order(row.workload))
@@ -94,11 +92,11 @@ def history_notes(snapshot: Snapshot, now: datetime) -> list[str]:
 def _of_gangs(
     namespace: str,
     workload: str,
-    lws: LeaderWorkerSet | None,
+    applied: Workload | None,
     gangs: Sequence[Gang],
     verdicts: Sequence[GangVerdict],
 ) -> WorkloadStatus:
-    desired = lws.spec.replicas if lws else len(gangs)
+    desired = applied.shape.gangs if applied else len(gangs)
     ready = sum(gang.ready and not gang.size_is_disputed for gang in gangs)
     revisions = list(dict.fromkeys(gang.revision for gang in reversed(gangs) if gang.revision))
     row = WorkloadStatus(
@@ -140,7 +138,7 @@ def _with_guard(
         if obstacle.reason == Reason.UNGUARDABLE:
             return saying(row.phase, CANNOT_GUARD, Severity.WAITING, obstacle.message)
         return saying(Phase.PAUSED, CANNOT_GUARD, Severity.FAILING, obstacle.message)
-    leaders = next((gang.leaders for gang in gangs if gang.leaders), None)
+    leaders = snapshot.finder.objects.get(STATEFUL_SETS, lws.metadata.namespace, lws.metadata.name) if gangs else None
     wanted = leaders.metadata.labels.get(LWS_REVISION) if leaders else None
     if holds_partition(lws) and wanted and wanted != ((state and state.update_revision) or row.revision):
         why = why_unattended(snapshot.leases, row.namespace, now)

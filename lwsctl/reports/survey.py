@@ -11,7 +11,6 @@ import msgspec
 
 from lwsctl.gangs.admission.gate import is_gated
 from lwsctl.gangs.admission.podgroup import MISSING_CRD, MISSING_CRD_HINT, POD_GROUPS
-from lwsctl.gangs.membership import Gang
 from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS, Accelerators
 from lwsctl.kube.listing import Gap
 from lwsctl.kube.resources import STATEFUL_SETS
@@ -23,13 +22,14 @@ from lwsctl.lws.types import LEADER_WORKER_SETS
 from lwsctl.pods.diagnosis import diagnose
 from lwsctl.pods.rules.input import refuses_workers_of
 from lwsctl.pods.rules.scheduling import refusal_cause
-from lwsctl.pods.verdict import Cause, Evidence, Severity, Verdict, root_cause_first
+from lwsctl.pods.verdict import Cause, Evidence, PodVerdict, Severity, root_cause_first
 from lwsctl.reports.earlier_failures import EarlierFailures, earlier_failures
 from lwsctl.reports.exit_logs import with_exit_log
 from lwsctl.reports.gang_verdicts import GangVerdict, judge_gangs
 from lwsctl.reports.selection import Selection
 from lwsctl.reports.snapshot import Snapshot
 from lwsctl.wording import brief
+from lwsctl.workloads.model import Gang
 
 _MAX_MISSING = 1024
 _UNCREATED = re.compile(r"[Cc]reate Pod (\S+) in StatefulSet")
@@ -39,7 +39,7 @@ _UNCREATED = re.compile(r"[Cc]reate Pod (\S+) in StatefulSet")
 class Survey:
     """`verdicts` has root causes first."""
 
-    verdicts: list[Verdict]
+    verdicts: list[PodVerdict]
     earlier: list[EarlierFailures] = field(default_factory=list)
     gangs: list[GangVerdict] = field(default_factory=list)
 
@@ -82,12 +82,12 @@ def survey(
 
     return Survey(
         sorted(verdicts, key=root_cause_first),
-        earlier_failures(snapshot.events, snapshot.pods, verdicts, wanted),
+        earlier_failures(snapshot, verdicts, wanted, now),
         judge_gangs(snapshot, selection, verdicts, now, accelerators),
     )
 
 
-def refused_creation(blank: Verdict, refusal: Event) -> Verdict:
+def refused_creation(blank: PodVerdict, refusal: Event) -> PodVerdict:
     cause = refusal_cause(refusal.text)
     quota = cause is Cause.QUOTA_EXCEEDED
     return msgspec.structs.replace(
@@ -103,7 +103,7 @@ def refused_creation(blank: Verdict, refusal: Event) -> Verdict:
     )
 
 
-def _without_crd(verdict: Verdict) -> Verdict:
+def _without_crd(verdict: PodVerdict) -> PodVerdict:
     return msgspec.structs.replace(
         verdict, severity=Severity.FAILING, summary=f"stays gated: {MISSING_CRD}", hint=MISSING_CRD_HINT
     )
@@ -117,7 +117,7 @@ def _never_created(snapshot: Snapshot) -> Iterator[tuple[Pod, Event]]:
         if event.reason == "FailedCreate" and event.about.kind == "StatefulSet" and "already exists" not in event.text
     }
     present = {(pod.metadata.namespace, pod.metadata.name) for pod in snapshot.pods}
-    owners = {(owner.metadata.namespace, owner.metadata.name): owner for owner in snapshot.statefulsets}
+    owners = {(owner.metadata.namespace, owner.metadata.name): owner for owner in snapshot.all(STATEFUL_SETS)}
     for (namespace, name), refusal in refusals.items():
         owner = owners.get((namespace, name))
         if owner and refusal.about.uid in ("", owner.metadata.uid) and not owner.metadata.terminating:
@@ -141,12 +141,7 @@ def _refused_workers(snapshot: Snapshot) -> Iterator[tuple[Pod, Event]]:
     """The leaders that still have no workers, with what LWS said of that."""
     for refusal in _lws_refusals(snapshot):
         for gang in snapshot.gangs:
-            if (
-                gang.leader
-                and gang.statefulset is None
-                and len(gang.pods) == 1
-                and refuses_workers_of(refusal, gang.leader)
-            ):
+            if gang.leader and gang.maker is None and len(gang.pods) == 1 and refuses_workers_of(refusal, gang.leader):
                 yield gang.leader, refusal
 
 
@@ -156,9 +151,9 @@ def _refused_leaders(snapshot: Snapshot) -> Iterator[tuple[Pod, Event]]:
         return
     begun = {
         (each.metadata.namespace, each.metadata.labels.get(LWS_NAME))
-        for each in (*snapshot.pods, *snapshot.statefulsets)
+        for each in (*snapshot.pods, *snapshot.all(STATEFUL_SETS))
     }
-    present = {each.metadata.uid for each in snapshot.leader_worker_sets}
+    present = {each.metadata.uid for each in snapshot.all(LEADER_WORKER_SETS)}
     for refusal in refusals:
         about = refusal.about
         if (about.namespace, about.name) not in begun and (
@@ -174,7 +169,7 @@ def _stand_in(namespace: str, name: str, owner_name: str, owner: StatefulSet | N
     return Pod(ObjectMeta(name, namespace, labels=labels, owner_references=(reference,)))
 
 
-def _with_true_ranks(verdicts: list[Verdict], gangs: list[Gang]) -> list[Verdict]:
+def _with_true_ranks(verdicts: list[PodVerdict], gangs: list[Gang]) -> list[PodVerdict]:
     places = {pod.metadata.uid: (gang.name, rank) for gang in gangs for rank, pod in gang.pods.items()}
     return [
         msgspec.structs.replace(verdict, gang=place[0], rank=place[1])

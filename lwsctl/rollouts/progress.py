@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from lwsctl.inputs.times import later
 from lwsctl.pods.verdict import Cause
-from lwsctl.rollouts.signals import SUSPECT_SECONDS, RolloutSignal, SignalLevel
 from lwsctl.rollouts.state import DEADLINE_PASSED, Failure, Progress
+from lwsctl.rollouts.symptoms import SUSPECT_SECONDS, Gravity, RevisionSymptom
 
 MOST_DISRUPTIONS = 5
 """So many may start one step's deadline afresh. A version that has its own pods evicted must fail in the end."""
@@ -18,13 +18,13 @@ MOST_DISRUPTIONS = 5
 class RevisionHealth:
     """How a revision's pods or groups stand, whatever kind of workload they belong to.
 
-    `disrupted` means that the cluster is taking one of them away. `signals` has the gravest first.
+    `disrupted` means that the cluster is taking one of them away. `symptoms` has the gravest first.
     """
 
     hash: str
     available: int = 0
     disrupted: bool = False
-    signals: tuple[RolloutSignal, ...] = ()
+    symptoms: tuple[RevisionSymptom, ...] = ()
 
 
 def begin(revision: str, now: datetime) -> Progress:
@@ -46,7 +46,7 @@ def advance(progress: Progress, target: RevisionHealth, now: datetime, *, held: 
         held_since = held_since or now
     elif held_since:
         since, held_since = later(since, (now - held_since).total_seconds()), None
-    suspects = [each.pod for each in target.signals if each.level is SignalLevel.SUSPECT]
+    suspects = [each.pod for each in target.symptoms if each.level is Gravity.SUSPECT]
     if progress.suspect_pod not in suspects:
         progress = replace(
             progress, suspect_pod=suspects[0] if suspects else None, suspect_since=now if suspects else None
@@ -72,17 +72,17 @@ def suspicion_ends(progress: Progress) -> datetime | None:
 def find_failure(progress: Progress, target: RevisionHealth, deadline: int, now: datetime) -> Failure | None:
     """Why the revision has failed, if it has."""
 
-    def failure(signal: RolloutSignal, prefix: str = "") -> Failure:
-        return Failure(signal.cause.value, prefix + signal.message, signal.pod, target.hash)
+    def failure(symptom: RevisionSymptom, prefix: str = "") -> Failure:
+        return Failure(symptom.cause.value, prefix + symptom.message, symptom.pod, target.hash)
 
     suspicion_over = (ends := suspicion_ends(progress)) is not None and now >= ends
-    for signal in target.signals:
-        if signal.level is SignalLevel.FATAL or (suspicion_over and signal.pod == progress.suspect_pod):
-            return failure(signal)
+    for symptom in target.symptoms:
+        if symptom.level is Gravity.FATAL or (suspicion_over and symptom.pod == progress.suspect_pod):
+            return failure(symptom)
     if (due := deadline_at(progress, deadline)) is None or now < due:
         return None
     late = f"no progress in {deadline} s"
-    if not target.signals:
+    if not target.symptoms:
         return Failure(DEADLINE_PASSED, late, None, target.hash)
-    found = failure(target.signals[0], f"{late}: ")
+    found = failure(target.symptoms[0], f"{late}: ")
     return replace(found, cause=DEADLINE_PASSED) if found.cause == Cause.STARTING else found

@@ -34,6 +34,7 @@ from lwsctl.runtime.metrics import gauge_family
 from lwsctl.runtime.ratelimit import ExponentialLimiter, MaxOfLimiter, TokenBucket
 from lwsctl.runtime.serving import serve
 from lwsctl.runtime.threads import ThreadGroup
+from lwsctl.runtime.workqueue import WorkQueue
 from lwsctl.wording import brief
 
 T = TypeVar("T")
@@ -60,12 +61,11 @@ class ManagedController(Controller):
     While it may not read something that it needs, its keys wait.
     """
 
-    def __init__(self, name: str, reconcile: Reconciler, *, workers: int, fair: bool) -> None:
+    def __init__(self, name: str, reconcile: Reconciler, *, workers: int, queue: WorkQueue) -> None:
         def unless_blind(key: str) -> RequeueAfter | None:
             return RequeueAfter(_REVIEW_SECONDS) if any(each.forbidden for each in self._needed) else reconcile(key)
 
-        limiter = MaxOfLimiter(ExponentialLimiter(cap=_MAX_RETRY_SECONDS), TokenBucket())
-        super().__init__(name, unless_blind, workers=workers, limiter=limiter, fair=fair)
+        super().__init__(name, unless_blind, workers=workers, queue=queue)
         self.informers: list[SharedInformer[Any]] = []
         self._needed: list[SharedInformer[Any]] = []
         self._connect: list[Callable[[], object]] = []
@@ -153,9 +153,18 @@ class Manager:
         self._metrics: list[Callable[[], Iterable[Metric]]] = []
         self._unreadable = WarningReporter(self.recorder)
 
-    def controller(self, name: str, reconcile: Reconciler, *, workers: int = 1) -> ManagedController:
+    def queue(self, name: str, *, workers: int = 1) -> WorkQueue:
+        """For a controller whose reconciler has to be handed the queue, and so comes after it."""
+        limiter = MaxOfLimiter(ExponentialLimiter(cap=_MAX_RETRY_SECONDS), TokenBucket())
+        return WorkQueue(name, limiter=limiter, share_among=workers if self.namespace is None else None)
+
+    def controller(
+        self, name: str, reconcile: Reconciler, *, workers: int = 1, queue: WorkQueue | None = None
+    ) -> ManagedController:
         """No namespace can hold all of its workers."""
-        controller = ManagedController(name, reconcile, workers=workers, fair=self.namespace is None)
+        if queue is None:
+            queue = self.queue(name, workers=workers)
+        controller = ManagedController(name, reconcile, workers=workers, queue=queue)
         self._controllers.append(controller)
         self._tasks.append(_Task(name, controller.informers, controller.start))
         return controller

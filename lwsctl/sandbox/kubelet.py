@@ -11,15 +11,15 @@ from lwsctl.kube.errors import NotFound
 from lwsctl.kube.resources import PODS, WHOLE_NODES
 from lwsctl.kube.types.meta import join_key, split_key
 from lwsctl.kube.types.node import Node
-from lwsctl.kube.types.pod import Pod
+from lwsctl.kube.types.pod import Pod, by_node
 from lwsctl.lws.labels import LWS_REVISION
-from lwsctl.pods.identity import by_node, gang_name_of
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.runtime.controller import RequeueAfter
 from lwsctl.runtime.handlers import Change
 from lwsctl.runtime.manager import Manager
 from lwsctl.sandbox.jobs import ENDINGS, STARTED_LOG, Crash, Job, doom_of
 from lwsctl.sandbox.scripts import pod_status, scene_at, script_of
+from lwsctl.workloads.registry import gang_name_of
 
 LOGS = "sandbox.lwsctl.io/logs"
 IP_FAMILY = "sandbox.lwsctl.io/ip-family"

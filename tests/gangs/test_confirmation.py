@@ -7,8 +7,8 @@ from lwsctl.gangs.confirmation import StaleCache
 from lwsctl.kube.errors import Forbidden
 from lwsctl.kube.resources import PODS, STATEFUL_SETS
 from lwsctl.lws.labels import LWS_SIZE
-from lwsctl.pods.labels import GANG
 from lwsctl.runtime.fakes import FakeLister
+from lwsctl.workloads.labels import GANG
 from tests.support.gang_world import GangWorld
 from tests.support.manifests import recorded, statefulset
 

@@ -9,8 +9,8 @@ from lwsctl.gangs.placement.plan import pinned_node
 from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS
 from lwsctl.inputs.times import later, parse_time
 from lwsctl.kube.types.pod import Pod
-from lwsctl.pods.labels import GANG
 from lwsctl.runtime.handlers import Change
+from lwsctl.workloads.labels import GANG
 from tests.support.fleet import asking, demand, gpu_node, racks, room, tenant
 from tests.support.gang_world import GangWorld
 from tests.support.manifests import THEN, pod_of, statefulset
@@ -47,7 +47,10 @@ class PlacingWorld(GangWorld):
 
     def pins(self, name):
         pods = self.finder.find("default", name).pods
-        return [None if is_gated(pods[rank]) else pinned_node(pods[rank]) or "anywhere" for rank in sorted(pods)]
+        return [
+            None if is_gated(pods[rank]) else pods[rank].spec.node_name or pinned_node(pods[rank]) or "anywhere"
+            for rank in sorted(pods)
+        ]
 
     def bind(self, name):
         for pod in self.finder.find("default", name).pods.values():

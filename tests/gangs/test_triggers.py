@@ -38,8 +38,8 @@ def test_a_new_node_wakes_the_gangs_that_were_waiting_for_it(world):
 
 def test_the_leaders_statefulset_wakes_every_group_but_not_for_its_status(world):
     leaders = world.statefulsets.get("default", "vllm")
-    assert sorted(world.triggers.statefulset(Change(None, leaders))) == ["default/vllm-0", "default/vllm-1"]
-    assert list(world.triggers.statefulset(Change(leaders, leaders))) == []
+    assert sorted(world.triggers.owner(Change(None, leaders))) == ["default/vllm-0", "default/vllm-1"]
+    assert list(world.triggers.owner(Change(leaders, leaders))) == []
 
 
 def test_opting_out_wakes_the_gang_so_that_it_is_cleaned_up():
@@ -47,6 +47,4 @@ def test_opting_out_wakes_the_gang_so_that_it_is_cleaned_up():
     world.sync()
     before = world.statefulsets.get("default", "train")
     world.add(statefulset(labels={}))
-    assert list(world.triggers.statefulset(Change(before, world.statefulsets.get("default", "train")))) == [
-        "default/train"
-    ]
+    assert list(world.triggers.owner(Change(before, world.statefulsets.get("default", "train")))) == ["default/train"]

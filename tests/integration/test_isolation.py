@@ -9,11 +9,11 @@ import pytest
 from lwsctl.gangs import keys
 from lwsctl.kube.resources import CONFIG_MAPS, PODS, STATEFUL_SETS
 from lwsctl.kube.types.meta import MANAGED_BY, MANAGER, Object
-from lwsctl.pods.labels import GANG
 from lwsctl.rollouts.service.model import ROLLING_SERVICES
 from lwsctl.sandbox import shapes
 from lwsctl.sandbox.serving import serve_https
 from lwsctl.sandbox.shapes import VALIDATING_WEBHOOKS
+from lwsctl.workloads.labels import GANG
 from tests.support.cluster import LWSCTL
 from tests.support.metrics import answer_to, samples
 from tests.support.proxy import FaultyProxy

@@ -18,7 +18,9 @@ def plan(objects, *nodes, policy=None, statefulsets=True, **allowed):
     }
     sets = [msgspec.convert(lws, LeaderWorkerSet)] if policy else []
     options = {"force": False, "delete_emptydir_data": False} | allowed
-    return decide([Node(ObjectMeta(name)) for name in nodes], pods, owners if statefulsets else None, sets, **options)
+    return decide(
+        [Node(ObjectMeta(name)) for name in nodes], pods, [*owners, *sets] if statefulsets else None, **options
+    )
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@ import json
 
 from lwsctl.capacity.usage import Usage
 from lwsctl.gangs.admission.podgroup import POD_GROUPS
-from lwsctl.gangs.membership import GangFinder
 from lwsctl.gangs.placement.planner import Planner
 from lwsctl.gangs.sync import GangCaches, GangReconciler
 from lwsctl.gangs.triggers import GangTriggers
@@ -10,10 +9,12 @@ from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS
 from lwsctl.hardware.nics import DEFAULT_NIC_PREFIXES
 from lwsctl.inputs.selectors import parse_selector
 from lwsctl.kube.client import EVERYTHING
-from lwsctl.kube.resources import CONFIG_MAPS, PODS, STATEFUL_SETS, WHOLE_NODES
+from lwsctl.kube.resources import CONFIG_MAPS, STATEFUL_SETS
 from lwsctl.kube.types.meta import meta_of
 from lwsctl.lws.types import LEADER_WORKER_SETS
 from lwsctl.runtime.fakes import FakeClock, FakeLister, FakeRecorder, RecordingClient
+from lwsctl.workloads.finder import GangFinder
+from tests.support.caches import node_cache, objects_in, pod_cache
 from tests.support.manifests import node, pod_of, statefulset
 
 
@@ -51,21 +52,19 @@ class GangWorld:
 
     def __init__(self, *objects, **options):
         self.recorder, self.clock = FakeRecorder(), FakeClock()
-        self.pods, self.statefulsets = FakeLister(PODS), FakeLister(STATEFUL_SETS)
-        self.nodes, self.config_maps = FakeLister(WHOLE_NODES), FakeLister(CONFIG_MAPS)
+        self.pods, self.statefulsets = pod_cache(), FakeLister(STATEFUL_SETS)
+        self.nodes, self.config_maps = node_cache(), FakeLister(CONFIG_MAPS)
         self.sets, self.pod_groups, self.has_crd = FakeLister(LEADER_WORKER_SETS), FakeLister(POD_GROUPS), True
         self.api = CacheBackedClient(pods=self.pods, statefulsets=self.statefulsets, leaderworkersets=self.sets)
         self.listers = {"Pod": self.pods, "StatefulSet": self.statefulsets, "LeaderWorkerSet": self.sets}
         self.caches = GangCaches(
-            self.pods,
-            self.statefulsets,
+            objects_in(self.pods, self.statefulsets, self.sets),
             self.nodes,
             self.config_maps,
-            self.sets,
             self.pod_groups,
             lambda: self.has_crd,
         )
-        self.finder = GangFinder(self.statefulsets, self.pods, self.sets)
+        self.finder = GangFinder(self.caches.objects)
         self.triggers = GangTriggers(self.caches, DEFAULT_NIC_PREFIXES)
         self._options = options
         self.restart()
@@ -82,9 +81,15 @@ class GangWorld:
 
     def restart(self):
         self.planner = Planner(
-            self.finder, self.pods, self.nodes, lambda: LiveUsage(self.pods), KNOWN_ACCELERATORS, clock=self.clock
+            self.finder,
+            self.pods,
+            self.nodes,
+            lambda: LiveUsage(self.pods),
+            KNOWN_ACCELERATORS,
+            wake_planner=lambda _: None,
+            wake_gang=lambda _: None,
+            clock=self.clock,
         )
-        self.planner.wake_planner = self.planner.wake_gang = lambda _: None
         self.reconciler = GangReconciler(
             self.api,
             self.recorder,

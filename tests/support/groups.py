@@ -7,15 +7,15 @@ from collections import Counter
 from pathlib import Path
 
 from lwsctl.gangs.keys import TOPOLOGY
-from lwsctl.gangs.membership import GangFinder
 from lwsctl.kube.client import Scope
 from lwsctl.kube.resources import NODES, PODS, STATEFUL_SETS
 from lwsctl.lws.labels import LWS_GROUP_INDEX
-from lwsctl.pods.labels import GANG
 from lwsctl.runtime.informer import SharedInformer
 from lwsctl.sandbox import RealLws, shapes
 from lwsctl.sandbox.jobs import CRASH_AFTER, CRASH_RANK, CRASH_WITH
 from lwsctl.sandbox.shapes import LEADER_WORKER_SETS as RAW_SETS
+from lwsctl.workloads.finder import GangFinder
+from lwsctl.workloads.labels import GANG
 from tests.support.cluster import Space
 from tests.support.waiting import eventually
 
@@ -77,7 +77,7 @@ class GroupSpace(Space):
 
     def gangs(self, name):
         found = GangFinder.over(self.all(STATEFUL_SETS), self.all(PODS)).all()
-        return {int(gang.name.rpartition("-")[2]): gang for gang in found if gang.lws_name == name}
+        return {gang.index: gang for gang in found if str(gang.workload) == f"lws/{name}"}
 
     def versions(self, name):
         """The image tags of each group in order, with `?` after a group that is not wholly ready."""

@@ -19,8 +19,8 @@ from lwsctl.rollouts.guard.observe import Group, Leaders, ObservedSet
 from lwsctl.rollouts.guard.planner import plan_guard
 from lwsctl.rollouts.guard.settings import GuardSettings
 from lwsctl.rollouts.guard.state import GuardState, lasting_part
-from lwsctl.rollouts.signals import RolloutSignal, SignalLevel
 from lwsctl.rollouts.state import Phase
+from lwsctl.rollouts.symptoms import Gravity, RevisionSymptom
 from lwsctl.runtime.fakes import FakeClock
 from lwsctl.sandbox.lws.pace import GroupState, Limits, group_count, lowest_to_update
 
@@ -170,10 +170,8 @@ class GuardWorld:
         def group(index, leader):
             since = later(self.clock.now(), 0) - timedelta(seconds=self.now - leader.born - STARTS_IN)
             missing = leader.revision.startswith("missing") and leader.deleted is None
-            signals = (
-                (RolloutSignal(SignalLevel.FATAL, Cause.IMAGE_PULL_ERROR, "not found", f"x-{index}"),)
-                if missing
-                else ()
+            symptoms = (
+                (RevisionSymptom(Gravity.FATAL, Cause.IMAGE_PULL_ERROR, "not found", f"x-{index}"),) if missing else ()
             )
             return Group(
                 leader.revision,
@@ -181,7 +179,7 @@ class GuardWorld:
                 since if self.is_ready(index) else None,
                 leader.deleted is not None,
                 disrupted=self.is_lost(leader),
-                signals=signals,
+                symptoms=symptoms,
             )
 
         return ObservedSet(

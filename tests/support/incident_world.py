@@ -2,25 +2,28 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from lwsctl.gangs.membership import GangFinder
 from lwsctl.incidents.archive import Archive
 from lwsctl.incidents.evidence import LogEvidence
 from lwsctl.incidents.model import INCIDENTS, WholeReport
 from lwsctl.incidents.recorder import IncidentRecorder, RecorderQueues
-from lwsctl.kube.resources import PODS, STATEFUL_SETS
+from lwsctl.kube.resources import STATEFUL_SETS
 from lwsctl.lws.types import LEADER_WORKER_SETS
 from lwsctl.runtime.fakes import FakeClock, FakeLister, FakeRecorder, RecordingClient
 from lwsctl.runtime.handlers import Change
 from lwsctl.runtime.workqueue import WorkQueue
+from lwsctl.workloads.finder import GangFinder
+from tests.support.caches import objects_in, pod_cache
 from tests.support.manifests import as_pod
 
 
 class IncidentWorld:
     """The recorder on fakes, with its queues worked off by hand. `logs` maps a pod's name to what its kubelet has."""
 
-    def __init__(self, start=datetime(2026, 1, 1, tzinfo=UTC), **options):
+    def __init__(self, start=datetime(2026, 1, 1, tzinfo=UTC), *, more=(), **options):
+        """`more` are the listers of other kinds of owner."""
+        self._more = more
         self.api, self.recorder, self.clock = RecordingClient(), FakeRecorder(), FakeClock(start)
-        self.pods, self.statefulsets = FakeLister(PODS), FakeLister(STATEFUL_SETS)
+        self.pods, self.statefulsets = pod_cache(), FakeLister(STATEFUL_SETS)
         self.sets, self.incidents = FakeLister(LEADER_WORKER_SETS), FakeLister(INCIDENTS)
         self.logs, self.reads, self._options, self.bodies = {}, [], options, {}
         self.restart()
@@ -28,13 +31,13 @@ class IncidentWorld:
     def restart(self):
         """As after kill -9: all memory is lost, and every pod arrives anew."""
         finder, archive = (
-            GangFinder(self.statefulsets, self.pods, self.sets),
+            GangFinder(objects_in(self.statefulsets, self.pods, self.sets, *self._more)),
             Archive(self.api, self.incidents, self.clock),
         )
+        queues = RecorderQueues(*(WorkQueue(clock=self.clock) for _ in range(3)))
         self.subject = IncidentRecorder(
-            finder, self.pods, archive, self.recorder, self._read, clock=self.clock, **self._options
+            finder, self.pods, archive, self.recorder, self._read, queues, clock=self.clock, **self._options
         )
-        self.subject.queues = RecorderQueues(*(WorkQueue(clock=self.clock) for _ in range(3)))
         for pod in self.pods.list():
             self._tell(Change(None, pod))
 

@@ -21,14 +21,14 @@ from lwsctl.lws.labels import LWS_NAME
 from lwsctl.lws.types import RAW_LEADER_WORKER_SETS
 from lwsctl.pods.diagnosis import diagnose
 from lwsctl.pods.status import MILESTONES, status_of
-from lwsctl.pods.verdict import Verdict, root_cause_first
+from lwsctl.pods.verdict import PodVerdict, root_cause_first
 from lwsctl.rollouts.lws_commands.follow import clock_of
 from lwsctl.rollouts.lws_commands.watching import LwsWatch
 from lwsctl.rollouts.service.follow import ServiceFollower
 from lwsctl.rollouts.service.model import ROLLING_SERVICES, RollingService
 from lwsctl.rollouts.service.revisions import revision_of
-from lwsctl.rollouts.signals import lasting_hint
 from lwsctl.rollouts.state import REVISION
+from lwsctl.rollouts.symptoms import lasting_hint
 from lwsctl.rollouts.waiting import Goal, WaitResult, WaitState, newest
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.runtime.election import LEASES, leader_for
@@ -92,7 +92,7 @@ def _group_table(watch: LwsWatch) -> list[str]:
     )
 
 
-def _pod_table(judged: Sequence[tuple[Verdict, Pod]]) -> list[str]:
+def _pod_table(judged: Sequence[tuple[PodVerdict, Pod]]) -> list[str]:
     rows = [
         (pod.metadata.name, pod.metadata.labels.get(REVISION), *milestone_marks(pod), verdict.cause)
         for verdict, pod in judged
@@ -113,7 +113,7 @@ class _Watcher:
         follower: Follower,
         controller: str,
         output: str | None,
-        draw: Callable[[Sequence[tuple[Verdict, Pod]]], list[str]],
+        draw: Callable[[Sequence[tuple[PodVerdict, Pod]]], list[str]],
     ) -> None:
         self._draw = draw
         self._client = client

@@ -5,13 +5,11 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from lwsctl.gangs import keys
 from lwsctl.gangs.admission.decision import Admission, group_name
 from lwsctl.gangs.admission.gate import group_label, is_gated
 from lwsctl.gangs.admission.podgroup import MISSING_CRD, MISSING_CRD_HINT, POD_GROUPS, PodGroup
 from lwsctl.gangs.children import Children, is_ours, metadata_repairs
 from lwsctl.gangs.confirmation import Confirm
-from lwsctl.gangs.membership import Gang
 from lwsctl.gangs.pod_writer import PodWriter
 from lwsctl.kube.client import Api
 from lwsctl.kube.types.meta import Json
@@ -19,6 +17,8 @@ from lwsctl.kube.types.pod import Pod
 from lwsctl.runtime.clock import Clock
 from lwsctl.runtime.config_warnings import ConfigWarning
 from lwsctl.runtime.store import Lister, by_owner_uid
+from lwsctl.workloads.labels import POD_GROUP
+from lwsctl.workloads.model import Gang
 
 
 @dataclass
@@ -56,7 +56,7 @@ class Admitter:
             for pod in filter(is_gated, map(self._pods.latest, admission.alone))
         ]
         # All are labelled before any is let through, because the plugin admits a pod without the label alone.
-        label = {"metadata": {"labels": {keys.POD_GROUP: admission.group}}}
+        label = {"metadata": {"labels": {POD_GROUP: admission.group}}}
         labelled = [
             pod if admission.group in (None, group_label(pod)) else self._pods.patch(pod, label)
             for pod in map(self._pods.latest, admission.together)

@@ -1,26 +1,22 @@
 """Set-ups under which a gang cannot start, or cannot be placed together."""
 
 from lwsctl.gangs import keys
-from lwsctl.gangs.membership import Gang
 from lwsctl.kube.types.pod import DEFAULT_SCHEDULER, Pod
-from lwsctl.lws.types import LeaderWorkerSet
-from lwsctl.pods.labels import GANG
 from lwsctl.runtime.config_warnings import ConfigWarning
+from lwsctl.workloads.labels import GANG
+from lwsctl.workloads.model import Gang, Start
 
 
-def startup_warnings(gang: Gang, lws: LeaderWorkerSet | None) -> list[ConfigWarning]:
+def startup_warnings(gang: Gang) -> list[ConfigWarning]:
     """Ways in which the order of starting makes a pod that waits for its peers wait for ever."""
-    if gang.statefulset and gang.statefulset.spec.pod_management_policy != "Parallel":
+    if gang.start is Start.ONE_BY_ONE:
         message = (
             "an OrderedReady StatefulSet makes each pod only once the one before is ready, so it cannot be placed "
             "as a gang, and a pod that waits for its peers waits for ever; use podManagementPolicy: Parallel"
         )
         return [ConfigWarning("OrderedReady", message)]
-    if gang.leader and lws and lws.workers_wait_for_ready_leader and gang.size > 1:
-        group = lws.spec.leader_worker_template
-        spec = (group.leader_template or group.worker_template).spec
-        commands = (" ".join(each.command + each.args) for each in spec.init_containers + spec.containers)
-        waits = any("peers" in command and "--wait" in command for command in commands)
+    if gang.leader and gang.start is Start.ONCE_LEADER_IS_READY and gang.size > 1:
+        waits = any("peers" in command and "--wait" in command for command in gang.command_lines(0))
         if waits or gang.leader.metadata.annotations.get(keys.DELIVER) == "true":
             message = (
                 "under startupPolicy: LeaderReady the workers are made only once the leader is ready, so a leader "
@@ -31,7 +27,8 @@ def startup_warnings(gang: Gang, lws: LeaderWorkerSet | None) -> list[ConfigWarn
 
 
 def one_sided_gate_warnings(gang: Gang, *, leader_gated: bool, workers_gated: bool) -> list[ConfigWarning]:
-    let_through = gang.leaders is not None and gang.leaders.spec.template.spec.has_gate(GANG)
+    template = gang.template_for(0)
+    let_through = template is not None and template.spec.has_gate(GANG)
     if leader_gated == workers_gated or (workers_gated and let_through):
         return []
     lacking = "worker" if leader_gated else "leader"

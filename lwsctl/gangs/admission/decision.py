@@ -6,17 +6,14 @@ A lifted gate cannot be put back, so whatever is not known yet means wait.
 from dataclasses import dataclass, field
 from itertools import islice
 
-from lwsctl.gangs import keys
 from lwsctl.gangs.admission.checks import one_sided_gate_warnings, scheduler_warnings
 from lwsctl.gangs.admission.gate import group_label, is_gated
 from lwsctl.gangs.admission.podgroup import PodGroupSpec
-from lwsctl.gangs.membership import Gang
 from lwsctl.gangs.settings import placement_of, schedule_timeout
 from lwsctl.kube.types.pod import DEFAULT_SCHEDULER, Pod
-from lwsctl.lws.labels import LWS_EXCLUSIVE_TOPOLOGY
-from lwsctl.lws.types import LeaderWorkerSet
-from lwsctl.pods.labels import GANG
 from lwsctl.runtime.config_warnings import ConfigWarning
+from lwsctl.workloads.labels import GANG, POD_GROUP
+from lwsctl.workloads.model import Gang, Start
 
 _MAX_LABEL = 63
 
@@ -55,42 +52,37 @@ def group_name(gang: Gang) -> str:
     return gang.name[: _MAX_LABEL - len(suffix)].rstrip(".-") + suffix
 
 
-def decide(
-    gang: Gang, lws: LeaderWorkerSet | None, warnings: list[ConfigWarning], *, default_scheduler_ok: bool
-) -> Admission:
-    """`lws` is the LeaderWorkerSet of the gang's name for it, if one is known."""
-    name, workers = group_name(gang), gang.statefulset
+def decide(gang: Gang, warnings: list[ConfigWarning], *, default_scheduler_ok: bool) -> Admission:
+    name, workers = group_name(gang), gang.maker
     enrolled = {
         rank: pod for rank, pod in gang.pods.items() if is_gated(pod) or (group_label(pod) == name and pod.active)
     }
-    template_gated = workers is not None and workers.spec.template.spec.has_gate(GANG)
+    template_gated = workers is not None and workers.template.spec.has_gate(GANG)
     if not (enrolled or template_gated):
         return _without_gate(gang, warnings)
     active = {rank: pod for rank, pod in gang.pods.items() if pod.active}
     gated = [pod for pod in enrolled.values() if is_gated(pod)]
     if gang.terminating or not gang.owner_alive:
         return Admission(decided=False)
-    if workers and workers.spec.pod_management_policy != "Parallel":
+    if gang.start is Start.ONE_BY_ONE:
         return Admission(alone=gated)
-    if workers and keys.POD_GROUP in workers.spec.selector.match_labels:
-        message = (
-            f"the selector uses the label {keys.POD_GROUP}, which lwsctl would have to change; the pods go ungrouped"
-        )
+    if workers and POD_GROUP in workers.selector:
+        message = f"the selector uses the label {POD_GROUP}, which lwsctl would have to change; the pods go ungrouped"
         warnings.append(ConfigWarning("PodGroupLabelInSelector", message))
         return Admission(alone=gated)
-    if gang.led and gang.lws_name and not _is_its_lws(gang, lws):
-        return Admission(waiting_for=f"LeaderWorkerSet {gang.lws_name}, to read its startup policy", decided=False)
+    if gang.awaited:
+        return Admission(waiting_for=f"{gang.awaited}, to read its startup policy", decided=False)
 
     wishes = placement_of(gang, warnings)
     on_default = all(pod.spec.scheduler_name == DEFAULT_SCHEDULER for pod in active.values())
     admission = Admission(groupless=on_default and (wishes.place or wishes.recover))
-    leader_first = gang.leader is not None and lws is not None and workers_follow_leader(gang.leader, lws)
+    leader_first = gang.leader is not None and gang.leader_goes_first
     if leader_first and gang.leader and is_gated(gang.leader):
         admission.alone, admission.workers_follow = [enrolled.pop(0)], gang.size > 1
-    if gang.led and workers and not leader_first:
+    if gang.has_leader and workers and not leader_first:
         warnings += one_sided_gate_warnings(gang, leader_gated=0 in enrolled, workers_gated=template_gated)
     # A running member that came in without the gate is left out: the plugin may never count a label added later.
-    more_gated = template_gated or (workers is None and gang.led)
+    more_gated = template_gated or (workers is None and gang.has_leader)
     missing = gang.size - len(active) if more_gated else 0
     if (enrolled or template_gated) and not admission.groupless:
         admission.group = name
@@ -105,23 +97,8 @@ def decide(
 
 
 def _without_gate(gang: Gang, warnings: list[ConfigWarning]) -> Admission:
-    workers = gang.statefulset
-    named = workers is not None and workers.metadata.labels.get(keys.POD_GROUP) == gang.name
-    if workers and named and workers.spec.pod_management_policy == "Parallel":
-        return Admission(gang.name, PodGroupSpec(max(1, workers.spec.replicas), schedule_timeout(gang, warnings)))
+    workers = gang.maker
+    named = workers is not None and workers.metadata.labels.get(POD_GROUP) == gang.name
+    if workers and named and gang.start is not Start.ONE_BY_ONE:
+        return Admission(gang.name, PodGroupSpec(max(1, workers.replicas), schedule_timeout(gang, warnings)))
     return Admission()
-
-
-def _is_its_lws(gang: Gang, lws: LeaderWorkerSet | None) -> bool:
-    """One of the same name may be a predecessor that the cache still holds."""
-    maker = gang.leader.metadata.controller if gang.leader else None
-    if lws is None or (maker and maker.kind == "StatefulSet" and gang.leaders is None):
-        return False
-    owner = gang.leaders.metadata.controller if gang.leaders else None
-    return owner is None or owner.uid == lws.metadata.uid
-
-
-def workers_follow_leader(leader: Pod, lws: LeaderWorkerSet) -> bool:
-    """Whether LWS makes the workers only once the leader has a node, or is ready."""
-    exclusive = lws.exclusive_topology is not None or LWS_EXCLUSIVE_TOPOLOGY in leader.metadata.annotations
-    return exclusive or lws.workers_wait_for_ready_leader

@@ -1,9 +1,8 @@
 """What a pod's own fields say about its admission."""
 
-from lwsctl.gangs import keys
 from lwsctl.kube.types.pod import Pod
-from lwsctl.pods.identity import gang_name_of
-from lwsctl.pods.labels import GANG
+from lwsctl.workloads.labels import GANG, POD_GROUP
+from lwsctl.workloads.registry import gang_name_of
 
 
 def is_gated(pod: Pod) -> bool:
@@ -16,4 +15,4 @@ def belongs_to_no_gang(pod: Pod) -> bool:
 
 
 def group_label(pod: Pod) -> str | None:
-    return pod.metadata.labels.get(keys.POD_GROUP)
+    return pod.metadata.labels.get(POD_GROUP)

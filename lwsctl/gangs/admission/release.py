@@ -12,20 +12,20 @@ from lwsctl.gangs.admission.decision import decide
 from lwsctl.gangs.admission.gate import belongs_to_no_gang, is_gated
 from lwsctl.gangs.admission.podgroup import MISSING_CRD, POD_GROUPS
 from lwsctl.gangs.confirmation import confirming
-from lwsctl.gangs.membership import Gang, GangFinder
 from lwsctl.gangs.pod_writer import PodWriter
 from lwsctl.gangs.settings import placement_of
 from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.kube.client import Client, Scope
 from lwsctl.kube.errors import Conflict
-from lwsctl.kube.resources import PODS, STATEFUL_SETS, Resource
+from lwsctl.kube.resources import PODS, Resource
 from lwsctl.kube.retry import retry_on_conflict
 from lwsctl.kube.types.pod import Pod
-from lwsctl.lws.types import LEADER_WORKER_SETS
-from lwsctl.pods.identity import gang_name_of
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.runtime.config_warnings import ConfigWarning
 from lwsctl.runtime.store import Store
+from lwsctl.workloads.finder import GangFinder, list_owners, objects_of
+from lwsctl.workloads.model import Gang
+from lwsctl.workloads.registry import gang_name_of
 
 T = TypeVar("T")
 
@@ -69,16 +69,15 @@ class Releaser:
             yield result
 
     def _read(self) -> None:
-        statefulsets = Store.of(self._client.list_all(STATEFUL_SETS, self._scope))
+        owners = objects_of(list_owners(self._client, self._scope))
         listed = self._client.snapshot(PODS, self._scope)[0]
         pods: Store[Pod] = Store()
         pods.replace(listed.items, listed.resource_version)
         self._pods = PodWriter(self._client, pods)
-        self._sets = Store.of(self._optional(LEADER_WORKER_SETS) or ())
-        self._finder = GangFinder(statefulsets, self._pods.lister, self._sets)
+        self._finder = GangFinder(owners.with_lister(PODS, self._pods.lister))
         groups = self._optional(POD_GROUPS)
         self._has_crd = groups is not None
-        confirm = confirming(self._client, self._sets)
+        confirm = confirming(self._client, owners)
         self._admitter = Admitter(
             self._client, self._pods, Store.of(groups or ()), lambda: self._has_crd, confirm, REAL_CLOCK
         )
@@ -113,9 +112,8 @@ class Releaser:
             raise
 
     def _admit(self, gang: Gang, result: Released) -> None:
-        lws = gang.lws
-        result.warnings = startup_warnings(gang, lws)
-        admission = decide(gang, lws, result.warnings, default_scheduler_ok=False)
+        result.warnings = startup_warnings(gang)
+        admission = decide(gang, result.warnings, default_scheduler_ok=False)
         result.group = admission.group if admission.together else None
         if self._writing:
             outcome = self._admitter.admit(gang, admission)

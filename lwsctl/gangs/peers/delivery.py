@@ -3,13 +3,13 @@
 from collections.abc import Collection
 
 from lwsctl.gangs import keys
-from lwsctl.gangs.membership import Gang
 from lwsctl.gangs.peers.formats import hostfile, peers_json
 from lwsctl.gangs.peers.peerlist import PeerList
 from lwsctl.gangs.settings import wants_delivery
 from lwsctl.kube.types.meta import Json
 from lwsctl.kube.types.pod import Pod
 from lwsctl.runtime.config_warnings import ConfigWarning
+from lwsctl.workloads.model import Gang
 
 # A quarter of the cap on a pod's annotations. Every member carries a copy, so the cost grows with the size squared.
 MAX_DELIVERED_BYTES = 64 * 1024

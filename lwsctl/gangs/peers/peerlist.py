@@ -5,7 +5,6 @@ from itertools import islice
 
 import msgspec
 
-from lwsctl.gangs.membership import Gang
 from lwsctl.gangs.settings import Settings, explicit_slots
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.hardware.nics import Nic, node_nics, secondary_nics
@@ -14,6 +13,7 @@ from lwsctl.kube.types.meta import Object
 from lwsctl.kube.types.pod import Pod
 from lwsctl.runtime.config_warnings import ConfigWarning
 from lwsctl.runtime.store import Lister
+from lwsctl.workloads.model import Gang
 
 FORMAT_VERSION = 1
 
@@ -72,9 +72,9 @@ def build_peer_list(
         members.append(_member(rank, pod, slots, nics))
     reason = _why_incomplete(gang, len(members))
     complete = reason is None
-    if gang.size_is_disputed and gang.statefulset:
+    if gang.size_is_disputed and gang.maker:
         message = (
-            f"its leader says that the group has {gang.size} members, but it has {gang.statefulset.spec.replicas} "
+            f"its leader says that the group has {gang.size} members, but it has {gang.maker.replicas} "
             f"workers, so the list is not complete; finish the rollout, or delete pod {gang.name} once it has"
         )
         warnings.append(ConfigWarning(SIZE_MISMATCH, message))

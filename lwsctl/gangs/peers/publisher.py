@@ -4,7 +4,6 @@ from lwsctl.errors import InputError
 from lwsctl.gangs import keys
 from lwsctl.gangs.children import RECHECK_FOREIGN_SECONDS, Children, by_gang, is_ours, metadata_repairs
 from lwsctl.gangs.confirmation import Confirm
-from lwsctl.gangs.membership import Gang
 from lwsctl.gangs.peers.formats import CONFIG_MAP_BYTES, config_map_data
 from lwsctl.gangs.peers.peerlist import PeerList
 from lwsctl.gangs.peers.reading import parse_peers
@@ -15,6 +14,7 @@ from lwsctl.kube.types.objects import ConfigMap
 from lwsctl.runtime.clock import Clock
 from lwsctl.runtime.config_warnings import ConfigWarning
 from lwsctl.runtime.store import Lister
+from lwsctl.workloads.model import Gang
 
 _OUR_KEYS = (keys.PEERS_JSON, keys.WORKER_INFO, keys.HOSTFILE)
 # While a gang comes up its list is of no use yet, so progress is written at this pace, not for each pod.
@@ -120,7 +120,9 @@ class Publisher:
 
 
 def _in_the_way(name: str, gang: Gang) -> ConfigWarning:
-    other_way = "rename the LeaderWorkerSet" if gang.led else f"set the pod template annotation {keys.CONFIG_MAP}"
+    other_way = (
+        "rename the LeaderWorkerSet" if gang.has_leader else f"set the pod template annotation {keys.CONFIG_MAP}"
+    )
     return ConfigWarning(
         "ConfigMapConflict",
         f"ConfigMap {name} is not this gang's, so it is left alone and no peer list is published; "

@@ -8,13 +8,11 @@ import msgspec
 from lwsctl.capacity.fit import Demand
 from lwsctl.capacity.needs import Needs, needs_of
 from lwsctl.errors import InputError
-from lwsctl.gangs.membership import Gang
 from lwsctl.gangs.placement.plan import MOST_MEMBERS, pinned_node
 from lwsctl.gangs.settings import PlacementSettings, placement_settings
-from lwsctl.kube.types.objects import StatefulSet
-from lwsctl.kube.types.pod import DEFAULT_SCHEDULER, PodSpec, PodTemplate
-from lwsctl.lws.types import LeaderWorkerSet
-from lwsctl.pods.labels import GANG
+from lwsctl.kube.types.pod import DEFAULT_SCHEDULER, PodSpec
+from lwsctl.workloads.labels import GANG
+from lwsctl.workloads.model import Gang, Workload
 
 KUEUE = "Kueue"
 _KUEUE_PREFIX = "kueue.x-k8s.io/"
@@ -36,31 +34,21 @@ def other_placer(gang: Gang) -> str | None:
     return None
 
 
-def is_placed_by_lwsctl(lws: LeaderWorkerSet) -> bool:
-    """Whether the groups of its present template will wait at the gate until they fit."""
-    group = lws.spec.leader_worker_template
-    templates = (group.leader_template or group.worker_template, group.worker_template)
-    labels = (label for obj in (lws, *templates) for label in obj.metadata.labels)
+def is_placed_by_lwsctl(workload: Workload) -> bool:
+    """Whether the gangs of its present template will wait at the gate until they fit."""
+    templates = (workload.shape.first, workload.shape.rest)
+    labels = (label for obj in (workload, *templates) for label in obj.metadata.labels)
     return (
-        group.size <= MOST_MEMBERS
+        workload.shape.size <= MOST_MEMBERS
         and all(each.spec.has_gate(GANG) and each.spec.scheduler_name == DEFAULT_SCHEDULER for each in templates)
         and any(placement_settings(each.metadata.annotations, []).place for each in templates)
         and not any(label.startswith(_KUEUE_PREFIX) for label in labels)
     )
 
 
-def template_for(gang: Gang, rank: int) -> PodTemplate | None:
-    """From which the member is made, without what LWS adds for one incarnation."""
-    if gang.led and rank == 0:
-        return gang.leaders.spec.template if gang.leaders else None
-    if gang.lws and (gang.statefulset is None or gang.lws.exclusive_topology):
-        return gang.lws.spec.leader_worker_template.worker_template
-    return gang.statefulset.spec.template if gang.statefulset else None
-
-
 def member_needs(gang: Gang, rank: int, *, afresh: bool = False) -> Needs:
     """Of the pod if it exists, since admission may have added to its template. `afresh` is of its replacement."""
-    pod, template = gang.pods.get(rank), template_for(gang, rank)
+    pod, template = gang.pods.get(rank), gang.template_for(rank)
     spec = template.spec if template else PodSpec()
     if pod and pod.active and not afresh:
         spec = pod.spec
@@ -71,11 +59,11 @@ def member_needs(gang: Gang, rank: int, *, afresh: bool = False) -> Needs:
             node_selector=spec.node_selector,
             tolerations=pod.spec.tolerations or spec.tolerations,
         )
-    elif gang.leader and gang.leaders:
-        own = gang.leaders.spec.template.spec.tolerations
+    elif gang.leader and (leaders := gang.template_for(0)):
+        own = leaders.spec.tolerations
         added = tuple(each for each in gang.leader.spec.tolerations if each not in own)
         spec = msgspec.structs.replace(spec, tolerations=spec.tolerations + added)
-    return needs_of(spec, gang.namespace if gang.lws_name else None)
+    return needs_of(spec, gang.namespace if gang.is_replica else None)
 
 
 def demand_of(gang: Gang, ranks: Iterable[int], settings: PlacementSettings, *, afresh: bool = False) -> Demand:
@@ -85,26 +73,15 @@ def demand_of(gang: Gang, ranks: Iterable[int], settings: PlacementSettings, *, 
     settled = (
         pod.spec.node_name or pinned_node(pod) for rank, pod in gang.pods.items() if rank not in moving and pod.active
     )
-    label = gang.lws.exclusive_topology if gang.lws else None
+    label = gang.exclusive_topology
     exclusive = (label, gang.namespace) if label else None
     return Demand(members, settings.topology, settings.preferred, exclusive, next(filter(None, settled), None))
 
 
-def workload_demand(workload: LeaderWorkerSet | StatefulSet) -> Demand:
+def workload_demand(workload: Workload) -> Demand:
     """Of one of its gangs. Raises InputError for one that is too large to plan."""
-    namespace = workload.metadata.namespace
-    if isinstance(workload, StatefulSet):
-        first = rest = workload.spec.template
-        size, exclusive, group_namespace = workload.spec.replicas, None, None
-    else:
-        group = workload.spec.leader_worker_template
-        first, rest, size, group_namespace = (
-            group.leader_template or group.worker_template,
-            group.worker_template,
-            group.size,
-            namespace,
-        )
-        exclusive = (workload.exclusive_topology, namespace) if workload.exclusive_topology else None
+    namespace, (_, size, first, rest, label) = workload.metadata.namespace, workload.shape
+    exclusive, group_namespace = (label, namespace) if label else None, namespace if workload.replicated else None
     if size > MOST_MEMBERS:
         raise InputError(f"a gang of {size} is past the limit of {MOST_MEMBERS} members")
     settings = placement_settings(rest.metadata.annotations | first.metadata.annotations, [])

@@ -6,11 +6,11 @@ from contextlib import suppress
 import msgspec
 
 from lwsctl.gangs import keys
-from lwsctl.gangs.membership import Gang
 from lwsctl.kube.decoding import UNDECODABLE
 from lwsctl.kube.types.meta import Json, Slim
 from lwsctl.kube.types.pod import Pod
 from lwsctl.kube.types.scheduling import NodeAffinity, NodeRequirement, NodeTerm, NodeTerms, PreferredNodeTerm
+from lwsctl.workloads.model import Gang
 
 PLAN_VERSION = 1
 MOST_MEMBERS = 2048

@@ -14,7 +14,6 @@ from lwsctl.capacity.shortfall import Shortfall
 from lwsctl.capacity.usage import Usage, holds_room
 from lwsctl.gangs import keys
 from lwsctl.gangs.admission.gate import is_gated
-from lwsctl.gangs.membership import GangFinder
 from lwsctl.gangs.placement.demands import has_node, member_needs
 from lwsctl.gangs.placement.order import PlacementRequest, serve_in_order
 from lwsctl.gangs.placement.plan import pinned_node, stored_plan
@@ -26,6 +25,7 @@ from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.runtime.controller import RequeueAfter
 from lwsctl.runtime.handlers import Change
 from lwsctl.runtime.store import Lister
+from lwsctl.workloads.finder import GangFinder
 
 ALL = "all"
 _PACE_SECONDS = 0.25
@@ -42,9 +42,6 @@ class Planner:
     `wake_planner` and `wake_gang` put a key on their controller's queue.
     """
 
-    wake_planner: Callable[[str], None]
-    wake_gang: Callable[[str], None]
-
     def __init__(
         self,
         finder: GangFinder,
@@ -53,9 +50,13 @@ class Planner:
         start_counting: Callable[[], Usage],
         accelerators: Accelerators,
         *,
+        wake_planner: Callable[[str], None],
+        wake_gang: Callable[[str], None],
         sees_all_pods: bool = True,
         clock: Clock = REAL_CLOCK,
     ) -> None:
+        self._wake_planner = wake_planner
+        self._wake_gang = wake_gang
         self._finder = finder
         self._pods = pods
         self._nodes = nodes
@@ -85,15 +86,17 @@ class Planner:
             is_new = self._waiting.get(request.key) != request
             self._waiting[request.key] = request
         if is_new:
-            self.wake_planner(ALL)
+            self._wake_planner(ALL)
         return None
 
     def withdraw(self, key: str) -> None:
         """The gang wants nothing more, or will ask afresh."""
         with self._lock:
-            had_a_claim = [self._waiting.pop(key, None), self._answers.pop(key, None)] != [None, None]
+            had_a_claim = key in self._waiting or key in self._answers
+            self._waiting.pop(key, None)
+            self._answers.pop(key, None)
         if had_a_claim and self._waiting:
-            self.wake_planner(ALL)
+            self._wake_planner(ALL)
 
     def room_on(self, node_names: Iterable[str]) -> Room:
         """Going by pods alone, whatever has been promised."""
@@ -178,7 +181,7 @@ class Planner:
             elif asked == request and isinstance(before, Shortfall) and before.shortage is result.shortage:
                 return  # its numbers change with every pod in the cluster, and each would be an Event
             self._answers[request.key] = (request, result)
-        self.wake_gang(request.key)
+        self._wake_gang(request.key)
 
 
 def _was_resized(old: Pod, new: Pod) -> bool:

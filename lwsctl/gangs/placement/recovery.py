@@ -8,7 +8,7 @@ import msgspec
 from lwsctl.gangs import keys
 from lwsctl.inputs.names import is_subdomain
 from lwsctl.kube.decoding import UNDECODABLE
-from lwsctl.kube.types.meta import Object, Slim, Time
+from lwsctl.kube.types.meta import ObjectMeta, Slim, Time
 
 AVOID_SECONDS = 3600
 
@@ -28,12 +28,12 @@ class AvoidWish(Slim, frozen=True):
     until: Time
 
 
-def avoid_wishes(workload: Object | None, now: datetime) -> dict[str, AvoidWish]:
+def avoid_wishes(workload: ObjectMeta | None, now: datetime) -> dict[str, AvoidWish]:
     """By gang, those that `lwsctl gang restart --avoid` left on a workload and that have not run out."""
-    if workload is None or keys.AVOID_NODES not in workload.metadata.annotations:
+    if workload is None or keys.AVOID_NODES not in workload.annotations:
         return {}
     try:
-        wishes = msgspec.json.decode(workload.metadata.annotations[keys.AVOID_NODES], type=dict[str, AvoidWish])
+        wishes = msgspec.json.decode(workload.annotations[keys.AVOID_NODES], type=dict[str, AvoidWish])
     except UNDECODABLE:
         return {}
     return {gang: wish for gang, wish in wishes.items() if now < wish.until and all(map(is_subdomain, wish.nodes))}

@@ -10,8 +10,7 @@ from lwsctl.capacity.shortfall import Shortfall
 from lwsctl.gangs import keys
 from lwsctl.gangs.admission.gate import is_gated
 from lwsctl.gangs.confirmation import Confirm
-from lwsctl.gangs.membership import Gang
-from lwsctl.gangs.placement.demands import KUEUE, demand_of, has_node, member_needs, other_placer, template_for
+from lwsctl.gangs.placement.demands import KUEUE, demand_of, has_node, member_needs, other_placer
 from lwsctl.gangs.placement.order import PlacementRequest
 from lwsctl.gangs.placement.plan import (
     MOST_MEMBERS,
@@ -30,13 +29,14 @@ from lwsctl.inputs.times import later
 from lwsctl.kube.client import Api
 from lwsctl.kube.errors import Conflict, NotFound
 from lwsctl.kube.resources import PODS
-from lwsctl.kube.types.meta import LONG_AGO, Json, owner_of
+from lwsctl.kube.types.meta import LONG_AGO, Json
 from lwsctl.kube.types.pod import Pod
-from lwsctl.pods.labels import GANG
 from lwsctl.runtime.clock import Clock
 from lwsctl.runtime.config_warnings import ConfigWarning
 from lwsctl.runtime.events import Note, Recorder
 from lwsctl.wording import some_of, span
+from lwsctl.workloads.labels import GANG
+from lwsctl.workloads.model import Gang, Start
 
 AUTOSCALER_NOTE = "autoscalers do not see gated pods, and add no node for them"
 DEFAULT_TIMEOUT_SECONDS = 120
@@ -116,12 +116,12 @@ class Steering:
                 held=True,
                 look_again_in=(advice.not_before - now).total_seconds() if advice.not_before else _PENDING_SECONDS,
             )
-        wish = avoid_wishes(gang.lws or gang.statefulset, now).get(gang.name)
+        wish = avoid_wishes(gang.applied.metadata if gang.applied else None, now).get(gang.name)
         avoid = advice.avoid.union(wish.nodes if wish else ())
         if settings.place and other:
             message = f"{other} places its pods, so {keys.PLACE} and {keys.TOPOLOGY} are ignored"
             warnings.append(ConfigWarning("PlacedByAnother", message))
-        is_parallel = gang.statefulset is None or gang.statefulset.spec.pod_management_policy == "Parallel"
+        is_parallel = gang.start is not Start.ONE_BY_ONE
         if not (settings.place and is_parallel) or other:
             return Course(narrow=lambda pod: narrowing(pod, avoid=() if other == KUEUE else avoid))
 
@@ -203,10 +203,9 @@ class Steering:
     def _mind_timeout(self, gang: Gang, carrier: Pod, plan: GangPlan, timeout: int) -> float | None:
         """Returns the seconds until a gang that is partly placed gives its nodes back."""
         leader_is_starting = (
-            gang.lws
-            and gang.lws.workers_wait_for_ready_leader
+            gang.start is Start.ONCE_LEADER_IS_READY
             and has_node(gang, 0)
-            and gang.statefulset is None
+            and gang.maker is None
             and not gang.pods[0].ready
         )
         if leader_is_starting:
@@ -249,13 +248,12 @@ class Steering:
         self.forget(gang.key)
         names = some_of([gang.pod_name(rank) for rank in unplaced])
         message = f"{names} got no node in {span(timeout)}, so gang {gang.name} gives its nodes back"
-        about = owner_of(gang.leaders.metadata) if gang.leaders else None
-        self._recorder.record(Note(about or gang.owner, "Warning", "PlacementTimedOut", message))
+        self._recorder.record(Note(gang.workload_reference, "Warning", "PlacementTimedOut", message))
 
 
 def _to_plan(gang: Gang) -> Iterator[int]:
     """The ranks that are gated, or will be once they exist."""
     for rank in range(gang.size):
-        pod, template = gang.pods.get(rank), template_for(gang, rank)
+        pod, template = gang.pods.get(rank), gang.template_for(rank)
         if is_gated(pod) if pod and pod.active else template is not None and template.spec.has_gate(GANG):
             yield rank

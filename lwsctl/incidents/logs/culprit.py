@@ -36,7 +36,7 @@ class RankEvidence:
 
 
 @dataclass(frozen=True)
-class Judgement:
+class LogVerdict:
     """`line` shows the failure, also where it names no rank. One that is `certain` will not change with more logs."""
 
     failed: bool
@@ -54,14 +54,14 @@ class Judgement:
         return "The logs do not say why." if self.failed else ""
 
 
-def judge(ranks: Sequence[RankEvidence]) -> Judgement:
+def judge(ranks: Sequence[RankEvidence]) -> LogVerdict:
     """A known local error comes first, then an unknown one, then a silent death, then the rank that others awaited."""
     return (
         _own_error(ranks, Role.LOCAL)
         or _own_error(ranks, Role.TRACEBACK)
         or _silent_death(ranks)
         or _consequences_only(ranks)
-        or Judgement(failed=any(each.exit_code for each in ranks))
+        or LogVerdict(failed=any(each.exit_code for each in ranks))
     )
 
 
@@ -69,7 +69,7 @@ def _with(ranks: Sequence[RankEvidence], role: Role) -> list[tuple[RankEvidence,
     return [(each, clue) for each in ranks if (clue := each.clue(role))]
 
 
-def _own_error(ranks: Sequence[RankEvidence], role: Role) -> Judgement | None:
+def _own_error(ranks: Sequence[RankEvidence], role: Role) -> LogVerdict | None:
     found = _with(ranks, role)
     if not found:
         return None
@@ -80,7 +80,7 @@ def _own_error(ranks: Sequence[RankEvidence], role: Role) -> Judgement | None:
     everywhere = len(found) == len(ranks) > 1 and len({each.signature for _, each in found}) == 1
     if first is None or (everywhere and writer.died is None and clue.signature is not Signature.GPU_FAULT):
         rank = None
-    return Judgement(True, clue.signature, rank, clue.line, certain=rank is not None)
+    return LogVerdict(True, clue.signature, rank, clue.line, certain=rank is not None)
 
 
 def _first_of(found: list[tuple[RankEvidence, Clue]]) -> tuple[RankEvidence, Clue] | None:
@@ -93,7 +93,7 @@ def _first_of(found: list[tuple[RankEvidence, Clue]]) -> tuple[RankEvidence, Clu
     return found[times.index(min(times))] if times.count(min(times)) == 1 else None
 
 
-def _silent_death(ranks: Sequence[RankEvidence]) -> Judgement | None:
+def _silent_death(ranks: Sequence[RankEvidence]) -> LogVerdict | None:
     mute = [each for each in ranks if not (each.complains or each.clue(Role.STOPPED))]
     killed = [each for each in mute if each.exit_code in _KILLED_BY_SIGNAL or each.clue(Role.KILLED)]
     named = _named_ranks(ranks, Role.LOST_PEER)
@@ -107,14 +107,14 @@ def _silent_death(ranks: Sequence[RankEvidence]) -> Judgement | None:
     complaints = [clue for role in reversed(_CONSEQUENCES) for _, clue in _with(ranks, role)]
     signature = Signature.PEER_LOST if killed and len(ranks) > 1 else complaints[0].signature if complaints else None
     if len(dead) > 1 and first.died is None:
-        return Judgement(True, complaints[0].signature if complaints else None)
+        return LogVerdict(True, complaints[0].signature if complaints else None)
     report = first.clue(Role.KILLED)
-    return Judgement(
+    return LogVerdict(
         True, signature, first.rank, report.line if report else first.scan.last_line if first.scan else None
     )
 
 
-def _consequences_only(ranks: Sequence[RankEvidence]) -> Judgement | None:
+def _consequences_only(ranks: Sequence[RankEvidence]) -> LogVerdict | None:
     role = next((role for role in _CONSEQUENCES if _with(ranks, role)), None)
     if role is None:
         return None
@@ -124,9 +124,9 @@ def _consequences_only(ranks: Sequence[RankEvidence]) -> Judgement | None:
     if role is Role.TIMED_OUT and all(each.scan and not each.scan.only_hosts for each in quiet):
         suspects = quiet
     if len(suspects) != 1:
-        return Judgement(True, clue.signature, None, clue.line)
+        return LogVerdict(True, clue.signature, None, clue.line)
     last_words = suspects[0].scan.last_line if suspects[0].scan and role is Role.TIMED_OUT else ""
-    return Judgement(True, clue.signature, suspects[0].rank, last_words or clue.line)
+    return LogVerdict(True, clue.signature, suspects[0].rank, last_words or clue.line)
 
 
 def _named_ranks(ranks: Sequence[RankEvidence], role: Role) -> set[int | None]:

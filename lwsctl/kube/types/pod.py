@@ -1,5 +1,7 @@
 """The parts of a Pod that lwsctl reads."""
 
+from collections.abc import Iterable
+
 import msgspec
 
 from lwsctl.kube.types.meta import Condition, Object, ObjectMeta, Slim, Time, find_condition
@@ -184,3 +186,7 @@ class Pod(Object, frozen=True):
 
     def condition(self, kind: str) -> Condition | None:
         return find_condition(self.status.conditions, kind)
+
+
+def by_node(pod: Pod) -> Iterable[str]:
+    return (pod.spec.node_name,) if pod.spec.node_name else ()

@@ -1,3 +1,3 @@
-"""The rules of a diagnosis. Each is a pure function from a RuleInput to a RuleMatch, or None."""
+"""The rules of a diagnosis. Each is a pure function from a RuleInput to a Finding, or None."""
 
 __all__: list[str] = []

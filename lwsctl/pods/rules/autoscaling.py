@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from lwsctl.kube.types.objects import Event
 from lwsctl.pods.rules.input import RuleInput
-from lwsctl.pods.verdict import RuleMatch
+from lwsctl.pods.verdict import Finding
 from lwsctl.wording import brief, span
 
 # cluster-autoscaler gives a node this long to join.
@@ -29,7 +29,7 @@ _NO_POOL_FITS = (
 )
 
 
-def with_autoscaler(given: RuleInput, refused: RuleMatch) -> RuleMatch:
+def with_autoscaler(given: RuleInput, refused: Finding) -> Finding:
     """Adds the autoscaler's last word, which says more than the scheduler's where there is one."""
     event = next((each for each in given.events if each.reason in _ASKED + _GAVE_UP or is_karpenters(each)), None)
     if event is None:

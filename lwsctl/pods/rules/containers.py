@@ -9,7 +9,7 @@ from lwsctl.inputs.times import later
 from lwsctl.kube.types.objects import Event
 from lwsctl.kube.types.pod import Container, ContainerStatus, Terminated, Waiting
 from lwsctl.pods.rules.input import RuleInput
-from lwsctl.pods.verdict import PRECEDENCE, Cause, Evidence, RuleMatch
+from lwsctl.pods.verdict import PRECEDENCE, Cause, Evidence, Finding
 from lwsctl.wording import brief
 
 # Each row is a pattern for "<reason>: <message>". The first that matches wins, and StartError takes the rest.
@@ -50,13 +50,13 @@ def missing_object_hint(message: str, namespace: str) -> str | None:
     return None
 
 
-def failing_container(given: RuleInput) -> RuleMatch | None:
+def failing_container(given: RuleInput) -> Finding | None:
     """The container that is most to blame: an init container first, as nothing runs until it has succeeded."""
     pod = given.pod
     specs = {container.name: container for container in pod.spec.init_containers + pod.spec.containers}
     sidecar_names = {container.name for container in pod.spec.init_containers if container.is_sidecar}
 
-    def matches(statuses: tuple[ContainerStatus, ...], *, sidecars: bool, restarts: bool) -> list[RuleMatch]:
+    def matches(statuses: tuple[ContainerStatus, ...], *, sidecars: bool, restarts: bool) -> list[Finding]:
         pairs = ((specs.get(status.name) or Container(status.name), status) for status in statuses)
         chosen = ((spec, status) for spec, status in pairs if (spec.name in sidecar_names) == sidecars)
         found = (
@@ -76,7 +76,7 @@ def failing_container(given: RuleInput) -> RuleMatch | None:
     return min(suspects, key=lambda found: (found.cause is Cause.NODE_LOST, PRECEDENCE[found.cause]), default=None)
 
 
-def _examine(given: RuleInput, spec: Container, status: ContainerStatus, always_restarts: bool) -> RuleMatch | None:
+def _examine(given: RuleInput, spec: Container, status: ContainerStatus, always_restarts: bool) -> Finding | None:
     state, last = status.state, status.last_state.terminated
     looping = always_restarts and not given.pod.finished
     if state.terminated and status.ready:
@@ -85,15 +85,13 @@ def _examine(given: RuleInput, spec: Container, status: ContainerStatus, always_
         matched = _ending(given, spec, status, state.terminated, looping=looping and status.restart_count > 0)
         if matched is None and state.terminated.reason in _VANISHED:
             hint = f"The container runtime lost it; check whether node {given.pod.spec.node_name} restarted."
-            matched = RuleMatch(
+            matched = Finding(
                 Cause.NODE_LOST, "vanished", hint, Evidence(state.terminated.reason, state.terminated.message)
             )
     elif state.waiting and state.waiting.reason == "CrashLoopBackOff":
         matched = _ending(given, spec, status, last, looping=True) if last else None
         evidence = Evidence(state.waiting.reason, state.waiting.message)
-        matched = matched or RuleMatch(
-            Cause.CRASH_LOOP_BACK_OFF, "keeps restarting", _read_logs(given, status), evidence
-        )
+        matched = matched or Finding(Cause.CRASH_LOOP_BACK_OFF, "keeps restarting", _read_logs(given, status), evidence)
     elif state.waiting and state.waiting.reason not in _EXPLAINS_NOTHING:
         matched = _cannot_start(given, spec, state.waiting)
     elif last and state.running and not status.ready and _still_recovering(given, status, state.running.started_at):
@@ -112,7 +110,7 @@ def _still_recovering(given: RuleInput, status: ContainerStatus, started: dateti
     return not was_ready and (started is None or given.seconds_since(started) < _FORGIVEN_AFTER_SECONDS)
 
 
-def _cannot_start(given: RuleInput, spec: Container, waiting: Waiting) -> RuleMatch:
+def _cannot_start(given: RuleInput, spec: Container, waiting: Waiting) -> Finding:
     text = f"{waiting.reason}: {waiting.message}"
     cause = next((cause for pattern, cause in _WAITING if re.match(pattern, text)), Cause.START_ERROR)
     evidence = Evidence(waiting.reason, waiting.message)
@@ -131,7 +129,7 @@ def _cannot_start(given: RuleInput, spec: Container, waiting: Waiting) -> RuleMa
         hint = named or "Correct the container's environment, mounts or security context, as the message says."
     else:
         hint = _start_hint(given)
-    return RuleMatch(cause, f"cannot start: {brief(evidence.message or evidence.reason)}", hint, evidence)
+    return Finding(cause, f"cannot start: {brief(evidence.message or evidence.reason)}", hint, evidence)
 
 
 def _pull_hint(image: str, evidence: Evidence) -> str:
@@ -151,12 +149,12 @@ def _start_hint(given: RuleInput) -> str:
 
 def _ending(
     given: RuleInput, spec: Container, status: ContainerStatus, end: Terminated, *, looping: bool
-) -> RuleMatch | None:
+) -> Finding | None:
     """What an exit says. A clean one is a fault only in a container that is `looping`."""
 
-    def matched(cause: Cause, summary: str, hint: str, event: Event | None = None) -> RuleMatch:
+    def matched(cause: Cause, summary: str, hint: str, event: Event | None = None) -> Finding:
         own = Evidence(end.reason, end.message or f"exit code {end.exit_code}")
-        return RuleMatch(cause, summary, hint, Evidence(event.reason, event.text) if event else own, end.finished_at)
+        return Finding(cause, summary, hint, Evidence(event.reason, event.text) if event else own, end.finished_at)
 
     if end.reason == "OOMKilled" or "OOM-killed" in end.message:
         limit, shared = spec.resources.limits.get("memory"), given.pod.spec.resources

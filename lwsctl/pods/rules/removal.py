@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from lwsctl.pods.rules.input import RuleInput
-from lwsctl.pods.verdict import Cause, Evidence, RuleMatch
+from lwsctl.pods.verdict import Cause, Evidence, Finding
 from lwsctl.wording import brief, span
 
 OVERDUE_SECONDS = 40
@@ -37,7 +37,7 @@ _WORDS = {
 }
 
 
-def ended_by_node(given: RuleInput) -> RuleMatch | None:
+def ended_by_node(given: RuleInput) -> Finding | None:
     status = given.pod.status
     if not status.reason:
         return None
@@ -49,7 +49,7 @@ def ended_by_node(given: RuleInput) -> RuleMatch | None:
     return _match(given, cause, evidence) if cause else None
 
 
-def disrupted(given: RuleInput) -> RuleMatch | None:
+def disrupted(given: RuleInput) -> Finding | None:
     pod = given.pod
     condition = next(
         (
@@ -69,7 +69,7 @@ def disrupted(given: RuleInput) -> RuleMatch | None:
     return replace(_match(given, cause, evidence), drained=drained)
 
 
-def node_lost(given: RuleInput) -> RuleMatch | None:
+def node_lost(given: RuleInput) -> Finding | None:
     if not _node_is_silent(given):
         return None
     event = given.latest({"NodeNotReady"})
@@ -78,14 +78,14 @@ def node_lost(given: RuleInput) -> RuleMatch | None:
     )
 
 
-def terminating(given: RuleInput) -> RuleMatch | None:
+def terminating(given: RuleInput) -> Finding | None:
     meta = given.pod.metadata
     if meta.deletion_timestamp is None:
         return None
     # The timestamp is the end of the grace period, not its start.
     overdue = given.seconds_since(meta.deletion_timestamp)
     if overdue < OVERDUE_SECONDS:
-        return RuleMatch(Cause.TERMINATING, "is being deleted")
+        return Finding(Cause.TERMINATING, "is being deleted")
     if meta.finalizers:
         hint = f"It is held by finalizer {', '.join(meta.finalizers)}; check the controller that owns it."
     else:
@@ -93,7 +93,7 @@ def terminating(given: RuleInput) -> RuleMatch | None:
     event = given.latest({"FailedKillPod"})
     evidence = Evidence(event.reason, event.text) if event else Evidence()
     summary = f"is still there {span(overdue)} after its grace period"
-    return RuleMatch(Cause.TERMINATING, summary, hint, evidence, meta.deletion_timestamp)
+    return Finding(Cause.TERMINATING, summary, hint, evidence, meta.deletion_timestamp)
 
 
 def _looks_ready(given: RuleInput) -> bool:
@@ -119,9 +119,9 @@ def _look_up(table: tuple[tuple[str, Cause], ...], evidence: Evidence) -> Cause 
     return next((cause for pattern, cause in table if re.match(pattern, text)), None)
 
 
-def _match(given: RuleInput, cause: Cause, evidence: Evidence) -> RuleMatch:
+def _match(given: RuleInput, cause: Cause, evidence: Evidence) -> Finding:
     what, hint = _WORDS[cause]
     ready = given.pod.condition("Ready")
     since = ready.last_transition_time if ready and ready.status != "True" else None
     said = f"{evidence.reason}: {evidence.message}" if evidence.message else evidence.reason
-    return RuleMatch(cause, f"{what} ({brief(said)})", hint.format(node=given.pod.spec.node_name), evidence, since)
+    return Finding(cause, f"{what} ({brief(said)})", hint.format(node=given.pod.spec.node_name), evidence, since)

@@ -4,12 +4,12 @@ import re
 
 from lwsctl.kube.types.pod import Pod
 from lwsctl.kube.types.requests import effective_request, requested_names
-from lwsctl.pods.labels import GANG
 from lwsctl.pods.rules.autoscaling import is_karpenters, with_autoscaler
 from lwsctl.pods.rules.input import RuleInput
 from lwsctl.pods.rules.scheduler_messages import ANY_ACCELERATOR, Filter, SchedulerMessage, read_scheduler_message
-from lwsctl.pods.verdict import SHORT_OF_ROOM, Cause, Evidence, RuleMatch
+from lwsctl.pods.verdict import SHORT_OF_ROOM, Cause, Evidence, Finding
 from lwsctl.wording import brief, span
+from lwsctl.workloads.labels import GANG
 
 _SCHEDULER_PATIENCE_SECONDS = 60
 _TOO_FEW_CARDS = "enough gpu cards"
@@ -32,7 +32,7 @@ def refusal_cause(message: str) -> Cause:
     return Cause.QUOTA_EXCEEDED if re.search(r"(exceeded|failed) quota", message) else Cause.ADMISSION_REJECTED
 
 
-def unscheduled(given: RuleInput) -> RuleMatch | None:
+def unscheduled(given: RuleInput) -> Finding | None:
     pod = given.pod
     condition = pod.condition("PodScheduled")
     if pod.spec.node_name or pod.status.phase != "Pending" or pod.status.container_statuses:
@@ -43,7 +43,7 @@ def unscheduled(given: RuleInput) -> RuleMatch | None:
     since = condition.last_transition_time if condition else None
     if pod.spec.scheduling_gates:
         gates = [gate.name for gate in pod.spec.scheduling_gates]
-        return RuleMatch(
+        return Finding(
             Cause.SCHEDULING_GATED, f"held by scheduling gate {', '.join(gates)}", _gate_hint(gates), evidence
         )
     if refused := _bind_refused(given):
@@ -60,7 +60,7 @@ def unscheduled(given: RuleInput) -> RuleMatch | None:
         evidence, refusal = own
     cause, resources = _sharpen(given, refusal, evidence)
     nominated = pod.status.nominated_node_name
-    refused = RuleMatch(
+    refused = Finding(
         cause,
         brief("; ".join(map(str, refusal.reasons)) or f"the scheduler says {evidence.reason or 'nothing'}", 600),
         f"Other pods are being preempted to make room on {nominated}."
@@ -74,12 +74,12 @@ def unscheduled(given: RuleInput) -> RuleMatch | None:
     return refused if nominated else with_autoscaler(given, refused)
 
 
-def _bind_refused(given: RuleInput) -> RuleMatch | None:
+def _bind_refused(given: RuleInput) -> Finding | None:
     """A scheduler chose a node, and the API server would not have it."""
     for each in given.pod.status.conditions:
         if each.status == "False" and (each.type == "PodBound" or _BIND_FAILED.search(each.message)):
             is_denied = "denied" in each.message or "forbidden" in each.message
-            return RuleMatch(
+            return Finding(
                 Cause.ADMISSION_REJECTED if is_denied else Cause.UNSCHEDULABLE,
                 f"has a node chosen, but cannot be bound to it: {brief(each.message, 400)}",
                 "Change the pod, or the webhook or policy that denies the bind."
@@ -101,13 +101,13 @@ def _own_refusal(given: RuleInput) -> tuple[Evidence, SchedulerMessage] | None:
     return None
 
 
-def _unanswered(given: RuleInput, evidence: Evidence, *, passing: bool) -> RuleMatch:
+def _unanswered(given: RuleInput, evidence: Evidence, *, passing: bool) -> Finding:
     waited, scheduler = given.seconds_since(None), given.pod.spec.scheduler_name
     if waited < _SCHEDULER_PATIENCE_SECONDS:
-        return RuleMatch(Cause.STARTING, f"waiting for scheduler {scheduler}", evidence=evidence)
+        return Finding(Cause.STARTING, f"waiting for scheduler {scheduler}", evidence=evidence)
     summary = f"scheduler {scheduler} has not looked at it in {span(waited)}"
     hint = f"Check that a scheduler named {scheduler} is running, or correct the pod's schedulerName."
-    return RuleMatch(Cause.NO_SCHEDULER, summary, hint, evidence, passing=passing)
+    return Finding(Cause.NO_SCHEDULER, summary, hint, evidence, passing=passing)
 
 
 def _sharpen(given: RuleInput, refusal: SchedulerMessage, evidence: Evidence) -> tuple[Cause, tuple[str, ...]]:

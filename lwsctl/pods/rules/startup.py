@@ -8,7 +8,7 @@ from lwsctl.kube.types.requests import requested_names
 from lwsctl.pods.rules.containers import missing_object_hint
 from lwsctl.pods.rules.input import RuleInput, refuses_workers_of
 from lwsctl.pods.rules.scheduling import refusal_cause
-from lwsctl.pods.verdict import Cause, Evidence, RuleMatch
+from lwsctl.pods.verdict import Cause, Evidence, Finding
 from lwsctl.wording import brief, span
 
 SETUP_EVENTS = {
@@ -37,7 +37,7 @@ _CREATION_PATIENCE_SECONDS = 3600
 _TEARDOWN = re.compile(r", failed to clean up sandbox .*", re.DOTALL)
 
 
-def failed_setup(given: RuleInput) -> RuleMatch | None:
+def failed_setup(given: RuleInput) -> Finding | None:
     """Volumes, devices and the sandbox come before any container, and their failures show only in Events."""
     pod = given.pod
     if pod.finished or any(
@@ -65,26 +65,24 @@ def failed_setup(given: RuleInput) -> RuleMatch | None:
     event = next(specific, failures[0])
     what, hint = _WORDS[cause]
     hint = missing_object_hint(event.text, pod.metadata.namespace) or hint.format(node=pod.spec.node_name)
-    return RuleMatch(
+    return Finding(
         cause, f"{what}: {brief(_TEARDOWN.sub('', event.text), 300)}", hint, Evidence(event.reason, event.text)
     )
 
 
-def unready(given: RuleInput) -> RuleMatch:
+def unready(given: RuleInput) -> Finding:
     """The last rule, which always answers."""
     pod, ready = given.pod, given.pod.condition("Ready")
     evidence = Evidence(ready.reason, ready.message) if ready else Evidence(pod.status.reason, pod.status.message)
     if pod.status.phase == "Failed":
-        return RuleMatch(
-            Cause.EXITED_WITH_ERROR, "failed, and no container says why", "See the kubelet's log.", evidence
-        )
+        return Finding(Cause.EXITED_WITH_ERROR, "failed, and no container says why", "See the kubelet's log.", evidence)
     sidecars = {container.name for container in pod.spec.init_containers if container.is_sidecar}
     serving = [each for each in pod.status.init_container_statuses if each.name in sidecars]
     serving += pod.status.container_statuses
     for status in serving:
         if status.state.running and not status.ready and _has_had_its_time(given, status):
             miss = given.latest({"Unhealthy"}, container=status.name, saying="Readiness probe")
-            return RuleMatch(
+            return Finding(
                 Cause.NOT_READY,
                 f"container {status.name} runs but is not ready{f': {brief(miss.text)}' if miss else ''}",
                 "Check its readiness probe and its log; it may be waiting for a peer.",
@@ -95,23 +93,21 @@ def unready(given: RuleInput) -> RuleMatch:
     starting = any(each.state.waiting or (each.state.running and not each.ready) for each in serving)
     if pod.status.phase == "Running" and not starting and waited >= _READINESS_PATIENCE_SECONDS:
         summary = f"is not ready: {brief(evidence.message or evidence.reason or 'no reason is given')}"
-        return RuleMatch(Cause.NOT_READY, summary, "Check its readiness gates and finished containers.", evidence)
+        return Finding(Cause.NOT_READY, summary, "Check its readiness gates and finished containers.", evidence)
     hint = f"It has been starting for {span(waited)}; check its log and Events." if waited > _SLOW_START_SECONDS else ""
     is_idle = not any(each.state.running for each in (*pod.status.init_container_statuses, *serving))
     pull = given.latest({"Pulling"})
     overdue = is_idle and (given.seconds_since(pull.last_seen) if pull else waited) >= _CREATION_PATIENCE_SECONDS
-    return _endless_init(given, evidence) or RuleMatch(
-        Cause.STARTING, _activity(given), hint, evidence, overdue=overdue
-    )
+    return _endless_init(given, evidence) or Finding(Cause.STARTING, _activity(given), hint, evidence, overdue=overdue)
 
 
-def _endless_init(given: RuleInput, evidence: Evidence) -> RuleMatch | None:
+def _endless_init(given: RuleInput, evidence: Evidence) -> Finding | None:
     specs = {each.name: each for each in given.pod.spec.init_containers if not each.is_sidecar}
     for status in given.pod.status.init_container_statuses:
         if (spec := specs.get(status.name)) and status.state.running:
             ran = given.seconds_since(status.state.running.started_at)
             if ran >= (_LISTENING_INIT_PATIENCE_SECONDS if spec.ports else _INIT_PATIENCE_SECONDS):
-                return RuleMatch(
+                return Finding(
                     Cause.STARTING,
                     f"init container {spec.name} has run for {span(ran)} and never ends, so nothing else starts",
                     "If it is meant as a sidecar, give it restartPolicy: Always. Otherwise read its log.",
@@ -122,10 +118,10 @@ def _endless_init(given: RuleInput, evidence: Evidence) -> RuleMatch | None:
     return None
 
 
-def workers_refused(given: RuleInput) -> RuleMatch | None:
+def workers_refused(given: RuleInput) -> Finding | None:
     if (event := next((each for each in given.events if refuses_workers_of(each, given.pod)), None)) is None:
         return None
-    return RuleMatch(
+    return Finding(
         refusal_cause(event.text),
         f"leads a group whose workers were never created: {brief(event.text.partition(': ')[2], 400)}",
         "Correct the LeaderWorkerSet's worker template, or the policy that refuses it.",

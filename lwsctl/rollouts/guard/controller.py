@@ -14,9 +14,8 @@ from lwsctl.kube.types.node import Node
 from lwsctl.kube.types.pod import Pod
 from lwsctl.lws.labels import by_lws
 from lwsctl.lws.types import LEADER_WORKER_SETS, LeaderWorkerSet
-from lwsctl.pods.labels import GUARD
 from lwsctl.pods.tracking import PodTracking
-from lwsctl.pods.verdict import Verdict
+from lwsctl.pods.verdict import PodVerdict
 from lwsctl.rollouts.guard.observe import GuardCaches
 from lwsctl.rollouts.guard.state import release_patch, state_of
 from lwsctl.rollouts.guard.sync import GuardReconciler
@@ -24,6 +23,7 @@ from lwsctl.rollouts.state import Phase
 from lwsctl.runtime.handlers import Change
 from lwsctl.runtime.manager import Manager
 from lwsctl.runtime.metrics import gauge_family, with_zeros
+from lwsctl.workloads.labels import GUARD
 
 
 def add_guard(
@@ -64,7 +64,7 @@ def add_guard(
     controller.watch(nodes, node_keys, replay=False)
     manager.feature("guard", lambda: controller.is_on and reconciler.has_its_rights)
 
-    def on_failure(pod: Pod, _: Verdict) -> None:
+    def on_failure(pod: Pod, _: PodVerdict) -> None:
         for key in guarded(by_lws(pod), also_at_rest=False):
             controller.queue.add(key)
 

@@ -95,7 +95,7 @@ def failure_by_pods(
         return None
     members = (member for group in seen.groups.values() if group.gang for member in group.gang.pods.items())
     rank = next((rank for rank, pod in members if pod.metadata.name == found.pod), None)
-    hint = next((each.hint for each in target.signals if each.pod == found.pod), "")
+    hint = next((each.hint for each in target.symptoms if each.pod == found.pod), "")
     message = found.message if rank is None else f"rank {rank}, {found.message}"
     return GuardFailure(found.cause, message, found.pod, found.revision, rank, hint=hint)
 

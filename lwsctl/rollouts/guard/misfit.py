@@ -12,15 +12,17 @@ from lwsctl.kube.types.meta import Condition
 from lwsctl.kube.types.node import Node, NodeStatus
 from lwsctl.lws.types import LeaderWorkerSet
 from lwsctl.rollouts.state import Failure
+from lwsctl.workloads.lws import as_workload
 
 DOES_NOT_FIT = "DoesNotFit"
 
 
 def misfit_of(lws: LeaderWorkerSet, revision: str, nodes: Iterable[Node], accelerators: Accelerators) -> Failure | None:
     """Only for gated pods, since an autoscaler may add a node of any size for the others."""
-    if not is_placed_by_lwsctl(lws):
+    workload = as_workload(lws)
+    if not is_placed_by_lwsctl(workload):
         return None
-    room, demand = Room(map(_at_its_best, nodes), Held({}, {})), workload_demand(lws)
+    room, demand = Room(map(_at_its_best, nodes), Held({}, {})), workload_demand(workload)
     if not room.nodes or fit(room, demand):
         return None
     why = explain(room, demand, accelerators).sentence

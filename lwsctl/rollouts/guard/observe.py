@@ -4,24 +4,24 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from lwsctl.gangs.membership import Gang, GangFinder
 from lwsctl.incidents.blame import NODE_GRACE_SECONDS
 from lwsctl.incidents.model import Incident, by_workload, latest_of
 from lwsctl.inputs.targets import Kind
-from lwsctl.inputs.text import whole_number
 from lwsctl.inputs.times import later
 from lwsctl.kube.types.meta import ObjectMeta
 from lwsctl.kube.types.node import Node
 from lwsctl.kube.types.objects import STATEFUL_SET_REVISION, StatefulSet
 from lwsctl.kube.types.pod import Pod
-from lwsctl.lws.labels import LWS_REVISION, leaders_by_lws
+from lwsctl.lws.labels import LWS_REVISION
 from lwsctl.lws.revisions import ABOVE_EVERY_GROUP, partition_for_asking
 from lwsctl.lws.types import LeaderWorkerSet
-from lwsctl.pods.verdict import TAKEN_AWAY, Verdict
+from lwsctl.pods.verdict import TAKEN_AWAY, PodVerdict
 from lwsctl.rollouts.amounts import share_of
-from lwsctl.rollouts.signals import RolloutSignal, is_any_member_silent, signals_of_gang
 from lwsctl.rollouts.state import Failure
-from lwsctl.runtime.store import Lister, Store, by_owner_uid
+from lwsctl.rollouts.symptoms import RevisionSymptom, is_any_member_silent, symptoms_of_gang
+from lwsctl.runtime.store import Lister, by_owner_uid
+from lwsctl.workloads.lws import groups_of
+from lwsctl.workloads.model import Gang
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Group:
     terminating: bool = False
     gated: bool = False
     disrupted: bool = False
-    signals: tuple[RolloutSignal, ...] = ()
+    symptoms: tuple[RevisionSymptom, ...] = ()
     gang: Gang | None = None
     misshapen: bool = False
     unplaced: bool = False
@@ -103,26 +103,6 @@ class ObservedSet:
         return group is not None and group.ready and group.revision == revision
 
 
-def gangs_of(lws: LeaderWorkerSet, statefulsets: Lister[StatefulSet], pods: Lister[Pod]) -> dict[int, Gang]:
-    """By group index, without the groups of a predecessor of the same name."""
-    finder, gangs = GangFinder(statefulsets, pods, Store.of([lws])), {}
-    for leader in pods.by_index(leaders_by_lws, lws.metadata.key):
-        gang, index = (
-            finder.find(lws.metadata.namespace, leader.metadata.name),
-            whole_number(leader.metadata.name.rpartition("-")[2]),
-        )
-        owner = gang.leaders.metadata.controller if gang and gang.leaders else None
-        if (
-            gang
-            and gang.leader
-            and gang.leaders
-            and index is not None
-            and (owner is None or owner.uid == lws.metadata.uid)
-        ):
-            gangs[index] = gang
-    return dict(sorted(gangs.items()))
-
-
 @dataclass(frozen=True)
 class GuardCaches:
     sets: Lister[LeaderWorkerSet]
@@ -133,7 +113,11 @@ class GuardCaches:
 
 
 def observe_set(
-    lws: LeaderWorkerSet, revision: str | None, caches: GuardCaches, verdict_of: Callable[[Pod], Verdict], now: datetime
+    lws: LeaderWorkerSet,
+    revision: str | None,
+    caches: GuardCaches,
+    verdict_of: Callable[[Pod], PodVerdict],
+    now: datetime,
 ) -> ObservedSet:
     replicas, config = lws.spec.replicas, lws.rolling_update
     leaders = caches.statefulsets.get(lws.metadata.namespace, lws.metadata.name) or StatefulSet(
@@ -146,7 +130,7 @@ def observe_set(
     )
     recorded = caches.incidents.by_index(by_workload, f"{lws.metadata.namespace}/{Kind.LWS}/{lws.metadata.name}")
     incidents = [each for each in recorded if lws.metadata.uid in by_owner_uid(each)]
-    gangs = gangs_of(lws, caches.statefulsets, caches.pods)
+    gangs = groups_of(lws, caches.statefulsets, caches.pods)
     groups = {index: _group(gang, incidents, caches.nodes, verdict_of, now) for index, gang in gangs.items()}
     lost_gangs = {gangs[index].name for index, group in groups.items() if group.disrupted}
     lost_gangs |= {each.report.gang for each in incidents if _was_on_a_lost_node(each, caches.nodes, now)}
@@ -175,7 +159,11 @@ def observe_set(
 
 
 def _group(
-    gang: Gang, incidents: Sequence[Incident], nodes: Lister[Node], verdict_of: Callable[[Pod], Verdict], now: datetime
+    gang: Gang,
+    incidents: Sequence[Incident],
+    nodes: Lister[Node],
+    verdict_of: Callable[[Pod], PodVerdict],
+    now: datetime,
 ) -> Group:
     verdicts = {rank: verdict_of(pod) for rank, pod in gang.pods.items() if not pod.ready}
     latest = latest_of(each for each in incidents if each.report.incarnation == gang.owner.uid) if verdicts else None
@@ -183,7 +171,7 @@ def _group(
     if latest:
         causes.add(latest.report.cause)
     on_a_lost_node = bool(verdicts) and any(_is_lost(pod.spec.node_name, nodes) for pod in gang.pods.values())
-    signals = signals_of_gang(gang, verdicts, now, signature=latest.report.signature if latest else None)
+    symptoms = symptoms_of_gang(gang, verdicts, now, signature=latest.report.signature if latest else None)
     return Group(
         gang.revision,
         gang.pods[0].metadata.labels.get(STATEFUL_SET_REVISION, ""),
@@ -191,7 +179,7 @@ def _group(
         gang.terminating,
         gated=any(pod.spec.scheduling_gates for pod in gang.pods.values()),
         disrupted=on_a_lost_node or not causes.isdisjoint(TAKEN_AWAY),
-        signals=() if on_a_lost_node else tuple(signals),
+        symptoms=() if on_a_lost_node else tuple(symptoms),
         gang=gang,
         misshapen=gang.size_is_disputed,
         unplaced=any(verdict.failing and verdict.node is None for verdict in verdicts.values()),

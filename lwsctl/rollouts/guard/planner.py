@@ -16,8 +16,8 @@ from lwsctl.rollouts.guard.settings import GuardSettings
 from lwsctl.rollouts.guard.state import HELD, GuardFailure, GuardState
 from lwsctl.rollouts.guard.steps import chosen_canaries, leaders_to_delete, lowered_partition, surge_in_the_way
 from lwsctl.rollouts.progress import RevisionHealth
-from lwsctl.rollouts.signals import RolloutSignal
 from lwsctl.rollouts.state import ABORTED, Phase, failure_message
+from lwsctl.rollouts.symptoms import RevisionSymptom
 
 _RECHECK_BLAME_SECONDS = 5
 
@@ -246,7 +246,7 @@ class _Planner:
             revision,
             sum(group.ready for group in new),
             any(group.disrupted for group in new),
-            tuple(sorted((signal for group in new for signal in group.signals), key=RolloutSignal.order)),
+            tuple(sorted((symptom for group in new for symptom in group.symptoms), key=RevisionSymptom.order)),
         )
         is_awaited = target.available < max(len(due), len(new))
         # A wait at a gate is free only for a surge group, which has taken no group's place.
@@ -261,7 +261,7 @@ class _Planner:
         undecided = [later(crash.at, NODE_GRACE_SECONDS) for crash in crashes if crash.awaits_a_node]
         self.awaits_blame = bool(undecided)
         self.plan.wake_at += undecided
-        if any(signal.awaits_blame for signal in target.signals):
+        if any(symptom.awaits_blame for symptom in target.symptoms):
             self.plan.wake_at.append(later(now, _RECHECK_BLAME_SECONDS))
         return failure_by_crashes(crashes) or failure_by_pods(progress, target, seen, deadline, now)
 
@@ -361,9 +361,9 @@ class _Planner:
     def _obstacle(self, revision: str, due: Collection[int]) -> str:
         groups = self.seen.groups
         waiting = [group for index, group in groups.items() if index in due and not self.seen.is_done(index, revision)]
-        if signal := next(
-            (each for group in waiting for each in group.signals if each.cause is not Cause.STARTING), None
+        if symptom := next(
+            (each for group in waiting for each in group.symptoms if each.cause is not Cause.STARTING), None
         ):
-            return f"; {signal.cause}: {signal.message}"
+            return f"; {symptom.cause}: {symptom.message}"
         broken = [index for index, group in groups.items() if not group.ready and index not in due]
         return f"; old group {broken[0]} is not ready, and no more may be unavailable" if broken and not waiting else ""

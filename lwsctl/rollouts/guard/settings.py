@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from lwsctl.inputs.text import whole_number
 from lwsctl.inputs.times import parse_duration
 from lwsctl.lws.types import LeaderWorkerSet
-from lwsctl.pods.labels import GUARD
 from lwsctl.rollouts.amounts import share_of
 from lwsctl.runtime.config_warnings import ConfigWarning
 from lwsctl.wording import quoted
+from lwsctl.workloads.labels import GUARD
 
 CANARY = "lwsctl.io/canary"
 SOAK = "lwsctl.io/soak"

@@ -91,6 +91,7 @@ def first_state(lws: LeaderWorkerSet) -> GuardState:
         phase=Phase.PROGRESSING,
         partition=0,
         retry_token=token,
+        reset_generation=lws.metadata.generation,
     )
 
 

@@ -24,11 +24,10 @@ from lwsctl.lws.revisions import (
     versioned_spec,
 )
 from lwsctl.lws.types import LEADER_WORKER_SETS, RAW_LEADER_WORKER_SETS, LeaderWorkerSet, as_lws
-from lwsctl.pods.labels import GUARD
-from lwsctl.pods.verdict import Verdict
+from lwsctl.pods.verdict import PodVerdict
 from lwsctl.rollouts.guard.history import keep, kept_revision, recorded_state, template_patch
 from lwsctl.rollouts.guard.misfit import misfit_of
-from lwsctl.rollouts.guard.observe import GuardCaches, ObservedSet, gangs_of, observe_set
+from lwsctl.rollouts.guard.observe import GuardCaches, ObservedSet, observe_set
 from lwsctl.rollouts.guard.obstacles import CANNOT_GUARD, Reason, evident_obstacle, note_instead_of_state
 from lwsctl.rollouts.guard.planner import GuardPlan, plan_guard
 from lwsctl.rollouts.guard.settings import WRITTEN_BACK, guard_settings, is_guarded, written_back_mark
@@ -54,6 +53,8 @@ from lwsctl.runtime.events import Note, Recorder
 from lwsctl.runtime.mutation_cache import MutationCache
 from lwsctl.runtime.store import Store, by_owner_uid
 from lwsctl.wording import brief
+from lwsctl.workloads.labels import GUARD
+from lwsctl.workloads.lws import groups_of
 
 PATIENCE_SECONDS = 20.0
 """For trouble that usually passes, such as a server error, or an LWS controller that is being replaced."""
@@ -89,7 +90,7 @@ class GuardReconciler:
         api: Api,
         recorder: Recorder,
         caches: GuardCaches,
-        verdict_of: Callable[[Pod], Verdict],
+        verdict_of: Callable[[Pod], PodVerdict],
         accelerators: Accelerators = KNOWN_ACCELERATORS,
         clock: Clock = REAL_CLOCK,
     ) -> None:
@@ -169,7 +170,7 @@ class GuardReconciler:
         """After the annotation was wiped. Where other versions serve in every group, the record is out of date."""
         if (stored and stored.stable_revision) or (state := recorded_state(self._api, lws)) is None:
             return None
-        gangs = gangs_of(lws, self._caches.statefulsets, self._caches.pods).values()
+        gangs = groups_of(lws, self._caches.statefulsets, self._caches.pods).values()
         state = msgspec.structs.replace(state, resets=self._recent_resets(state))
         runs_stable = any(gang.revision == state.stable_revision for gang in gangs)
         return state if runs_stable or not any(gang.ready for gang in gangs) else None

@@ -15,7 +15,6 @@ from lwsctl.kube.types.meta import Json
 from lwsctl.lws.labels import LWS_REVISION
 from lwsctl.lws.revisions import seen_revision
 from lwsctl.lws.types import LEADER_WORKER_SETS, RAW_LEADER_WORKER_SETS, LeaderWorkerSet, as_lws
-from lwsctl.pods.labels import GUARD
 from lwsctl.rollouts.guard.history import KeptRevision, kept_revision, kept_revisions, recorded_state, template_patch
 from lwsctl.rollouts.guard.obstacles import Reason, obstacle_of
 from lwsctl.rollouts.guard.settings import (
@@ -30,6 +29,7 @@ from lwsctl.rollouts.guard.state import GuardState, release_patch, state_of, why
 from lwsctl.rollouts.guard.write_back import changes_template, write_template
 from lwsctl.rollouts.state import Phase
 from lwsctl.rollouts.templates import container_names, with_images
+from lwsctl.workloads.labels import GUARD
 
 LwsEdit = Callable[[LeaderWorkerSet, Json], Json]
 """From a LeaderWorkerSet and its whole spec to a patch, which is empty if there is nothing to do."""

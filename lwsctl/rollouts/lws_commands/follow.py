@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 from lwsctl.errors import InputError
-from lwsctl.gangs.membership import Gang
 from lwsctl.inputs.times import later
 from lwsctl.kube.types.objects import Event
 from lwsctl.lws.types import LeaderWorkerSet
@@ -16,6 +15,7 @@ from lwsctl.rollouts.guard.state import GuardState, state_of
 from lwsctl.rollouts.state import Phase, failure_message
 from lwsctl.rollouts.waiting import Goal, WaitResult, WaitState
 from lwsctl.wording import span
+from lwsctl.workloads.model import Gang
 
 
 class GuardFollower:

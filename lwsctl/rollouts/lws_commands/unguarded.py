@@ -4,26 +4,26 @@ LWS has neither a deadline nor a verdict, and its status lags behind its pods, s
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
 import msgspec
 
-from lwsctl.gangs.membership import Gang
 from lwsctl.incidents.failures import first_new_failure
 from lwsctl.incidents.history import is_in_restart_loop, times_of
-from lwsctl.incidents.model import Incident, latest_of
+from lwsctl.incidents.model import Culprit, Incident, Report, latest_of
+from lwsctl.incidents.recording import report_from_status
 from lwsctl.inputs.times import later
 from lwsctl.lws.types import LeaderWorkerSet
 from lwsctl.pods.diagnosis import diagnose
-from lwsctl.pods.verdict import TAKEN_AWAY, root_cause_first
+from lwsctl.pods.verdict import TAKEN_AWAY, Cause, root_cause_first
 from lwsctl.rollouts.progress import RevisionHealth
-from lwsctl.rollouts.signals import FATAL_RESTARTS, RolloutSignal, SignalLevel, signals_of_gang
 from lwsctl.rollouts.state import Failure
+from lwsctl.rollouts.symptoms import FATAL_RESTARTS, Gravity, RevisionSymptom, symptoms_of_gang
 from lwsctl.rollouts.templates import Template
 from lwsctl.rollouts.waiting import WaitingJudge, WaitResult, WaitState
+from lwsctl.workloads.model import Gang
 
 # A group that was seen to crash must outlive its last run twice over, or it would pass at each start.
 _LEAST_PROBATION_SECONDS = 10
@@ -37,7 +37,8 @@ class LwsFollower:
         self._soak = soak
         self._deadline = deadline
         self._judge = WaitingJudge()
-        self._crashes: defaultdict[tuple[str, str], dict[str, RolloutSignal]] = defaultdict(dict)
+        # What the controller would record, by the UID of the pod that failed. Few unguarded workloads opt in to that.
+        self._reports: dict[str, Report] = {}
         self._probation: dict[tuple[str, str], float] = {}
 
     def look(
@@ -91,10 +92,9 @@ class LwsFollower:
             if (latest := latest_of(own)) and is_in_restart_loop(times_of(own), gang, now):
                 return Failure(latest.report.cause, f"group {gang.name} is in a restart loop: {latest.report.story}")
         allowed = 1 if self._soak else FATAL_RESTARTS
+        crashed = (self._reports_of(revision, name) for name in {report.gang for report in self._reports.values()})
         looping = [
-            min(seen.values(), key=RolloutSignal.order)
-            for (of, _), seen in self._crashes.items()
-            if of == revision and len(seen) >= allowed
+            min(map(_as_symptom, reports), key=RevisionSymptom.order) for reports in crashed if len(reports) >= allowed
         ]
         group = lws.spec.leader_worker_template
         templates = (
@@ -103,13 +103,13 @@ class LwsFollower:
         )
         deadline = math.ceil(self._deadline or max(each.default_deadline() for each in templates))
         is_soaking = not old and all(gang.ready for gang in new) and len(new) >= lws.spec.replicas
-        held = is_soaking or any(gang.terminating and not self._crashes.get((gang.revision, gang.name)) for gang in old)
-        signals = looping
+        held = is_soaking or any(gang.terminating and not self._reports_of(gang.revision, gang.name) for gang in old)
+        symptoms = looping
         for gang in new:
             verdicts = {rank: diagnose(pod, (), now) for rank, pod in gang.pods.items() if not pod.ready}
-            signals += signals_of_gang(gang, verdicts, now)
+            symptoms += symptoms_of_gang(gang, verdicts, now)
         ready_pods = sum(pod.ready for gang in new for pod in gang.pods.values())
-        health = RevisionHealth(revision, ready_pods, signals=tuple(sorted(signals, key=RolloutSignal.order)))
+        health = RevisionHealth(revision, ready_pods, symptoms=tuple(sorted(symptoms, key=RevisionSymptom.order)))
         return self._judge.failure(health, now, deadline=None if held else deadline)
 
     def _note_crash(self, gang: Gang, now: datetime) -> None:
@@ -117,18 +117,21 @@ class LwsFollower:
         found = None if gang.ready else first_new_failure(gang, now)
         if found is None or found[1].cause in TAKEN_AWAY:
             return
-        (rank, failure), place = found, (gang.revision, gang.name)
-        name = gang.pod_name(rank)
-        message = f"pod {name}: container {failure.container} ended with exit code {failure.exit_code}"
-        self._crashes[place].setdefault(failure.pod_uid, RolloutSignal(SignalLevel.FATAL, failure.cause, message, name))
+        rank, failure = found
+        self._reports.setdefault(failure.pod_uid, report_from_status(gang, rank, failure))
         lived = (failure.at - failure.started).total_seconds()
-        self._probation[place] = min(_MOST_PROBATION_SECONDS, max(_LEAST_PROBATION_SECONDS, 2 * lived))
+        self._probation[gang.revision, gang.name] = min(
+            _MOST_PROBATION_SECONDS, max(_LEAST_PROBATION_SECONDS, 2 * lived)
+        )
+
+    def _reports_of(self, revision: str, gang_name: str) -> list[Report]:
+        return [report for report in self._reports.values() if (report.revision, report.gang) == (revision, gang_name)]
 
     def _stall(self, gang: Gang, now: datetime) -> str | None:
         """An old group that is down uses up what may be unavailable."""
         self._note_crash(gang, now)
-        if crashes := self._crashes.get((gang.revision, gang.name)):
-            last = list(crashes.values())[-1]
+        if reports := self._reports_of(gang.revision, gang.name):
+            last = _as_symptom(reports[-1])
             return f"old group {gang.name} crashes, which holds the rollout up ({last.cause}: {last.message})"
         verdicts = (diagnose(pod, (), now) for pod in gang.pods.values() if pod.active and not pod.ready)
         worst = min((each for each in verdicts if each.failing), key=root_cause_first, default=None)
@@ -137,3 +140,9 @@ class LwsFollower:
             if worst
             else None
         )
+
+
+def _as_symptom(report: Report) -> RevisionSymptom:
+    culprit = report.culprit or Culprit()
+    message = f"pod {culprit.pod}: container {culprit.container} ended with exit code {culprit.exit_code}"
+    return RevisionSymptom(Gravity.FATAL, Cause(report.cause), message, culprit.pod)

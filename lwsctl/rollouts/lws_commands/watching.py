@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from lwsctl.gangs.membership import Gang, makes_leaders
 from lwsctl.incidents.model import INCIDENTS
 from lwsctl.kube.client import Client, Scope
 from lwsctl.kube.listing import try_listing
@@ -15,7 +14,6 @@ from lwsctl.kube.types.pod import Pod, PodTemplate
 from lwsctl.lws.labels import LWS_NAME, LWS_REVISION
 from lwsctl.lws.revisions import CONTROLLER_REVISIONS, own_revisions_scope, resembles_spec
 from lwsctl.lws.types import LeaderWorkerSet, as_lws
-from lwsctl.rollouts.guard.observe import gangs_of
 from lwsctl.rollouts.guard.obstacles import CANNOT_GUARD, obstacle_of
 from lwsctl.rollouts.guard.settings import is_guarded
 from lwsctl.rollouts.guard.state import state_of, why_unguardable
@@ -25,6 +23,9 @@ from lwsctl.rollouts.waiting import Goal, WaitResult, WaitState
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.runtime.follower import Follower
 from lwsctl.runtime.store import Lister, Store, by_owner_uid
+from lwsctl.workloads.lws import groups_of
+from lwsctl.workloads.model import Gang
+from lwsctl.workloads.statefulsets import makes_leaders
 
 T = TypeVar("T")
 
@@ -72,7 +73,7 @@ class LwsWatch:
 
     def look(self, raw: Json, pods: Sequence[Pod]) -> WaitResult:
         lws, now = as_lws(raw), REAL_CLOCK.now()
-        self.lws, self.gangs = lws, gangs_of(lws, self._statefulsets, Store.of(pods))
+        self.lws, self.gangs = lws, groups_of(lws, self._statefulsets, Store.of(pods))
         group, state = lws.spec.leader_worker_template, state_of(lws)
         templates = filter(None, (group.leader_template, group.worker_template))
         if self._image and not any(self._image in _images(each) for each in templates):

@@ -6,15 +6,15 @@ from prometheus_client.core import Metric
 
 from lwsctl.kube.types.meta import MANAGED_SELECTOR
 from lwsctl.kube.types.pod import Pod
-from lwsctl.pods.labels import SERVICE
 from lwsctl.pods.tracking import PodTracking
-from lwsctl.pods.verdict import Verdict
+from lwsctl.pods.verdict import PodVerdict
 from lwsctl.rollouts.service.barrier import PodBarrier
 from lwsctl.rollouts.service.model import REPLICATION_CONTROLLERS, ROLLING_SERVICES, by_service
 from lwsctl.rollouts.service.sync import RolloutReconciler, child_keys, service_keys
 from lwsctl.rollouts.state import Phase
 from lwsctl.runtime.manager import Manager
 from lwsctl.runtime.metrics import gauge_family, with_zeros
+from lwsctl.workloads.labels import SERVICE
 
 
 def add_service_controller(
@@ -40,7 +40,7 @@ def add_service_controller(
     controller.watch(pods.informer, child_keys)
     manager.feature("rolling-services", lambda: controller.is_on)
 
-    def on_failure(pod: Pod, _: Verdict) -> None:
+    def on_failure(pod: Pod, _: PodVerdict) -> None:
         for key in by_service(pod):
             controller.queue.add(key)
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from lwsctl.rollouts.progress import RevisionHealth
-from lwsctl.rollouts.signals import RolloutSignal
 from lwsctl.rollouts.state import Progress
+from lwsctl.rollouts.symptoms import RevisionSymptom
 
 
 @dataclass(frozen=True)
@@ -13,7 +13,7 @@ class Revision:
     """`live` pods are neither terminating nor finished; `placed`, `ready` and `available` are ever fewer of those.
 
     Until it is `settled`, its own controller may still be acting on an earlier `desired`.
-    `disrupted` means that the cluster is taking one of its pods away. `signals` has the gravest first.
+    `disrupted` means that the cluster is taking one of its pods away. `symptoms` has the gravest first.
     """
 
     hash: str
@@ -28,11 +28,11 @@ class Revision:
     terminating: int = 0
     without_room: int = 0
     disrupted: bool = False
-    signals: tuple[RolloutSignal, ...] = ()
+    symptoms: tuple[RevisionSymptom, ...] = ()
 
     @property
     def health(self) -> RevisionHealth:
-        return RevisionHealth(self.hash, self.available, self.disrupted, self.signals)
+        return RevisionHealth(self.hash, self.available, self.disrupted, self.symptoms)
 
     @property
     def footprint(self) -> int:

@@ -10,8 +10,8 @@ from lwsctl.pods.diagnosis import diagnose
 from lwsctl.rollouts.progress import RevisionHealth
 from lwsctl.rollouts.service.model import RollingService
 from lwsctl.rollouts.service.revisions import revision_of
-from lwsctl.rollouts.signals import RolloutSignal, signal_of
 from lwsctl.rollouts.state import REVISION, Failure, Phase, failure_message
+from lwsctl.rollouts.symptoms import RevisionSymptom, symptom_of
 from lwsctl.rollouts.templates import images_of
 from lwsctl.rollouts.waiting import Goal, WaitingJudge, WaitResult, WaitState
 
@@ -58,9 +58,9 @@ class ServiceFollower:
         return WaitResult(WaitState.WAITING if ready == status.ready_replicas else WaitState.UNANSWERED, message)
 
     def _failure_of(self, revision: str, pods: Sequence[Pod], now: datetime) -> Failure | None:
-        found = (signal_of(pod, diagnose(pod, (), now)) for pod in pods)
-        signals = tuple(sorted(filter(None, found), key=RolloutSignal.order))
-        health = RevisionHealth(revision, sum(pod.ready for pod in pods), signals=signals)
+        found = (symptom_of(pod, diagnose(pod, (), now)) for pod in pods)
+        symptoms = tuple(sorted(filter(None, found), key=RevisionSymptom.order))
+        health = RevisionHealth(revision, sum(pod.ready for pod in pods), symptoms=symptoms)
         return self._judge.failure(health, now, deadline=None)
 
     def _has_reached_goal(self, service: RollingService, *, full: bool) -> bool:

@@ -8,11 +8,11 @@ from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.rules.removal import OVERDUE_SECONDS
 from lwsctl.pods.rules.scheduling import refusal_cause
 from lwsctl.pods.status import PodStatus
-from lwsctl.pods.verdict import SHORT_OF_ROOM, TAKEN_AWAY, Verdict
+from lwsctl.pods.verdict import SHORT_OF_ROOM, TAKEN_AWAY, PodVerdict
 from lwsctl.rollouts.service.counts import Observed, Revision
 from lwsctl.rollouts.service.model import ReplicationController, RollingService, history_of
-from lwsctl.rollouts.signals import RolloutSignal, SignalLevel, signal_of
 from lwsctl.rollouts.state import REVISION
+from lwsctl.rollouts.symptoms import Gravity, RevisionSymptom, symptom_of
 from lwsctl.wording import brief
 
 
@@ -23,7 +23,7 @@ def observe(
     now: datetime,
     *,
     status_of: Callable[[Pod], PodStatus],
-    verdict_of: Callable[[Pod], Verdict],
+    verdict_of: Callable[[Pod], PodVerdict],
 ) -> Observed:
     """`controllers` and `pods` are those that carry the service's label, whoever owns them."""
     history = history_of(service, controllers)
@@ -52,7 +52,7 @@ def observe(
         warming = [warm for since in ready_since.values() if warm_up and (warm := later(since, warm_up)) > now]
         moments.extend(warming)
         verdicts = [(pod, verdict_of(pod)) for pod in mine if pod.metadata.uid not in ready_since]
-        signals = [*filter(None, (signal_of(*pair) for pair in verdicts)), *_refusals(controller, len(live))]
+        symptoms = [*filter(None, (symptom_of(*pair) for pair in verdicts)), *_refusals(controller, len(live))]
         return Revision(
             controller.revision,
             controller.number,
@@ -66,7 +66,7 @@ def observe(
             terminating=len(mine) - len(live),
             without_room=sum(verdict.failing and verdict.cause in SHORT_OF_ROOM for _, verdict in verdicts),
             disrupted=any(verdict.cause in TAKEN_AWAY for _, verdict in verdicts),
-            signals=tuple(sorted(signals, key=RolloutSignal.order)),
+            symptoms=tuple(sorted(symptoms, key=RevisionSymptom.order)),
         )
 
     revisions = tuple(map(count, history))
@@ -86,11 +86,11 @@ def observe(
     )
 
 
-def _refusals(controller: ReplicationController, live: int) -> list[RolloutSignal]:
+def _refusals(controller: ReplicationController, live: int) -> list[RevisionSymptom]:
     if (failure := controller.refusal) is None or live >= controller.spec.replicas:
         return []
     said = brief(failure.message.partition(" is forbidden: ")[2] or failure.message, 400)
-    return [RolloutSignal(SignalLevel.SLOW, refusal_cause(failure.message), f"a pod cannot be created: {said}")]
+    return [RevisionSymptom(Gravity.SLOW, refusal_cause(failure.message), f"a pod cannot be created: {said}")]
 
 
 def _overdue(pod: Pod) -> str:

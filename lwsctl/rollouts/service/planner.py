@@ -11,8 +11,8 @@ from lwsctl.rollouts import progress as clocks
 from lwsctl.rollouts.service.counts import Observed, Revision, only_extras_wait
 from lwsctl.rollouts.service.model import IMAGE_NOT_ALLOWED, INVALID_TEMPLATE, Spec, Status
 from lwsctl.rollouts.service.steps import bounds_of, hold, step_towards
-from lwsctl.rollouts.signals import SignalLevel
 from lwsctl.rollouts.state import ABORTED, Failure, Phase, Progress, failure_message
+from lwsctl.rollouts.symptoms import Gravity
 
 
 @dataclass(frozen=True)
@@ -150,7 +150,7 @@ class _Planner:
 
         progress = plan.progress or self._begin(target)
         # Pods that an earlier attempt left broken would fail this one before it had begun.
-        stale = [each.pod for each in target.signals if each.pod and each.level is not SignalLevel.SLOW]
+        stale = [each.pod for each in target.symptoms if each.pod and each.level is not Gravity.SLOW]
         if plan.progress is None and target is not self.stable and stale:
             plan.delete_pods, plan.progress, plan.message = stale, progress, "replacing the pods that had failed"
             return
@@ -234,10 +234,10 @@ class _Planner:
         return f"{counts} updated and available, {old} old left" if old else f"{counts} available"
 
     def _obstacle(self, target: Revision) -> str:
-        signal = target.signals[0] if target.signals else None
-        if signal is None or signal.cause is Cause.STARTING:
+        symptom = target.symptoms[0] if target.symptoms else None
+        if symptom is None or symptom.cause is Cause.STARTING:
             return ""
-        return f"; {signal.cause}: {signal.message}{self._way_to_room(target)}"
+        return f"; {symptom.cause}: {symptom.message}{self._way_to_room(target)}"
 
     def _way_to_room(self, target: Revision) -> str:
         if target.without_room and self.observed.others_hold_room(target) and not self.bounds.replace:

@@ -7,9 +7,9 @@ import msgspec
 
 from lwsctl.kube.decoding import require_shallow, without_nulls
 from lwsctl.kube.types.meta import MANAGED_BY, MANAGER, Json
-from lwsctl.pods.labels import SERVICE
 from lwsctl.rollouts.service.model import NUMBER, ROLLING_SERVICES, TEMPLATE, ReplicationController, RollingService
 from lwsctl.rollouts.state import REVISION
+from lwsctl.workloads.labels import SERVICE
 
 
 def canonical(template: Json) -> str:

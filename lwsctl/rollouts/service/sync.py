@@ -16,7 +16,7 @@ from lwsctl.kube.resources import PODS
 from lwsctl.kube.types.meta import MANAGED_SELECTOR, Json, Object, split_key
 from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.status import PodStatus, PodStatusCache, status_of
-from lwsctl.pods.verdict import Verdict
+from lwsctl.pods.verdict import PodVerdict
 from lwsctl.rollouts.service.counts import Observed
 from lwsctl.rollouts.service.model import (
     INVALID_TEMPLATE,
@@ -84,7 +84,7 @@ class RolloutReconciler:
         controllers: Lister[ReplicationController],
         pods: Lister[Pod],
         statuses: PodStatusCache,
-        verdict_of: Callable[[Pod], Verdict],
+        verdict_of: Callable[[Pod], PodVerdict],
         allowed_image_prefixes: Sequence[str] = (),
         catch_up: Callable[[Sequence[Pod]], bool] = lambda _: False,
         status_pace: float = 0.25,

@@ -28,7 +28,6 @@ from lwsctl.lws.labels import (
 )
 from lwsctl.lws.revisions import CONTROLLER_REVISIONS, VERSIONED_FIELDS, versioned_spec
 from lwsctl.lws.types import LeaderWorkerSet, as_lws
-from lwsctl.pods.identity import gang_name_of
 from lwsctl.rollouts.amounts import share_of
 from lwsctl.runtime.events import Note
 from lwsctl.runtime.handlers import Change
@@ -38,6 +37,7 @@ from lwsctl.runtime.store import by_owner_uid
 from lwsctl.sandbox import shapes
 from lwsctl.sandbox.lws.pace import GroupState, Limits, group_count, lowest_to_update
 from lwsctl.sandbox.shapes import LEADER_WORKER_SETS
+from lwsctl.workloads.registry import gang_name_of
 
 HANDS_OFF = "sandbox.lwsctl.io/hands-off"
 _STATEFUL_SETS: Resource[Json] = STATEFUL_SETS.decoded_as(dict)

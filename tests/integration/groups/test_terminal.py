@@ -5,7 +5,7 @@ import subprocess
 
 from lwsctl.cli.tour import read_to_end
 from lwsctl.incidents.model import INCIDENTS
-from lwsctl.pods.labels import GUARD
+from lwsctl.workloads.labels import GUARD
 from tests.support.cluster import LWSCTL
 from tests.support.groups import crashing
 from tests.support.manifests import OPT_IN

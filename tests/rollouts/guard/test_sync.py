@@ -10,14 +10,13 @@ from lwsctl.errors import LwsctlError
 from lwsctl.incidents.model import INCIDENTS
 from lwsctl.inputs.times import later, timestamp
 from lwsctl.kube.errors import Conflict, Forbidden, ServerError
-from lwsctl.kube.resources import PODS, STATEFUL_SETS, WHOLE_NODES
+from lwsctl.kube.resources import STATEFUL_SETS
 from lwsctl.kube.types.meta import meta_of
 from lwsctl.kube.types.objects import Event
 from lwsctl.lws.labels import LWS_NAME, LWS_REVISION
 from lwsctl.lws.revisions import CONTROLLER_REVISIONS
 from lwsctl.lws.types import LEADER_WORKER_SETS, as_lws
 from lwsctl.pods.diagnosis import diagnose
-from lwsctl.pods.labels import GUARD
 from lwsctl.rollouts.guard.observe import GuardCaches
 from lwsctl.rollouts.guard.obstacles import obstacle_of
 from lwsctl.rollouts.guard.state import HELD, ROLLOUT, partition_patch, state_of
@@ -25,6 +24,8 @@ from lwsctl.rollouts.guard.sync import PATIENCE_SECONDS, GuardReconciler
 from lwsctl.runtime.events import event_body
 from lwsctl.runtime.fakes import FakeClock, FakeLister, FakeRecorder, RecordingClient
 from lwsctl.sandbox import shapes
+from lwsctl.workloads.labels import GUARD
+from tests.support.caches import node_cache, pod_cache
 from tests.support.manifests import owned_by, recorded
 
 NOT_FOUND = {"waiting": {"reason": "InvalidImageName"}}
@@ -74,8 +75,8 @@ class World:
         self.lws["spec"]["replicas"] = 2
         self.lws["metadata"] |= {"uid": "lws", "resourceVersion": "1", "generation": 1, "annotations": {GUARD: "true"}}
         self.leaders["metadata"]["ownerReferences"] = owned_by("LeaderWorkerSet", self.lws)
-        kinds = (LEADER_WORKER_SETS, STATEFUL_SETS, PODS, INCIDENTS, WHOLE_NODES)
-        self.caches = GuardCaches(*map(FakeLister, kinds))
+        owners = (FakeLister(LEADER_WORKER_SETS), FakeLister(STATEFUL_SETS))
+        self.caches = GuardCaches(*owners, pod_cache(), FakeLister(INCIDENTS), node_cache())
         self.guard = GuardReconciler(self.api, self.recorder, self.caches, self.verdict, clock=self.clock)
         self.settle()
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import msgspec
 import pytest
 
-from lwsctl.gangs.membership import Gang, GangFinder
+from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.inputs.times import later, timestamp
 from lwsctl.kube.resources import PODS
 from lwsctl.kube.types.meta import ObjectReference
@@ -15,6 +15,8 @@ from lwsctl.lws.types import as_lws
 from lwsctl.rollouts.guard.state import partition_patch
 from lwsctl.rollouts.lws_commands.unguarded import LwsFollower
 from lwsctl.runtime.fakes import FakeLister
+from lwsctl.workloads.finder import GangFinder
+from lwsctl.workloads.lws import LwsGroup
 from tests.support import DATA
 from tests.support.manifests import as_pod, recorded
 
@@ -105,7 +107,7 @@ def test_with_a_soak_the_recorded_crash_loop_never_succeeds():
     lws, start = as_lws({"metadata": {"name": "crash"}}), datetime(2026, 12, 25, 17, 3, 31, tzinfo=UTC)
     for line in map(json.loads, (DATA / "recorded/lws-crash-loop.jsonl").read_text().splitlines()):
         pods.add(line["object"])
-        gang = Gang("default", "crash-0", 3, ObjectReference(kind="Pod"), False, None)
+        gang = LwsGroup("default", "crash-0", 3, ObjectReference(kind="Pod"), False, TargetName(Kind.LWS, "crash"))
         members = {int(pod.metadata.labels[LWS_WORKER_INDEX]): pod for pod in pods.list()}
         states.append(
             follower.look(lws, "69cd77b9f5", {0: replace(gang, pods=members)}, [], later(start, line["at"])).state

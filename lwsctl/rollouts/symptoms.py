@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import IntEnum, auto
 
-from lwsctl.gangs.membership import Gang
 from lwsctl.incidents.blame import NODE_GRACE_SECONDS, Blame, Circumstances, blame_for
 from lwsctl.incidents.failures import failures_of
 from lwsctl.inputs.times import later
 from lwsctl.kube.types.meta import LONG_AGO
 from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.rules.containers import image_does_not_exist
-from lwsctl.pods.verdict import PRECEDENCE, TAKEN_AWAY, Cause, Severity, Verdict, general_hint
+from lwsctl.pods.verdict import PRECEDENCE, TAKEN_AWAY, Cause, PodVerdict, Severity, general_hint
+from lwsctl.workloads.model import Gang
 
 FATAL_RESTARTS = 3
 SUSPECT_SECONDS = 30
@@ -31,7 +31,7 @@ _MAY_PASS = frozenset(
 )
 
 
-class SignalLevel(IntEnum):
+class Gravity(IntEnum):
     FATAL = auto()
     """The revision is bad."""
     SUSPECT = auto()
@@ -41,10 +41,10 @@ class SignalLevel(IntEnum):
 
 
 @dataclass(frozen=True)
-class RolloutSignal:
-    """`hint` still holds once the pod is gone. A signal that `awaits_blame` may turn FATAL with time alone."""
+class RevisionSymptom:
+    """`hint` still holds once the pod is gone. A symptom that `awaits_blame` may turn FATAL with time alone."""
 
-    level: SignalLevel
+    level: Gravity
     cause: Cause
     message: str
     pod: str | None = None
@@ -55,12 +55,12 @@ class RolloutSignal:
         return self.level, PRECEDENCE[self.cause], self.pod or ""
 
 
-def lasting_hint(verdict: Verdict) -> str:
+def lasting_hint(verdict: PodVerdict) -> str:
     """A rollback deletes the pod, so advice that names it cannot be followed."""
     return general_hint(verdict.cause) if verdict.pod in verdict.hint else verdict.hint
 
 
-def signal_of(pod: Pod, verdict: Verdict, around: Circumstances | None = None) -> RolloutSignal | None:
+def symptom_of(pod: Pod, verdict: PodVerdict, around: Circumstances | None = None) -> RevisionSymptom | None:
     """For a pod that is not ready. What the cluster did to it, or to its peers, is not held against it."""
     if not pod.active or verdict.severity == Severity.OK:
         return None
@@ -71,30 +71,30 @@ def signal_of(pod: Pod, verdict: Verdict, around: Circumstances | None = None) -
     statuses = pod.status.init_container_statuses + pod.status.container_statuses
     keeps_restarting = any(each.restart_count >= FATAL_RESTARTS for each in statuses if not each.ready)
     if keeps_restarting:
-        level = SignalLevel.FATAL if blame is Blame.VERSION else SignalLevel.SLOW
+        level = Gravity.FATAL if blame is Blame.VERSION else Gravity.SLOW
         if not verdict.failing:
             cause, summary = Cause.CRASH_LOOP_BACK_OFF, "keeps restarting"
     elif cause is Cause.INVALID_IMAGE_NAME or (
         cause is Cause.IMAGE_PULL_ERROR and image_does_not_exist(verdict.evidence)
     ):
-        level = SignalLevel.FATAL
+        level = Gravity.FATAL
     else:
         # Without a container at fault, a mount error is the node's or the volume's.
-        level = SignalLevel.SUSPECT if cause in _MAY_PASS and verdict.container else SignalLevel.SLOW
+        level = Gravity.SUSPECT if cause in _MAY_PASS and verdict.container else Gravity.SLOW
     name = pod.metadata.name
     awaits_blame = keeps_restarting and blame is Blame.UNKNOWN
-    return RolloutSignal(level, cause, f"pod {name}: {summary}", name, hint, awaits_blame)
+    return RevisionSymptom(level, cause, f"pod {name}: {summary}", name, hint, awaits_blame)
 
 
-def signals_of_gang(
-    gang: Gang, verdicts: Mapping[int, Verdict], now: datetime, *, signature: str | None = None
-) -> list[RolloutSignal]:
+def symptoms_of_gang(
+    gang: Gang, verdicts: Mapping[int, PodVerdict], now: datetime, *, signature: str | None = None
+) -> list[RevisionSymptom]:
     """`verdicts` are those of its unready members, by rank. `signature` is of this incarnation's latest incident."""
     if gang.terminating or not verdicts:
         return []
     peer_was_taken = _has_lost_a_member(gang) or any(verdict.cause in TAKEN_AWAY for verdict in verdicts.values())
     has_silent_member = is_any_member_silent(gang, now)
-    signals = []
+    symptoms = []
     for rank, verdict in verdicts.items():
         pod = gang.pods[rank]
         readiness = pod.condition("Ready")
@@ -106,8 +106,8 @@ def signals_of_gang(
             peer_was_taken=peer_was_taken,
             peer_is_silent=has_silent_member and is_recent,
         )
-        signals.append(signal_of(pod, verdict, around))
-    return sorted(filter(None, signals), key=RolloutSignal.order)
+        symptoms.append(symptom_of(pod, verdict, around))
+    return sorted(filter(None, symptoms), key=RevisionSymptom.order)
 
 
 def is_any_member_silent(gang: Gang, now: datetime) -> bool:
@@ -117,9 +117,9 @@ def is_any_member_silent(gang: Gang, now: datetime) -> bool:
 
 def _has_lost_a_member(gang: Gang) -> bool:
     """Where ranks restart in place, the others' restart counts then say nothing of the version for good."""
-    if gang.statefulset is None:
+    if gang.maker is None:
         return False
-    first_made_by = later(gang.statefulset.metadata.creation_timestamp or LONG_AGO, _MAKING_SECONDS)
+    first_made_by = later(gang.maker.metadata.creation_timestamp or LONG_AGO, _MAKING_SECONDS)
     members = [pod for pod in gang.pods.values() if pod.active]
     is_replaced = any((pod.metadata.creation_timestamp or LONG_AGO) > first_made_by for pod in members)
     return len(members) < gang.size or is_replaced

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from lwsctl.gangs.membership import Gang
+from lwsctl.workloads.model import Gang
 
 _REMEMBERED = timedelta(hours=1)
 
@@ -18,7 +18,7 @@ class GangPast:
     removals: set[datetime] = field(default_factory=set)
 
 
-class Hindsight:
+class WatchMemory:
     """Forgets a gang an hour after it was last asked for. The caller keeps two threads from using it at once."""
 
     def __init__(self) -> None:

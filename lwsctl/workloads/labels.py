@@ -4,6 +4,7 @@ from lwsctl.kube.types.pod import Pod, PodTemplate
 
 GANG = "lwsctl.io/gang"  # the opt-in label, and the scheduling gate
 GUARD = "lwsctl.io/guard"  # on a LeaderWorkerSet
+POD_GROUP = "scheduling.x-k8s.io/pod-group"
 SERVICE = "lwsctl.io/service"
 
 

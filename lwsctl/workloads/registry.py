@@ -1,0 +1,58 @@
+"""The kinds of owner that lwsctl knows, and what can be asked of them all without looking anything up."""
+
+from typing import Any
+
+from lwsctl.inputs.targets import Kind, TargetName
+from lwsctl.kube.resources import Resource
+from lwsctl.kube.types.meta import Object
+from lwsctl.kube.types.pod import Pod
+from lwsctl.workloads import lws, statefulsets
+from lwsctl.workloads.kind import WorkloadKind
+
+# The first to claim a pod or a gang has it, so one that builds on another comes before it.
+KINDS: list[WorkloadKind] = [
+    lws.LeaderWorkerSets(),
+    statefulsets.StatefulSets(),
+]
+
+
+def kind_names() -> list[Kind]:
+    return [kind.name for kind in KINDS]
+
+
+def kind_named(name: str) -> WorkloadKind | None:
+    return next((kind for kind in KINDS if kind.name == name), None)
+
+
+def owner_resources() -> list[Resource[Any]]:
+    """All that gangs are assembled from, apart from pods."""
+    return list(dict.fromkeys(resource for kind in KINDS for resource in (*kind.parts, kind.resource)))
+
+
+def essence_of(owner: Object) -> object:
+    kind = next((kind for kind in KINDS if isinstance(owner, kind.resource.view)), None)
+    return kind.essence(owner) if kind else owner
+
+
+def gang_name_of(pod: Pod) -> str | None:
+    """The gang that a pod says it is in. It takes a GangFinder to tell whether that is still so."""
+    for kind in KINDS:
+        if name := kind.claimed_gang(pod):
+            return name
+    return None
+
+
+def workload_of(pod: Pod) -> TargetName | None:
+    for kind in KINDS:
+        if name := kind.claimed_workload(pod):
+            return TargetName(kind.name, name)
+    return None
+
+
+def claimed_place(pod: Pod) -> tuple[str | None, int | None]:
+    """The gang and the rank, as far as the pod alone can tell."""
+    for kind in KINDS:
+        if name := kind.claimed_gang(pod):
+            rank = kind.claimed_rank(pod)
+            return (None, None) if rank is None else (name, rank)
+    return None, None
