@@ -10,7 +10,8 @@ import msgspec
 
 from benchmarks import fleet
 from benchmarks.measure import LWSCTL, controller, seconds_for
-from lwsctl.capacity.fit import Demand, fit
+from lwsctl.capacity.demand import Demand
+from lwsctl.capacity.fit import fit
 from lwsctl.capacity.needs import needs_of
 from lwsctl.capacity.room import Room
 from lwsctl.capacity.usage import Usage

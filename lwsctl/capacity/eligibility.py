@@ -3,9 +3,10 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
+from lwsctl.capacity.marks import GROUP, PER_POD_LABELS, SUBGROUP, Identity, Repulsion
 from lwsctl.capacity.needs import Needs
 from lwsctl.kube.types.node import Node, Taint
-from lwsctl.kube.types.scheduling import NodeRequirement, NodeTerm
+from lwsctl.kube.types.scheduling import NodeRequirement, NodeTerm, PodSelector, Toleration
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
 
@@ -15,10 +16,11 @@ class Obstruction(Enum):
     TAINT = auto()
     CORDON = auto()
     NOT_READY = auto()
+    ANTI_AFFINITY = auto()
 
 
 class Exclusion(NamedTuple):
-    bar: Obstruction
+    obstruction: Obstruction
     taint: Taint | None = None
 
 
@@ -39,13 +41,36 @@ def exclusion(node: Node, needs: Needs) -> Exclusion | None:
     return None
 
 
+def is_repelled(identity: Identity, repulsion: Repulsion) -> bool | None:
+    """Whether another pod's anti-affinity term matches this one. None if that cannot be known."""
+    term, selector = repulsion.term, repulsion.term.label_selector
+    if selector is None:
+        return False
+    named = term.namespaces or ((repulsion.namespace,) if term.namespace_selector is None else ())
+    is_in_scope = identity.namespace in named or term.namespace_selector == PodSelector()
+    if not is_in_scope and term.namespace_selector is None:
+        return False
+    labels, is_sure = dict(identity.labels), is_in_scope  # the labels of namespaces are not read
+    exact = (NodeRequirement(key, "In", (value,)) for key, value in selector.match_labels.items())
+    for requirement in (*exact, *selector.match_expressions):
+        asks_for_a_key = requirement.key in (GROUP, SUBGROUP) and requirement.key in labels and requirement.values
+        if requirement.key in PER_POD_LABELS or asks_for_a_key:
+            is_sure = False
+        elif not _holds(requirement, labels.get(requirement.key)):
+            return False
+    return True if is_sure else None
+
+
 def _tolerates(needs: Needs, taint: Taint) -> bool:
-    return any(
-        each.effect in ("", taint.effect)
-        and each.key in ("", taint.key)
-        and (each.operator == "Exists" or each.value == taint.value)
-        for each in needs.tolerations
-    )
+    return any(_covers(toleration, taint) for toleration in needs.tolerations + needs.presumed)
+
+
+def _covers(toleration: Toleration, taint: Taint) -> bool:
+    if toleration.effect not in ("", taint.effect) or toleration.key not in ("", taint.key):
+        return False
+    if toleration.operator in ("Gt", "Lt"):
+        return _holds(NodeRequirement(taint.key, toleration.operator, (toleration.value,)), taint.value)
+    return toleration.operator == "Exists" or toleration.value == taint.value
 
 
 def _matches(term: NodeTerm, node: Node) -> bool:

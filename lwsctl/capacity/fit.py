@@ -1,73 +1,41 @@
 """Where a whole gang fits."""
 
-import math
-from collections import Counter
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import repeat
 
-from lwsctl.capacity.needs import GROUP_MARK, Footprint, Needs
-from lwsctl.capacity.room import Room
-from lwsctl.kube.types.node import Node
+from lwsctl.capacity.demand import Demand, Placement, Subgroup
+from lwsctl.capacity.eligibility import exclusion
+from lwsctl.capacity.marks import GROUP, SUBGROUP, presence_mark
+from lwsctl.capacity.needs import ADMISSION, Needs
+from lwsctl.capacity.room import Domain, Room
 
-Domain = tuple[str, ...]
-"""A value for each of a Demand's labels. Rack names repeat across blocks, so it is the whole path that counts."""
+OTHER_NAMESPACES = "the pods of other namespaces"
+_OTHERS_ANTI_AFFINITY = "other pods' anti-affinity"
 
-
-@dataclass(frozen=True)
-class Demand:
-    """The members to place, by rank. They go into one value of the `topology` labels, if it is `preferred`
-    only where they can.
-
-    Under `exclusive`, a label and a namespace, no other LWS group of that namespace may share its value.
-    `beside` is a node of the gang's that is settled already, and `avoid` are nodes to use only if there is no
-    other way.
-    """
-
-    members: tuple[tuple[int, Needs], ...]
-    topology: tuple[str, ...] = ()
-    preferred: bool = False
-    exclusive: tuple[str, str] | None = None
-    beside: str | None = None
-    avoid: frozenset[str] = frozenset()
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys((*self.topology, *(self.exclusive[:1] if self.exclusive else ()))))
-
-    @cached_property
-    def kinds(self) -> list[tuple[Needs, list[int]]]:
-        """The ranks of each kind of member, the most numerous last."""
-        ranks: dict[Needs, list[int]] = {}
-        for rank, needs in self.members:
-            ranks.setdefault(needs, []).append(rank)
-        return sorted(ranks.items(), key=lambda kind: len(kind[1]))
+_Kinds = Sequence[tuple[Needs, list[int]]]
 
 
-@dataclass(frozen=True)
-class Placement:
-    """A node for each rank. With `unknowns` those are a guess, and only the `domain` should be held to."""
-
-    nodes: Mapping[int, str]
-    domain: Mapping[str, str]
-    unknowns: tuple[str, ...] = ()
-
-
-def domains_for(room: Room, demand: Demand) -> dict[Domain, list[Node]]:
-    """The nodes of each domain that is open to the gang."""
-    labels, domains = demand.labels, dict[Domain, list[Node]]()
-    for node in room.nodes.values():
-        values = tuple(node.metadata.labels.get(label, "") for label in labels)
-        if all(values):
-            domains.setdefault(values, []).append(node)
+def domains_for(room: Room, demand: Demand) -> Mapping[Domain, list[str]]:
+    """The names of the nodes of each domain that is open to the gang."""
+    labels = demand.labels
+    domains = room.domains(labels)
     if settled := room.nodes.get(demand.beside or ""):
         own = tuple(settled.metadata.labels.get(label, "") for label in labels)
         return {own: domains[own]} if own in domains else domains
     if demand.exclusive:
-        label, mark = demand.exclusive[0], GROUP_MARK + demand.exclusive[1]
-        taken = {node.metadata.labels.get(label) for node in room.nodes.values() if mark in room.used(node.name)}
-        return {values: nodes for values, nodes in domains.items() if values[labels.index(label)] not in taken}
+        taken = room.beside_mark(presence_mark(GROUP, demand.namespace), demand.exclusive)
+        return {values: names for values, names in domains.items() if names[0] not in taken}
     return domains
+
+
+def repelling(room: Room, demand: Demand, needs: Needs) -> tuple[set[str], set[str]]:
+    """As Room.repelling. The terms of a gang's own members, which are for other groups, do not keep it away."""
+    ignored = [GROUP] if demand.exclusive and demand.beside else []
+    if demand.subgroups and demand.beside:
+        ignored.append(SUBGROUP)
+    return room.repelling(needs.identity, ignored)
 
 
 def fit(room: Room, demand: Demand, *, nearest_to: Room | None = None) -> Placement | None:
@@ -75,95 +43,162 @@ def fit(room: Room, demand: Demand, *, nearest_to: Room | None = None) -> Placem
 
     With `nearest_to`, it chooses instead the nodes that are freest in that other room.
     """
-    attempts = [demand, replace(demand, topology=())] if demand.preferred and demand.topology else [demand]
-    for avoid in dict.fromkeys((demand.avoid, frozenset[str]())):
-        for attempt in attempts:
-            if found := _in_one_domain(room, attempt, avoid, nearest_to, near=demand.topology):
+    if not demand.members:
+        return Placement({}, {})
+    search = _Search(room, demand := demand.counted_in(room), nearest_to)
+    spans = [demand, replace(demand, topology=())] if demand.preferred and demand.topology else [demand]
+    refused, none = (demand.refused_nodes, demand.refused_domains), frozenset[Domain]()
+    shunned = [(demand.avoid | refused[0], refused[1]), refused, (demand.avoid, none), (frozenset[str](), none)]
+    for nodes, domains in dict.fromkeys(shunned):
+        for span in spans:
+            if found := search.in_one_domain(span, nodes, domains):
                 return found
     return None
 
 
-def reserve(room: Room, demand: Demand, nodes: Mapping[int, str]) -> None:
+def reserve(room: Room, demand: Demand, nodes: Mapping[int, str], times: int = 1) -> None:
     for rank, needs in demand.members:
-        room.take(nodes[rank], needs.footprint)
+        room.take(nodes[rank], room.counted(needs).footprint, times)
 
 
-def _in_one_domain(
-    room: Room, demand: Demand, avoid: Collection[str], nearest_to: Room | None, near: tuple[str, ...]
-) -> Placement | None:
-    if not demand.members:
-        return Placement({}, {})
-    main, ranks = demand.kinds[-1]
-    slots = room.slots(main)
-    guide = nearest_to.slots(main) if nearest_to else None
-    candidates = []
-    for values, nodes in domains_for(room, demand).items():
-        usable = [node for node in nodes if node.name not in avoid] if avoid else nodes
-        if (total := sum(slots.get(node.name, 0) for node in usable)) >= len(ranks):
-            order = -sum(guide.get(node.name, 0) for node in usable) if guide else total
-            candidates.append((order, values, usable))
-    for _, values, usable in sorted(candidates, key=lambda each: each[:2]):
-        if (placed := _pack(room, demand, _in_order(usable, slots, guide, near))) is not None:
-            unknowns = [each for needs, _ in demand.kinds for each in needs.unknowns]
-            unknowns += [] if room.sees_all_pods else ["the pods of other namespaces"]
-            return Placement(placed, dict(zip(demand.labels, values, strict=True)), tuple(dict.fromkeys(unknowns)))
-    return None
+class _Search:
+    def __init__(self, room: Room, demand: Demand, nearest_to: Room | None) -> None:
+        self._room, self._demand = room, demand
+        self._main = demand.kinds[-1][0]
+        self._guide = nearest_to.slots(self._main) if nearest_to else None
+        # Worked out before any member is tried on a node, since its marks would then count against its own peers.
+        self._repelling = {needs: repelling(room, demand, needs) for needs, _ in demand.kinds}
 
+    def in_one_domain(
+        self, span: Demand, shunned: Collection[str], shunned_domains: Collection[Domain]
+    ) -> Placement | None:
+        candidates = []
+        for values, names in domains_for(self._room, span).items():
+            usable = [name for name in names if name not in shunned] if shunned else names
+            total = self._slots_on(usable, self._main)
+            if total >= len(span.kinds[-1][1]) and values not in shunned_domains:
+                order = -_sum_over(self._guide, usable) if self._guide else total
+                candidates.append((order, values, usable))
+        for _, values, usable in sorted(candidates):
+            names = self._in_order(usable, is_spanning=span.topology != self._demand.topology)
+            if placed := self._pack_subgroups(names) if span.subgroups else self._pack(span.kinds, names):
+                return self._placement(placed, dict(zip(span.labels, values, strict=True)))
+        return None
 
-def _in_order(
-    nodes: list[Node], slots: Mapping[str, int], guide: Mapping[str, int] | None, near: tuple[str, ...]
-) -> list[Node]:
-    """The roomiest first. A gang that has to span domains fills the roomiest of those before the next."""
-    if guide:
-        return sorted(nodes, key=lambda node: (-guide.get(node.name, 0), node.name))
-    domain_of = {node.name: tuple(node.metadata.labels.get(label, "") for label in near) for node in nodes}
-    totals: Counter[Domain] = Counter()
-    for name, domain in domain_of.items():
-        totals[domain] += slots.get(name, 0)
+    def _placement(self, placed: dict[int, str], domain: dict[str, str]) -> Placement:
+        unknowns: list[str] = []
+        presumes = False
+        for needs, ranks in self._demand.kinds:
+            names = {placed[rank] for rank in ranks}
+            unknowns += needs.unknowns
+            if not names.isdisjoint(self._repelling[needs][1]):
+                unknowns.append(_OTHERS_ANTI_AFFINITY)
+            presumes |= any(exclusion(self._room.nodes[name], needs._replace(presumed=())) for name in names)
+        if not self._room.sees_all_pods:
+            unknowns.append(OTHER_NAMESPACES)
+        # A presumed toleration needs no looser hold: the pod itself is checked before it is pinned.
+        named = tuple(dict.fromkeys([*unknowns, ADMISSION] if presumes else unknowns))
+        return Placement(dict(sorted(placed.items())), domain, named, exact=not unknowns)
 
-    def order(node: Node) -> tuple[int, Domain, int, int, str]:
-        name = node.metadata.name
-        return -totals[domain_of[name]], domain_of[name], -slots.get(name, 0), len(name), name
+    def _open_to(self, needs: Needs, names: Sequence[str]) -> list[str]:
+        """Those with room for one, in the same order."""
+        with_room, barred = filter(self._room.slots(needs).get, names), self._repelling[needs][0]
+        return [name for name in with_room if name not in barred] if barred else list(with_room)
 
-    return sorted(nodes, key=order)
+    def _slots_on(self, names: Sequence[str], needs: Needs) -> int:
+        return _sum_over(self._room.slots(needs), self._open_to(needs, names) if self._repelling[needs][0] else names)
 
+    def _in_order(self, names: list[str], *, is_spanning: bool) -> list[str]:
+        """The roomiest first. A gang that has to span domains fills the roomiest of those before the next."""
+        slots = self._guide or self._room.slots(self._main)
+        roomy = sorted(filter(slots.get, names), key=slots.__getitem__, reverse=True)
+        if is_spanning and not self._guide:
+            domains = self._room.domains(self._demand.topology)
+            place: dict[str, tuple[int, Domain]] = {}
+            for values, own in domains.items():
+                place |= dict.fromkeys(own, (-_sum_over(slots, own), values))
+            roomy.sort(key=lambda name: place.get(name, (0, ())))
+        return roomy + [name for name in names if not slots.get(name)]
 
-def _pack(room: Room, demand: Demand, nodes: list[Node]) -> dict[int, str] | None:
-    """The few go first, each where it costs the many the least. For one leader and its workers that is exact."""
-    *others, (main, main_ranks) = demand.kinds
-    placed: dict[int, str] = {}
-    taken: list[tuple[str, Footprint]] = []
-    try:
-        for needs, ranks in others:
-            for rank in ranks:
-                own, theirs = room.slots(needs), room.slots(main)
-                best, least = None, math.inf
-                for node in (node for node in nodes if own.get(node.name)):
-                    before = theirs.get(node.name, 0)
-                    cost = before - room.fitting(node, main.footprint, beside=needs.footprint) if before else 0
-                    if cost < least:
-                        best, least = node.name, cost
-                    if not cost:
-                        break
-                if best is None:
+    def _pack(self, kinds: _Kinds, names: Sequence[str]) -> dict[int, str] | None:
+        """The few go first, each where it costs the many the least. For one leader and its workers that is exact."""
+        *others, (main, main_ranks) = kinds
+        placed: dict[int, str] = {}
+        with self._trying() as taken:
+            for needs, ranks in others:
+                costs, barred = self._room.cost_to(main, needs), self._repelling[main][0]
+                for rank in ranks:
+                    if not (candidates := self._open_to(needs, names)):
+                        return None
+                    own_costs = {**costs, **dict.fromkeys(barred, 0)} if barred else costs
+                    listed = list(map(own_costs.get, candidates, repeat(0)))
+                    placed[rank] = candidates[listed.index(min(listed))]
+                    self._take(taken, placed[rank], needs)
+            filled = _fill(self._room.slots(main), self._open_to(main, names), main_ranks)
+        return None if filled is None else placed | filled
+
+    def _pack_subgroups(self, names: list[str]) -> dict[int, str] | None:
+        """A leader that is in no subgroup goes first or last, whichever leaves room for all."""
+        demand = self._demand
+        grouped = frozenset[int]().union(*(subgroup.ranks for subgroup in demand.subgroups))
+        apart = Subgroup(frozenset(rank for rank, _ in demand.members) - grouped)
+        orders = [(*demand.subgroups, apart), (apart, *demand.subgroups)] if apart.ranks else [demand.subgroups]
+        return next(filter(None, (self._pack_in_turn(order, apart, names) for order in orders)), None)
+
+    def _pack_in_turn(self, order: Sequence[Subgroup], apart: Subgroup, names: list[str]) -> dict[int, str] | None:
+        needs_of, placed = dict(self._demand.members), dict[int, str]()
+        with self._trying() as taken:
+            for subgroup in order:
+                kinds = Demand(tuple((rank, needs_of[rank]) for rank in sorted(subgroup.ranks))).kinds
+                choices = [names] if subgroup is apart else self._domains_for_subgroup(subgroup, names)
+                if (own := next(filter(None, (self._pack(kinds, choice) for choice in choices)), None)) is None:
                     return None
-                placed[rank] = best
-                taken.append((best, needs.footprint))
-                room.take(best, needs.footprint)
-        filled = _fill(room.slots(main), [node.name for node in nodes], main_ranks)
-        return None if filled is None else dict(sorted((placed | filled).items()))
-    finally:
-        for name, footprint in taken:
-            room.take(name, footprint, -1)
+                for rank, name in own.items():
+                    self._take(taken, name, needs_of[rank])
+                placed |= own
+        return placed
+
+    def _domains_for_subgroup(self, subgroup: Subgroup, names: list[str]) -> list[list[str]]:
+        """The tightest first, so that a subgroup with a small leader leaves the roomy ones to the others."""
+        label, nodes = self._demand.subgroup_label or "", self._room.nodes
+        by_value: dict[str | None, list[str]] = {}
+        for name in names:
+            by_value.setdefault(nodes[name].metadata.labels.get(label), []).append(name)
+        by_value.pop(None, None)
+        if settled := nodes.get(subgroup.beside or ""):
+            return [by_value.get(settled.metadata.labels.get(label), [])]
+        taken = self._room.beside_mark(presence_mark(SUBGROUP, self._demand.namespace), label)
+        free = [own for own in by_value.values() if own[0] not in taken]
+        return sorted(free, key=lambda own: self._slots_on(own, self._main))
+
+    @contextmanager
+    def _trying(self) -> Iterator[list[tuple[str, Needs]]]:
+        """Whatever `_take` adds to the list is given back at the end."""
+        taken: list[tuple[str, Needs]] = []
+        try:
+            yield taken
+        finally:
+            for name, needs in taken:
+                self._room.take(name, needs.footprint, -1)
+
+    def _take(self, taken: list[tuple[str, Needs]], name: str, needs: Needs) -> None:
+        taken.append((name, needs))
+        self._room.take(name, needs.footprint)
 
 
-def _fill(slots: Mapping[str, int], order: list[str], ranks: list[int]) -> dict[int, str] | None:
+def _sum_over(slots: Mapping[str, int], names: Sequence[str]) -> int:
+    return sum(map(slots.get, names, repeat(0)))
+
+
+def _fill(slots: Mapping[str, int], open_nodes: list[str], ranks: list[int]) -> dict[int, str] | None:
     """Whole nodes while they are needed, and then the tightest one that holds the rest."""
-    open_nodes, placed = [name for name in order if slots.get(name)], dict[int, str]()
+    placed: dict[int, str] = {}
     for position, name in enumerate(open_nodes):
         left = ranks[len(placed) :]
-        if slots[name] >= len(left):
-            tightest = min((each for each in open_nodes[position:] if slots[each] >= len(left)), key=slots.__getitem__)
-            return placed | dict.fromkeys(left, tightest)
+        if slots[name] == len(left):
+            return placed | dict.fromkeys(left, name)
+        if slots[name] > len(left):
+            holding = (other for other in open_nodes[position:] if slots[other] >= len(left))
+            return placed | dict.fromkeys(left, min(holding, key=slots.__getitem__))
         placed |= dict.fromkeys(left[: slots[name]], name)
     return None

@@ -4,11 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
+from lwsctl.capacity.demand import Demand
 from lwsctl.capacity.eligibility import Exclusion, Obstruction, exclusion
-from lwsctl.capacity.fit import Demand, Domain, domains_for, fit
-from lwsctl.capacity.needs import GROUP_MARK, PORT, Needs
-from lwsctl.capacity.room import Room
-from lwsctl.hardware.accelerators import Accelerators
+from lwsctl.capacity.fit import domains_for, fit, repelling
+from lwsctl.capacity.marks import MARK
+from lwsctl.capacity.needs import PORT, Needs
+from lwsctl.capacity.room import Domain, Room
+from lwsctl.hardware.accelerators import DEVICE_CLASS, Accelerators
 from lwsctl.inputs.text import natural_order
 from lwsctl.kube.types.node import Node
 from lwsctl.wording import counted, some_of
@@ -23,16 +25,30 @@ class Shortage(StrEnum):
     TOO_FEW_NODES = "TooFewNodes"
     FRAGMENTED = "Fragmented"
     FULL = "Full"
+    ANTI_AFFINITY = "AntiAffinity"
+    QUOTA = "QuotaExceeded"
+
+
+_OBSTRUCTIONS = {
+    Obstruction.CORDON: "cordoned",
+    Obstruction.NOT_READY: "not ready",
+    Obstruction.ANTI_AFFINITY: "ruled out by other pods' anti-affinity",
+    Obstruction.SELECTOR: "ruled out by its nodeSelector or affinity",
+}
 
 
 @dataclass(frozen=True)
 class Shortfall:
-    """`resource` is the one that is short, if one is. `nodes` are those on which freeing it would help."""
+    """`resource` is the one that is short, if one is. `nodes` are those on which freeing it would help.
+
+    `slots` is how many of its members have room in the best domain.
+    """
 
     shortage: Shortage
     sentence: str
     resource: str | None = None
     nodes: tuple[str, ...] = ()
+    slots: int = 0
 
 
 def amount_in_words(resource: str, amount: int, accelerators: Accelerators, *, free: bool = False) -> str:
@@ -43,6 +59,8 @@ def amount_in_words(resource: str, amount: int, accelerators: Accelerators, *, f
         return f"{amount / 2**30:.4g}Gi of{adjective} {resource}"
     if resource.startswith(PORT):
         return f"host {resource}{adjective}"
+    if resource.startswith(DEVICE_CLASS):
+        return f"{amount}{adjective} {resource.removeprefix(DEVICE_CLASS)} device{'' if amount == 1 else 's'}"
     noun = (
         "pod slot"
         if resource == "pods"
@@ -55,11 +73,15 @@ def amount_in_words(resource: str, amount: int, accelerators: Accelerators, *, f
 
 def explain(room: Room, demand: Demand, accelerators: Accelerators) -> Shortfall:
     """For a demand that `fit` has refused."""
+    demand = demand.counted_in(room)
     if demand.preferred:
         demand = replace(demand, topology=(), preferred=False)
-    for label in demand.labels:
+    for label in filter(None, (*demand.labels, demand.subgroup_label)):
         if not any(node.metadata.labels.get(label) for node in room.nodes.values()):
             return Shortfall(Shortage.NO_SUCH_LABEL, f"needs one value of the label {label}, which no node has")
+    if demand.subgroups:
+        together = replace(demand, subgroups=(), subgroup_label=None)
+        return _too_few_for_subgroups(room, demand) if fit(room, together) else explain(room, together, accelerators)
     # The kind of member that does not fit by itself, or else the many, whom the few crowd out.
     alone = (
         kind
@@ -70,11 +92,22 @@ def explain(room: Room, demand: Demand, accelerators: Accelerators) -> Shortfall
     return _Explainer(room, demand, needs, len(ranks), accelerators).shortfall()
 
 
+def _too_few_for_subgroups(room: Room, demand: Demand) -> Shortfall:
+    domain, size = (demand.subgroup_label or "").rpartition("/")[2], len(demand.subgroups[-1].ranks)
+    sentence = (
+        f"needs a {domain} of its own, with room for {counted(size, 'pod')}, for each of "
+        f"{counted(len(demand.subgroups), 'subgroup')}; too few are free"
+    )
+    return Shortfall(Shortage.FULL if fit(room.emptied, demand) else Shortage.TOO_FEW_NODES, sentence)
+
+
 class _Explainer:
     def __init__(self, room: Room, demand: Demand, needs: Needs, count: int, accelerators: Accelerators) -> None:
         self.room, self.demand, self.needs, self.count, self.accelerators = room, demand, needs, count, accelerators
-        self.amounts = {name: amount for name, amount in needs.footprint if not name.startswith(GROUP_MARK)}
+        self.amounts = {name: amount for name, amount in needs.footprint if not name.startswith(MARK)}
         self.exclusions = {node.name: exclusion(node, needs) for node in room.nodes.values()}
+        for name in repelling(room, demand, needs)[0]:
+            self.exclusions[name] = self.exclusions[name] or Exclusion(Obstruction.ANTI_AFFINITY)
 
     def words(self, resource: str, amount: int | None = None, *, free: bool = False) -> str:
         return amount_in_words(
@@ -98,8 +131,9 @@ class _Explainer:
             sentence = f"needs {self.words(resource)} on one node, and no node that it may use has more than {largest}"
             return Shortfall(Shortage.TOO_LARGE, sentence, resource)
 
-        slots = room.slots(self.needs)
-        domains = domains_for(room, self.demand) or {(): []}
+        slots = {name: count for name, count in room.slots(self.needs).items() if self.exclusions[name] is None}
+        open_domains = domains_for(room, self.demand) or {(): []}
+        domains = {values: [room.nodes[name] for name in names] for values, names in open_domains.items()}
         best = max(
             sorted(domains),
             key=lambda values: (
@@ -118,7 +152,7 @@ class _Explainer:
             *self.bars(barred),
             remark,
         ]
-        return Shortfall(shortage, "; ".join(filter(None, parts)), resource, tuple(node.name for node in usable))
+        return Shortfall(shortage, "; ".join(filter(None, parts)), resource, tuple(node.name for node in usable), have)
 
     def scarcest(self, room: Room, nodes: Sequence[Node]) -> str:
         """The resource that admits the fewest pods. Among equals an accelerator, since that is what people count in."""
@@ -146,13 +180,8 @@ class _Explainer:
         by_reason: dict[str, list[str]] = {}
         for node in barred:
             found = self.exclusions[node.name]
-            reason = (
-                f"tainted {found.taint}"
-                if found and found.taint
-                else "cordoned"
-                if found and found.bar is Obstruction.CORDON
-                else "not ready"
-            )
+            assert found is not None
+            reason = f"tainted {found.taint}" if found.taint else _OBSTRUCTIONS[found.obstruction]
             by_reason.setdefault(reason, []).append(node.name)
         for reason, names in list(by_reason.items())[:3]:
             yield f"{some_of(sorted(names, key=natural_order))} {'is' if len(names) == 1 else 'are'} {reason}"
@@ -163,13 +192,16 @@ class _Explainer:
         if have >= self.count:
             return Shortage.FULL, "that leaves none for its other members"
         if barred and have + sum(self.room.fitting(node, self.needs.footprint) for node in barred) >= self.count:
-            is_tainted = any((found := self.exclusions[node.name]) and found.taint for node in barred)
-            return Shortage.TAINTED if is_tainted else Shortage.CORDONED, ""
+            reasons = {found.obstruction for node in barred if (found := self.exclusions[node.name])}
+            if Obstruction.ANTI_AFFINITY in reasons:
+                return Shortage.ANTI_AFFINITY, ""
+            return Shortage.TAINTED if Obstruction.TAINT in reasons else Shortage.CORDONED, ""
         if not fit(self.room.emptied, self.demand):
             return Shortage.TOO_FEW_NODES, "" if have == sum(
                 large_enough[node.name] for node in usable
             ) else "it would not fit with every pod gone"
         free = sum(max(0, self.room.free(node, resource)) for node in usable)
         if free >= self.count * self.amounts[resource]:
-            return Shortage.FRAGMENTED, f"{self.words(resource, free)} are free, but scattered over the nodes"
+            where = " there" if self.demand.labels else ""
+            return Shortage.FRAGMENTED, f"{self.words(resource, free)} are free{where}, but scattered over the nodes"
         return Shortage.FULL, ""

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import msgspec
 
+from lwsctl.capacity.marks import marks_of
 from lwsctl.capacity.needs import Footprint, footprint_of
 from lwsctl.kube.types.pod import Pod
-from lwsctl.lws.labels import LWS_GROUP_KEY
 
 Amounts = Mapping[str, int]
 
@@ -32,13 +32,17 @@ def holds_room(pod: Pod) -> bool:
 
 
 def held_by_pod(pod: Pod) -> Footprint:
+    """Without its DRA devices, which its claims hold."""
     statuses = pod.status.init_container_statuses + pod.status.container_statuses
     allocated = {each.name: each.allocated_resources for each in statuses if each.allocated_resources}
-    return footprint_of(pod.spec, _group_namespace(pod), allocated)
+    return footprint_of(pod.spec, pod.metadata, allocated)
 
 
-def _group_namespace(pod: Pod) -> str | None:
-    return pod.metadata.namespace if LWS_GROUP_KEY in pod.metadata.labels else None
+def node_kept_for(pod: Pod) -> str:
+    """Its own, or the one that the scheduler is clearing for it by preemption."""
+    if holds_room(pod):
+        return pod.spec.node_name
+    return pod.status.nominated_node_name if pod.active else ""
 
 
 def plus(amounts: Amounts, footprint: Footprint, times: int = 1) -> Amounts:
@@ -63,7 +67,8 @@ class Usage:
     def observe(self, obj: Pod) -> None:
         owner = obj.metadata.controller
         lasting = owner is not None and owner.kind in ("DaemonSet", "Node")
-        self._set(obj, (obj.spec.node_name, self._footprint(obj), lasting) if holds_room(obj) else None)
+        node = node_kept_for(obj)
+        self._set(obj, (node, self._footprint(obj), lasting) if node else None)
 
     def forget(self, obj: Pod) -> None:
         self._set(obj, None)
@@ -76,7 +81,8 @@ class Usage:
         """The pods of one workload are alike, so they share one, and it is worked out once."""
         spec, statuses = pod.spec, pod.status.init_container_statuses + pod.status.container_statuses
         parts = (spec.containers, spec.init_containers, spec.overhead, spec.resources, spec.host_network)
-        shape = msgspec.msgpack.encode((parts, _group_namespace(pod), [each.allocated_resources for each in statuses]))
+        marks = list(marks_of(spec, pod.metadata.namespace, pod.metadata.labels))
+        shape = msgspec.msgpack.encode((parts, marks, [each.allocated_resources for each in statuses]))
         if shape not in self._shapes:
             if len(self._shapes) >= _REMEMBERED_SHAPES:
                 self._shapes.clear()

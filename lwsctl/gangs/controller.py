@@ -5,16 +5,18 @@ from typing import Any
 
 from prometheus_client.core import Metric
 
+from lwsctl.capacity.device_informers import DeviceInformers
 from lwsctl.capacity.usage import Usage
 from lwsctl.gangs.admission.gate import is_gated
 from lwsctl.gangs.admission.podgroup import POD_GROUPS
 from lwsctl.gangs.failures import FailureReporter
-from lwsctl.gangs.placement.planner import Planner
+from lwsctl.gangs.placement.allocator import ALL, Allocator
 from lwsctl.gangs.placement.recovery import RecoveryAdvice
+from lwsctl.gangs.pod_writer import PodWriter
 from lwsctl.gangs.sync import GangCaches, GangReconciler, GangState
 from lwsctl.gangs.triggers import GangTriggers, stray_keys
 from lwsctl.hardware.site import Hardware
-from lwsctl.kube.resources import CONFIG_MAPS, WHOLE_NODES
+from lwsctl.kube.resources import CONFIG_MAPS, PODS, WHOLE_NODES
 from lwsctl.kube.types.meta import MANAGED_SELECTOR
 from lwsctl.kube.types.node import Node
 from lwsctl.kube.types.sharing import NodeSharer
@@ -24,6 +26,7 @@ from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.runtime.informer import SharedInformer
 from lwsctl.runtime.manager import Manager
 from lwsctl.runtime.metrics import gauge_family, with_zeros
+from lwsctl.workloads.finder import GangFinder
 from lwsctl.workloads.informers import OwnerInformers
 from lwsctl.workloads.labels import SERVICE
 from lwsctl.workloads.model import Gang
@@ -58,21 +61,23 @@ def add_gang_controller(
         pods.informer.add_mirror(usage := Usage())
         return usage
 
-    planner = Planner(
-        finder,
-        caches.pods,
+    writer, devices = PodWriter(manager.client, caches.pods), DeviceInformers(manager)
+    allocator = Allocator(
+        GangFinder(finder.objects.with_lister(PODS, writer.lister)),
         caches.nodes,
         start_counting,
         hardware.accelerators,
-        wake_planner=placement_queue.add,
+        wake_allocator=placement_queue.add,
         wake_gang=gang_queue.add,
+        devices=devices.current,
         sees_all_pods=manager.namespace is None,
     )
     reconciler = GangReconciler(
         manager.client,
         manager.recorder,
         caches,
-        planner,
+        writer,
+        allocator,
         advise=advise,
         hardware=hardware,
         default_scheduler_ok=default_scheduler_ok,
@@ -90,9 +95,12 @@ def add_gang_controller(
     manager.feature("gangs", lambda: gangs.is_on)
     manager.feature("pod-groups", lambda: pod_groups.available)
 
-    placement = manager.controller("placement", planner.sync_placement, queue=placement_queue)
-    placement.watch(pods.informer, planner.pod_keys, replay=False)
-    placement.watch(nodes, planner.node_keys)
+    placement = manager.controller("placement", allocator.sync_placement, queue=placement_queue)
+    placement.watch(pods.informer, allocator.pod_keys, replay=False)
+    placement.watch(nodes, allocator.node_keys)
+    for informer_of_devices in devices.all:
+        placement.watch(informer_of_devices, lambda _: [ALL] if allocator.waiting else [], replay=False)
+    gangs.reads(*devices.all)
     placement.needs(*owners.required)
 
     strays = manager.controller("strays", reconciler.release_stray, workers=2)
@@ -101,16 +109,16 @@ def add_gang_controller(
 
     reporter = FailureReporter(manager.recorder, finder)
     pods.claim(lambda pod: SERVICE not in pod.metadata.labels and finder.manages(pod), reporter.report)
-    manager.add_metrics(lambda: _metrics(reconciler, planner, pods.statuses))
+    manager.add_metrics(lambda: _metrics(reconciler, allocator, pods.statuses))
 
 
 def node_informer(manager: Manager) -> SharedInformer[Node]:
     return manager.informers.informer(WHOLE_NODES, transform=NodeSharer(), large=True)
 
 
-def _metrics(reconciler: GangReconciler, planner: Planner, statuses: PodStatusCache) -> Iterator[Metric]:
+def _metrics(reconciler: GangReconciler, allocator: Allocator, statuses: PodStatusCache) -> Iterator[Metric]:
     yield gauge_family(
-        "lwsctl_gangs_waiting_for_room", "Gangs that wait at the gate until they fit.", (), {(): planner.waiting}
+        "lwsctl_gangs_waiting_for_room", "Gangs that wait at the gate until they fit.", (), {(): allocator.waiting}
     )
     gangs = with_zeros(reconciler.states(), GangState)
     yield gauge_family("lwsctl_gangs", "Gangs that opt in, by state.", ("namespace", "workload", "state"), gangs)

@@ -14,7 +14,8 @@ from lwsctl.gangs.confirmation import StaleCache, confirming
 from lwsctl.gangs.peers.delivery import deliveries, nudges
 from lwsctl.gangs.peers.peerlist import PeerList, build_peer_list
 from lwsctl.gangs.peers.publisher import Publisher
-from lwsctl.gangs.placement.planner import Planner
+from lwsctl.gangs.placement.allocator import Allocator
+from lwsctl.gangs.placement.record import PlacementRecords
 from lwsctl.gangs.placement.recovery import RecoveryAdvice
 from lwsctl.gangs.placement.steering import Steering
 from lwsctl.gangs.pod_writer import PodWriter
@@ -67,7 +68,8 @@ class GangReconciler:
         api: Api,
         recorder: Recorder,
         caches: GangCaches,
-        planner: Planner,
+        pods: PodWriter,
+        allocator: Allocator,
         *,
         advise: Callable[[Gang], RecoveryAdvice] = lambda _: RecoveryAdvice(),
         hardware: Hardware = DEFAULT_HARDWARE,
@@ -79,12 +81,13 @@ class GangReconciler:
         self._hardware = hardware
         self._default_scheduler_ok = default_scheduler_ok
         self._clock = clock
-        self._pods = PodWriter(api, caches.pods, clock)
+        self._pods = pods
         self._finder = GangFinder(caches.objects.with_lister(PODS, self._pods.lister))
         confirm = confirming(api, caches.objects)
         self._publisher = Publisher(api, caches.config_maps, confirm, clock)
         self._admitter = Admitter(api, self._pods, caches.pod_groups, caches.pod_groups_installed, confirm, clock)
-        self._steering = Steering(api, self._pods, planner, advise, confirm, recorder, clock)
+        records = PlacementRecords(api, caches.config_maps, clock)
+        self._steering = Steering(api, pods, caches.nodes, records, allocator, advise, confirm, recorder, clock)
         self._reporter = WarningReporter(recorder)
         self._states: dict[str, tuple[str, str, str]] = {}
 
@@ -165,10 +168,10 @@ class GangReconciler:
 
     def _admit(self, gang: Gang, warnings: list[ConfigWarning]) -> float | None:
         admission = decide(gang, warnings, default_scheduler_ok=self._default_scheduler_ok)
-        course = self._steering.steer(gang, admission.due, placement_of(gang, warnings), warnings)
-        if course.held:
-            return course.look_again_in
-        outcome = self._admitter.admit(gang, admission, course.narrow)
+        gate = self._steering.steer(gang, admission.due, placement_of(gang, warnings), warnings)
+        if gate.held:
+            return gate.look_again_in
+        outcome = self._admitter.admit(gang, admission, gate.narrow)
         if outcome.released:
             grouped = f" as PodGroup {admission.group}" if admission.together and admission.group else ""
             message = f"let {len(outcome.released)} of {gang.size} pods through{grouped}"
@@ -179,11 +182,11 @@ class GangReconciler:
         created = [pod.metadata.creation_timestamp for pod in gang.pods.values() if is_gated(pod)]
         if admission.waiting_for and (since := min(filter(None, created), default=None)):
             if (patience := _GATE_PATIENCE_SECONDS - (self._clock.now() - since).total_seconds()) > 0:
-                return min(patience, course.look_again_in or patience)
+                return min(patience, gate.look_again_in or patience)
             warnings.append(
                 ConfigWarning("StillGated", f"its pods stay gated while it waits for {admission.waiting_for}")
             )
-        return course.look_again_in
+        return gate.look_again_in
 
     def _patch_each(self, patches: Iterable[tuple[Pod, Json]]) -> None:
         """Tries them all, since one busy or refused pod must not keep the list from the others."""

@@ -7,11 +7,16 @@ from collections.abc import Iterable
 from lwsctl.kube.types.pod import PodSpec
 from lwsctl.kube.types.requests import effective_request, requested_names
 
+DEVICE_CLASS = "deviceclass.resource.kubernetes.io/"
+"""With a name after it, what Kubernetes calls the devices of that DRA class as a resource."""
+
 # Resources whose unit is a device, or a slice that a process sees as one. A vendor's prefix alone proves nothing:
 # nvidia.com/mlnx_sriov_rdma is a NIC.
 _DEVICES = (
     "*/gpu",
     "*/vgpu",
+    f"{DEVICE_CLASS}gpu.*",
+    f"{DEVICE_CLASS}mig.*",
     "nvidia.com/gpu.shared",
     "nvidia.com/mig-*",
     "nvidia.com/pgpu",

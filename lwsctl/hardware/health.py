@@ -1,9 +1,11 @@
 """The faults that a node reports of itself."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from lwsctl.hardware.accelerators import Accelerators
+from lwsctl.kube.types.devices import SliceSpec
 from lwsctl.kube.types.meta import Condition
 from lwsctl.kube.types.node import Node
 from lwsctl.kube.types.quantity import parse_quantity
@@ -22,6 +24,7 @@ _BAD_WHEN_FALSE = (
     "StorageReady",
     "ContainerRuntimeReady",
 )
+_BAD_DEVICE_TAINTS = ("gpu.nvidia.com/xid", "gpu.nvidia.com/gpu-lost")
 _BAD_LABELS = {
     "dgxc.nvidia.com/nvsentinel-state": re.compile(r"quarantined|draining|drain-\w+|remediating|remediation-failed"),
     "sagemaker.amazonaws.com/node-health-status": re.compile(r"UnschedulablePending\w+"),
@@ -74,4 +77,16 @@ def faults_of(node: Node, accelerators: Accelerators) -> list[NodeFault]:
         faults.append(
             NodeFault("lost", f"it has lost {counted(lost, 'accelerator')}: fewer are allocatable than it has")
         )
+    return faults
+
+
+def device_faults(slices: Iterable[SliceSpec]) -> dict[str, list[NodeFault]]:
+    """By node, what NVIDIA's DRA driver reports. It gives an Xid that is not fatal the effect None."""
+    faults: dict[str, list[NodeFault]] = {}
+    for spec in slices:
+        for device in spec.devices:
+            for taint in device.taints:
+                if taint.key in _BAD_DEVICE_TAINTS and taint.effect in ("NoSchedule", "NoExecute"):
+                    words = f"its device {device.name} has the taint {taint}"
+                    faults.setdefault(spec.node_name, []).append(NodeFault(taint.key, words))
     return faults

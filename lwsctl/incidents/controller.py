@@ -18,6 +18,7 @@ from lwsctl.incidents.model import INCIDENTS, Incident, by_gang_key
 from lwsctl.incidents.recorder import IncidentRecorder, RecorderQueues
 from lwsctl.incidents.recovery import advise
 from lwsctl.incidents.suspects import Suspect, find_suspects
+from lwsctl.kube.types.devices import RESOURCE_SLICES
 from lwsctl.kube.types.meta import split_key
 from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.tracking import PodTracking
@@ -40,6 +41,7 @@ class IncidentTracking:
     def __init__(self, manager: Manager, pods: PodTracking, accelerators: Accelerators, *, keep_logs: bool) -> None:
         self._manager, self._pods, self._accelerators = manager, pods.informer, accelerators
         self.informer, self._nodes = manager.informers.informer(INCIDENTS, optional=True), node_informer(manager)
+        self._slices = manager.informers.informer(RESOURCE_SLICES, optional=True)
         self._owners = OwnerInformers(manager, pods.informer)
         self._finder = self._owners.finder
         queues = RecorderQueues(
@@ -95,6 +97,7 @@ class IncidentTracking:
                 partial(self._gangs_behind, incidents),
                 REAL_CLOCK.now(),
                 self._accelerators,
+                self._slices.lister.list(),
             )
             self._suspects = (REAL_CLOCK.monotonic(), found)
         return self._suspects[1]

@@ -11,14 +11,16 @@ from typing import NamedTuple
 
 import msgspec
 
+from lwsctl.capacity.devices import current_slices
 from lwsctl.hardware.accelerators import Accelerators
-from lwsctl.hardware.health import NodeFault, faults_of
+from lwsctl.hardware.health import NodeFault, device_faults, faults_of
 from lwsctl.incidents.blame import Blame, Circumstances, blame_for
 from lwsctl.incidents.history import count_since, has_healed
 from lwsctl.incidents.logs.signatures import Signature
 from lwsctl.incidents.model import Incident
 from lwsctl.inputs.text import natural_order
 from lwsctl.inputs.times import later, parse_time
+from lwsctl.kube.types.devices import ResourceSlice
 from lwsctl.kube.types.meta import LONG_AGO
 from lwsctl.kube.types.node import Node
 from lwsctl.pods.verdict import Cause
@@ -69,6 +71,7 @@ def find_suspects(
     gangs: Callable[[], Iterable[Gang]],
     now: datetime,
     accelerators: Accelerators,
+    slices: Iterable[ResourceSlice] = (),
 ) -> list[Suspect]:
     """`nodes` are the whole fleet. `gangs` is called only if there are incidents to weigh."""
     by_name = {node.name: node for node in nodes}
@@ -93,11 +96,13 @@ def find_suspects(
             failures[node.name].append(_NodeFailure(version, culprit.rank, failure, times))
 
     proven = _proven_places(gangs(), now) if failures else {}
+    of_devices = device_faults(current_slices(slices))
     faults = {
         node.name: found
         for node in nodes
         if (
             found := faults_of(node, accelerators)
+            + of_devices.get(node.name, [])
             + _from_failures(node.name, failures.get(node.name, []), seen_on, proven)
         )
     }

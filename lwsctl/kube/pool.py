@@ -11,6 +11,7 @@ loader is not used, since it differs from kubectl in ways that would reach the w
 """
 
 import os
+import socket
 import ssl
 import tempfile
 from collections.abc import Generator, Iterable, Iterator
@@ -57,8 +58,11 @@ class Reply:
 
     def abort(self) -> None:
         """Wakes the thread that waits for `pieces`, from any other. Closing would block until that one woke."""
-        with suppress(OSError, ValueError, RuntimeError):  # it has ended already
-            self._response.shutdown()
+        outer = getattr(self._response.connection, "sock", None)
+        # Through an https:// proxy there is TLS within TLS, and only the inner socket can be shut down.
+        if inner := getattr(outer, "socket", outer):
+            with suppress(OSError):  # it has ended already
+                socket.socket.shutdown(inner, socket.SHUT_RDWR)
 
 
 class Pool:

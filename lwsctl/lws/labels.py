@@ -12,6 +12,9 @@ LWS_REVISION = "leaderworkerset.sigs.k8s.io/template-revision-hash"
 LWS_GROUP_KEY = "leaderworkerset.sigs.k8s.io/group-key"
 LWS_LEADER_NAME = "leaderworkerset.sigs.k8s.io/leader-name"
 LWS_EXCLUSIVE_TOPOLOGY = "leaderworkerset.sigs.k8s.io/exclusive-topology"
+LWS_SUBGROUP_INDEX = "leaderworkerset.sigs.k8s.io/subgroup-index"
+LWS_SUBGROUP_KEY = "leaderworkerset.sigs.k8s.io/subgroup-key"
+LWS_SUBGROUP_EXCLUSIVE_TOPOLOGY = "leaderworkerset.sigs.k8s.io/subgroup-exclusive-topology"
 RECREATE_GROUP = "RecreateGroup"  # the reason of LWS's Event when it replaces a group
 LWS_SIZE = "leaderworkerset.sigs.k8s.io/size"
 

@@ -6,7 +6,7 @@ from lwsctl.errors import InputError
 from lwsctl.kube.decoding import without_nulls
 from lwsctl.kube.resources import Resource
 from lwsctl.kube.types.meta import Json, Object, Slim
-from lwsctl.kube.types.pod import Container, PodSpec, PodTemplate
+from lwsctl.kube.types.pod import Container, PodSpec, PodTemplate, Present
 from lwsctl.lws.labels import LWS_EXCLUSIVE_TOPOLOGY
 
 
@@ -38,6 +38,7 @@ class NetworkConfig(Slim, frozen=True):
 class GroupTemplate(Slim, frozen=True):
     size: int = 1
     sub_group_policy: SubGroupPolicy | None = None
+    volume_claim_templates: tuple[Present, ...] = ()
     restart_policy: str = "RecreateGroupOnPodRestart"
     leader_template: CommandTemplate | None = None
     worker_template: CommandTemplate = CommandTemplate()

@@ -10,13 +10,15 @@ from lwsctl.errors import InputError
 from lwsctl.kube.client import Client, Scope
 from lwsctl.kube.errors import ApiError, Conflict, NotFound, ServerError, TooManyRequests, TransportError
 from lwsctl.kube.resources import PODS, WHOLE_NODES
+from lwsctl.kube.types.meta import join_key
 from lwsctl.kube.types.node import Node
 from lwsctl.kube.types.pod import Pod
 from lwsctl.nodes.audit import NodeResult
 from lwsctl.nodes.drain_plan import DrainPlan, plan_drain
 from lwsctl.nodes.editor import PARALLEL, NodeEditor
 from lwsctl.nodes.edits import Change, NodeEdit
-from lwsctl.nodes.moves import groups_at_once
+from lwsctl.nodes.moves import Prospect, groups_at_once
+from lwsctl.nodes.turns import Turns
 from lwsctl.nodes.waves import Wave
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.wording import counted
@@ -30,12 +32,13 @@ _RETRY_SECONDS = 2.0
 
 @dataclass(frozen=True)
 class DrainResult:
-    """`remaining` maps each pod that is still there to the reason."""
+    """`remaining` maps each pod that is still there to the reason, and `not_back` each gang that is down."""
 
     node: str
     evicted: Sequence[str] = ()
     remaining: dict[str, str] = field(default_factory=dict)
     error: str | None = None
+    not_back: dict[str, str] = field(default_factory=dict)
 
     @property
     def drained(self) -> bool:
@@ -70,7 +73,7 @@ def drain(
 ) -> list[DrainResult]:
     """Carries out a plan whose concerns the caller has accepted. It never uncordons.
 
-    Each LeaderWorkerSet's groups go in waves. If a replacement does not come up, the rest of them are left running.
+    Each workload's groups go in waves. If a replacement does not come up, the rest of them are left running.
 
     Raises InputError, before any change, if the plan has blockers. A node that cannot be cordoned is not drained.
     """
@@ -130,38 +133,48 @@ class _Evictor:
         self._evictions = [_Eviction(pod) for pod in plan.evict]
         self._dead: set[str] = set()
         self._plan = plan
+        self._turns = Turns(client, clock, tell)
+        self._waves: list[Wave] = []
 
     def run(self, timeout: float | None) -> None:
-        waves = self._form_waves()
+        self._waves = self._form_waves()
+        try:
+            self._run(timeout)
+        finally:
+            self._turns.close()
+
+    def _run(self, timeout: float | None) -> None:
         deadline = self._clock.monotonic() + (float("inf") if timeout is None else timeout)
         while True:
             with suppress(TransportError, ServerError, TooManyRequests):  # the next round looks again
-                self._advance(waves)
+                self._advance()
             self.evict_due()
             with suppress(TransportError, ServerError, TooManyRequests):  # the next round looks again
                 self._look()
-            if not self._open() or self._clock.monotonic() >= deadline:
+            is_done = not self._open() and all(wave.is_over for wave in self._waves)
+            if is_done or self._clock.monotonic() >= deadline:
                 return
             self._clock.sleep(_POLL_SECONDS, threading.Event())
 
     def _form_waves(self) -> list[Wave]:
-        """A workload with one group, such as a StatefulSet, has nothing to wait for."""
-        by_workload: dict[object, list[Gang]] = {}
+        homeless = {each.gang for each in self._plan.gangs if each.move.prospect is Prospect.NOWHERE}
+        pools: dict[object, list[Gang]] = {}
         for gang in self._plan.moving:
-            by_workload.setdefault((gang.namespace, gang.workload), []).append(gang)
+            pools.setdefault(gang.pool, []).append(gang)
         evictions, waves = {each.pod.metadata.uid: each for each in self._evictions}, []
-        for gangs in (gangs for gangs in by_workload.values() if gangs[0].is_replica):
-            waves.append(wave := Wave(gangs, groups_at_once(gangs[0], self._plan.max_unavailable), self._tell))
+        for gangs in pools.values():
+            at_once = groups_at_once(gangs[0], self._plan.max_unavailable)
+            waves.append(wave := Wave(gangs, at_once, homeless, self._turns, self._tell))
             for gang in gangs:
                 for eviction in filter(None, (evictions.get(pod.metadata.uid) for pod in gang.pods.values())):
                     eviction.wave, eviction.gang = wave, gang.name
         return waves
 
-    def _advance(self, waves: Sequence[Wave]) -> None:
+    def _advance(self) -> None:
         drained = {node.name for node in self._plan.nodes}
-        for wave in (each for each in waves if each.waiting and not each.stopped):
+        for wave in (each for each in self._waves if not each.is_over):
             wave.advance(self._client, drained, self._clock.now(), self._clock.monotonic())
-            if wave.stopped:
+            if wave.stopped and wave.waiting:
                 self._tell(f"{wave.workload} in {wave.namespace}: {counted(len(wave.waiting), 'group')} {wave.stopped}")
         for eviction in self._open():
             if eviction.wave and not eviction.has_its_turn:
@@ -174,7 +187,13 @@ class _Evictor:
         mine = [each for each in self._evictions if each.pod.spec.node_name == node.name]
         remaining = [each for each in mine if not (each.gone or (dry and (each.accepted or not each.due)))]
         evicted = [each.pod.metadata.key for each in mine if each.accepted]
-        return DrainResult(node.name, evicted, {each.pod.metadata.key: each.state for each in remaining})
+        not_back = {
+            join_key(each.wave.namespace, each.gang): each.wave.why_waiting
+            for each in mine
+            if each.wave and each.gone and each.gang in each.wave.expected_back
+        }
+        states = {each.pod.metadata.key: each.state for each in remaining}
+        return DrainResult(node.name, evicted, states, not_back=not_back)
 
     def evict_due(self) -> None:
         now = self._clock.monotonic()

@@ -3,12 +3,17 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
+from lwsctl.capacity.devices import NO_DEVICES, Devices
+from lwsctl.capacity.usage import UNFINISHED
 from lwsctl.gangs.placement.demands import has_node
+from lwsctl.gangs.placement.order import Spot
 from lwsctl.inputs.targets import TargetName
 from lwsctl.kube.client import Api, Scope
-from lwsctl.kube.listing import try_listing
+from lwsctl.kube.listing import Gap, try_listing
 from lwsctl.kube.resources import PODS, WHOLE_NODES
+from lwsctl.kube.types.devices import DEVICE_RESOURCES
 from lwsctl.kube.types.meta import Object, Slim
 from lwsctl.kube.types.node import Node
 from lwsctl.kube.types.pod import Pod, PodSpec, Volume
@@ -92,7 +97,22 @@ def plan_drain(
         delete_emptydir_data=delete_emptydir_data,
         max_unavailable=max_unavailable,
         fleet=try_listing(lambda: api.list_all(WHOLE_NODES)).items,
+        devices=_read_devices(api),
     )
+
+
+def move_now(api: Api, gang: Gang, drained: Collection[str], promised: Sequence[Spot]) -> Move:
+    """Where one gang would go, by a fresh read of the whole cluster."""
+    if not (fleet := try_listing(lambda: api.list_all(WHOLE_NODES)).items):
+        return Move(Prospect.UNKNOWN)
+    pods = api.list_all(PODS, Scope(fields=UNFINISHED))
+    return predict_moves([gang], drained, fleet, pods, _read_devices(api), promised)[gang.key]
+
+
+def _read_devices(api: Api) -> Devices:
+    listings = {resource: try_listing(partial(api.list_all, resource)) for resource in DEVICE_RESOURCES}
+    forbidden = any(listing.gap is Gap.FORBIDDEN for listing in listings.values())
+    return Devices(lambda resource: listings[resource].items, forbidden=forbidden)
 
 
 def decide(
@@ -104,6 +124,7 @@ def decide(
     delete_emptydir_data: bool,
     max_unavailable: int | str | None = None,
     fleet: Sequence[Node] = (),
+    devices: Devices = NO_DEVICES,
 ) -> DrainPlan:
     names = {node.name for node in nodes}
     here = [pod for pod in pods if pod.spec.node_name in names]
@@ -120,7 +141,7 @@ def decide(
             blockers.append(f"{pod.metadata.key} has no controller to recreate it (--force allows it)")
     gangs = GangFinder.over(owners or (), pods).all()
     moving = in_wave_order(gang for gang in gangs if ranks_on(gang, names))
-    moves = predict_moves(moving, names, fleet, pods) if fleet and moving else {}
+    moves = predict_moves(moving, names, fleet, pods, devices) if fleet and moving else {}
     sizes = Counter((gang.namespace, gang.workload) for gang in gangs)
     impacts = [_impact(gang, names, moves, only=sizes[gang.namespace, gang.workload] == 1) for gang in moving]
     concerns = _homeless(moving, moves) | _last_ready_gangs(
@@ -158,14 +179,11 @@ def _impact(gang: Gang, nodes: Collection[str], moves: Mapping[str, Move], *, on
 
 
 def _homeless(moving: Sequence[Gang], moves: Mapping[str, Move]) -> dict[str | None, str]:
-    """Only where the drain would stop halfway. A last group that finds no room is evicted as any pod is."""
-    last = {(gang.namespace, gang.workload): gang for gang in moving}
+    """A gang that is down already loses nothing."""
     return {
         f"{gang.namespace}/{gang.workload}": f"{gang.key} has nowhere to go, so {gang.workload} would stay short"
         for gang in reversed(moving)
-        if gang is not last[gang.namespace, gang.workload]
-        and gang.key in moves
-        and moves[gang.key].prospect is Prospect.NOWHERE
+        if gang.ready and gang.key in moves and moves[gang.key].prospect is Prospect.NOWHERE
     }
 
 

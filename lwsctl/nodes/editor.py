@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -59,6 +60,8 @@ class NodeEditor:
         If it is interrupted, the nodes under way are finished, recorded and reported, and no other is begun.
         """
         self.check(edits)
+        if any(edit.unschedulable and not node.cordon for node, edit in edits):
+            edits = [(node, replace(edit, part_of_a_sweep=True)) for node, edit in edits]
         results: list[NodeResult] = []
         with ThreadPoolExecutor(PARALLEL) as pool:
             futures = [pool.submit(self._apply_one, node, edit, action) for node, edit in edits]

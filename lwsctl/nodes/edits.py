@@ -11,7 +11,7 @@ from lwsctl.incidents.suspects import CLEARED
 from lwsctl.inputs.names import is_label_key, is_label_value
 from lwsctl.inputs.times import timestamp
 from lwsctl.kube.types.meta import Json
-from lwsctl.kube.types.node import CORDON_REASON, CORDONED_AT, CORDONED_BY, Node, Taint
+from lwsctl.kube.types.node import CORDON_REASON, CORDON_STAYS, CORDONED_AT, CORDONED_BY, Node, Taint
 
 EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 MAX_REASON = 500
@@ -24,7 +24,8 @@ class NodeEdit:
     A label set to None is removed. A taint to remove that has no effect stands for every effect of its key.
     `only_if` names values that labels must have, if they are there at all.
     `overwrite` allows changing a value that exists. Without `lift_any_cordon`, only the caller's own is lifted.
-    With `clear_suspicion`, the node's incidents so far no longer count against it.
+    With `clear_suspicion`, the node's incidents so far no longer count against it. A cordon that is `part_of_a_sweep`
+    marks one that it finds with another reason, so that lifting the sweep leaves that.
     """
 
     labels: Mapping[str, str | None] = field(default_factory=dict)
@@ -36,6 +37,7 @@ class NodeEdit:
     only_if: Mapping[str, str] = field(default_factory=dict)
     lift_any_cordon: bool = False
     clear_suspicion: bool = False
+    part_of_a_sweep: bool = False
 
     def __post_init__(self) -> None:
         taints = self.add_taints + self.remove_taints
@@ -172,6 +174,8 @@ def _cordon(node: Node, edit: NodeEdit, user: str, now: datetime, found: Differe
     if edit.unschedulable and cordon:
         if not (edit.overwrite and edit.reason and edit.reason != cordon.reason):
             found.remarks.append(f"already {cordon}")
+            if edit.part_of_a_sweep and cordon.by and cordon.reason != (edit.reason or None):
+                found.patch.setdefault("metadata", {})["annotations"] = {CORDON_STAYS: "true"}
             return
         found.changes.append(Change("cordon reason", "", cordon.reason, edit.reason))
     elif edit.unschedulable:
@@ -179,10 +183,15 @@ def _cordon(node: Node, edit: NodeEdit, user: str, now: datetime, found: Differe
     elif cordon:
         if cordon.by != user and not edit.lift_any_cordon:
             raise InputError(f"it was {cordon}; name the node, or give --force, to lift that")
+        if CORDON_STAYS in node.metadata.annotations and not edit.lift_any_cordon:
+            found.remarks.append(f"it stays {cordon}, which came before the others; name it to lift that")
+            return
         found.remarks.append(f"it was {cordon}")
         found.changes.append(Change("unschedulable", "", "true", "false"))
     else:
         return
     notes = {CORDONED_BY: user, CORDONED_AT: timestamp(now), CORDON_REASON: edit.reason or None}
+    if CORDON_STAYS in node.metadata.annotations:
+        notes[CORDON_STAYS] = None
     found.patch.setdefault("metadata", {})["annotations"] = notes if edit.unschedulable else dict.fromkeys(notes)
     found.patch.setdefault("spec", {})["unschedulable"] = edit.unschedulable or None

@@ -6,8 +6,9 @@ from typing import Literal
 
 import msgspec
 
+from lwsctl.capacity.devices import NO_DEVICES, Devices
 from lwsctl.capacity.usage import Amounts, Usage
-from lwsctl.hardware.accelerators import Accelerators
+from lwsctl.hardware.accelerators import DEVICE_CLASS, Accelerators
 from lwsctl.hardware.health import lost_accelerators
 from lwsctl.hardware.nics import Nic, node_nics
 from lwsctl.hardware.site import DEFAULT_HARDWARE, Hardware
@@ -63,7 +64,11 @@ class NodeSummary(msgspec.Struct, frozen=True, rename="camel"):
 
 
 def summarise(
-    nodes: Iterable[Node], pods: Iterable[Pod] | None, gangs: Iterable[Gang] = (), hardware: Hardware = DEFAULT_HARDWARE
+    nodes: Iterable[Node],
+    pods: Iterable[Pod] | None,
+    gangs: Iterable[Gang] = (),
+    hardware: Hardware = DEFAULT_HARDWARE,
+    dra: Devices = NO_DEVICES,
 ) -> list[NodeSummary]:
     """With `pods` None, use is unknown. As for the scheduler, a terminating pod still counts and a finished one not."""
     held = Usage(pods or ()).held().total
@@ -71,10 +76,18 @@ def summarise(
     for gang in gangs:
         for pod in gang.pods.values():
             gangs_on.setdefault(pod.spec.node_name, set()).add(gang.key)
-    summaries = []
+    summaries, classes = [], dra.accelerator_classes(hardware.accelerators)
     for node in nodes:
         labels, devices = node.metadata.labels, _devices(node, hardware.accelerators)
-        model = next((labels[key] for key in _MODEL_LABELS if key in labels), ",".join(devices))
+        used = None if pods is None else dict(held.get(node.name, {}))
+        lost = lost_accelerators(node, hardware.accelerators)
+        for name in () if any(devices.values()) else classes & {*dra.total[node.name], *dra.tainted[node.name]}:
+            devices[name] = dra.total[node.name][name]
+            lost += dra.tainted[node.name][name]
+            used = (used or {}) | {name: dra.allocated[node.name][name]}
+        model = next(
+            (labels[key] for key in _MODEL_LABELS if key in labels), ",".join(devices).replace(DEVICE_CLASS, "")
+        )
         summary = NodeSummary(
             node.name,
             next(iter(node.internal_ips), None),
@@ -86,11 +99,7 @@ def summarise(
             node.cordon,
             node_nics(node.metadata, hardware.nic_prefixes, []),
             model or None,
-            _count(
-                devices,
-                None if pods is None else held.get(node.name, {}),
-                lost_accelerators(node, hardware.accelerators),
-            ),
+            _count(devices, used, lost),
             sorted(gangs_on.get(node.name, ())),
         )
         summaries.append(summary)

@@ -8,7 +8,10 @@ from lwsctl.inputs.times import later
 from lwsctl.kube.client import Client, Scope
 from lwsctl.kube.listing import try_listing
 from lwsctl.kube.resources import EVENTS, PODS
-from lwsctl.nodes.moves import in_wave_order, ranks_on
+from lwsctl.kube.types.meta import join_key
+from lwsctl.nodes.drain_plan import move_now
+from lwsctl.nodes.moves import Prospect, in_wave_order, ranks_on
+from lwsctl.nodes.turns import Turns
 from lwsctl.pods.diagnosis import diagnose
 from lwsctl.pods.verdict import root_cause_first
 from lwsctl.wording import some_of
@@ -23,40 +26,80 @@ _STEADY_SECONDS = 5.0
 
 
 class Wave:
-    """For one replicated workload. `waiting` are the names of its groups that have pods to evict, in order."""
+    """For gangs that stand in for each other. `waiting` are the names of those that have pods to evict, in order.
 
-    def __init__(self, gangs: Sequence[Gang], at_once: int, tell: Callable[[str], None]) -> None:
+    Those that are `homeless` are known to have nowhere to go, and the caller has accepted that.
+    """
+
+    def __init__(
+        self, gangs: Sequence[Gang], at_once: int, homeless: Collection[str], turns: Turns, tell: Callable[[str], None]
+    ) -> None:
         first = gangs[0]
         self.namespace, self.workload = first.namespace, first.workload
         self.waiting = [gang.name for gang in in_wave_order(gangs)]
         self.why_waiting = "waiting for its turn"
         self.stopped: str | None = None
-        self._members = Scope(first.namespace, first.workload_selector)
+        self.expected_back: set[str] = set()
+        self._first = first
         self._wanted = first.applied.shape.gangs if first.applied else 0
-        self._at_once = at_once
-        self._tell = tell
+        self._at_once, self._homeless = at_once, homeless
+        self._turns, self._tell = turns, tell
         self._leaving: set[str] = set()
         self._incarnations: defaultdict[str, set[str]] = defaultdict(set)
         self._ready_since: dict[str, float] = {}
         self._failing_since: float | None = None
+        self._crowded_since: float | None = None
+
+    @property
+    def is_over(self) -> bool:
+        return bool(self.stopped) or not (self.waiting or self.expected_back)
 
     def advance(self, client: Client, drained: Collection[str], now: datetime, moment: float) -> None:
         """Reads the workload's groups, and takes those whose turn has come out of `waiting`."""
-        finder = GangFinder.over(list_owners(client, self._members), client.list_all(PODS, self._members))
-        gangs = {gang.name: gang for gang in finder.all()}
-        steady = self._steady(gangs.values(), drained, now, moment)
-        for name in sorted(name for name in self._leaving & steady if not ranks_on(gangs[name], drained)):
-            self._leaving.remove(name)
-            self._tell(f"gang {self.namespace}/{name} is ready again; {len(self.waiting)} of {self.workload} to go")
+        self._turns.refresh()
+        members = Scope(self.namespace, self._first.workload_selector)
+        finder = GangFinder.over(list_owners(client, members), client.list_all(PODS, members))
+        gangs = {gang.name: gang for gang in finder.all() if gang.pool == self._first.pool}
+        steady, expected = self._steady(gangs.values(), drained, now, moment), self._wanted or len(gangs)
+        for name in sorted(self._leaving):
+            is_replaced = name not in gangs and len(steady | self._leaving) > expected
+            if is_replaced or (name in steady and not ranks_on(gangs[name], drained)):
+                self._end(name)
         for name in [name for name in self.waiting if name not in gangs or not gangs[name].ready]:
             self._begin(name)
 
-        expected = max(len(gangs), self._wanted)
-        serving = len(steady - self._leaving)
-        for name in self.waiting[: max(0, self._at_once - (expected - serving))]:
-            self._begin(name)
-        if self.waiting:
+        moved_by_others = {turn.gang for turn in self._turns.of_others}
+        serving = sum(gangs[name].key not in moved_by_others for name in steady - self._leaving)
+        due = self.waiting[: max(0, self._at_once - max(0, expected - serving))]
+        if not self.is_over:
             self._mind(client, [gang for gang in gangs.values() if gang.name not in steady], drained, now, moment)
+        for name in () if self.stopped else due:
+            if not self._take_turn(client, gangs[name], drained, moment):
+                break
+
+    def _take_turn(self, client: Client, gang: Gang, drained: Collection[str], moment: float) -> bool:
+        promised = self._turns.promised
+        move = move_now(client, gang, drained, promised)
+        if move.prospect is Prospect.NOWHERE and gang.key not in self._homeless:
+            self.why_waiting = f"waiting for room: group {gang.name} {move.where}"
+            # What is promised may be counted twice, once its pods have their nodes.
+            self._crowded_since = None if promised else self._crowded_since or moment
+            if self._crowded_since and moment - self._crowded_since >= _PATIENCE_SECONDS:
+                self.stopped = f"left running, since group {gang.name} now has nowhere to go: it {move.where}"
+            return False
+        if not self._turns.claim(gang.key, move.spots):
+            return False
+        self._crowded_since = None
+        self._begin(gang.name)
+        if move.prospect is not Prospect.NOWHERE:
+            self.expected_back.add(gang.name)
+        return True
+
+    def _end(self, name: str) -> None:
+        self._leaving.remove(name)
+        self.expected_back.discard(name)
+        self._turns.end(join_key(self.namespace, name))
+        self._tell(f"gang {self.namespace}/{name} is ready again; {len(self.waiting)} of {self.workload} to go")
 
     def _steady(self, gangs: Iterable[Gang], drained: Collection[str], now: datetime, moment: float) -> set[str]:
         """The groups that are ready and, unless they are yet to move, have been for a while."""

@@ -13,7 +13,8 @@ from lwsctl.inputs.archives import Unpacker
 from lwsctl.inputs.documents import MAX_DEPTH, yaml_documents
 from lwsctl.inputs.files import MIB, decode_text, naming_input
 from lwsctl.inputs.times import parse_time
-from lwsctl.kube.resources import EVENTS, PODS, WHOLE_NODES, Resource
+from lwsctl.kube.resources import EVENTS, PODS, QUOTAS, WHOLE_NODES, Resource
+from lwsctl.kube.types.devices import DEVICE_RESOURCES
 from lwsctl.kube.types.meta import Object
 from lwsctl.kube.types.objects import Event
 from lwsctl.reports.snapshot import Snapshot
@@ -22,7 +23,7 @@ from lwsctl.workloads.registry import owner_resources
 
 MAX_DUMP_BYTES = 512 * MIB
 
-_RESOURCES: list[Resource[Any]] = [PODS, EVENTS, INCIDENTS, WHOLE_NODES, *owner_resources()]
+_RESOURCES: list[Resource[Any]] = [PODS, EVENTS, INCIDENTS, WHOLE_NODES, QUOTAS, *DEVICE_RESOURCES, *owner_resources()]
 _VIEWS: dict[str, type[Object]] = {resource.kind: resource.view for resource in _RESOURCES}
 _RIGHT_COMMAND = "save it with: kubectl get pods,events -o json"
 _DESCRIBE = re.compile(r"^Name: +\S+\s*\nNamespace: ", re.MULTILINE)

@@ -1,13 +1,15 @@
 """Whether gangs fit, for `lwsctl gang fit` and for a diagnosis. It is pure."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import msgspec
 
-from lwsctl.capacity.fit import Demand, fit, reserve
-from lwsctl.capacity.needs import GROUP_MARK
+from lwsctl.capacity.demand import Demand
+from lwsctl.capacity.fit import OTHER_NAMESPACES, fit, reserve
+from lwsctl.capacity.marks import MARK
+from lwsctl.capacity.quota import Allowance, allowance, is_scoped
 from lwsctl.capacity.room import Room
 from lwsctl.capacity.shortfall import Shortage, Shortfall, amount_in_words, explain
 from lwsctl.capacity.usage import UNFINISHED, Usage, held_by_pod, holds_room
@@ -16,12 +18,14 @@ from lwsctl.gangs.placement.demands import workload_demand
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.kube.client import EVERYTHING, Client, Scope
-from lwsctl.kube.resources import PODS, WHOLE_NODES
+from lwsctl.kube.resources import PODS, QUOTAS, WHOLE_NODES
+from lwsctl.kube.types.devices import DEVICE_RESOURCES
+from lwsctl.kube.types.objects import ResourceQuota
 from lwsctl.kube.types.pod import Pod
 from lwsctl.reports.selection import Selection, owner_wants
 from lwsctl.reports.snapshot import LiveSource, Snapshot, Want
 from lwsctl.wording import some_of
-from lwsctl.workloads.model import Workload
+from lwsctl.workloads.model import Gang, Workload
 from lwsctl.workloads.registry import workload_of
 
 _MOST_GROUPS = 10_000
@@ -61,12 +65,18 @@ def room_wants() -> list[Want]:
     return [
         Want(WHOLE_NODES, EVERYTHING),
         Want(PODS, Scope(fields=UNFINISHED), field="all_pods"),
+        *device_wants(),
     ]
+
+
+def device_wants() -> list[Want]:
+    return [Want(resource, EVERYTHING) for resource in DEVICE_RESOURCES]
 
 
 def room_of(snapshot: Snapshot) -> Room:
     sees_all = snapshot.all_pods is not None
-    return Room(snapshot.nodes, Usage(snapshot.all_pods or snapshot.pods).held(), sees_all_pods=sees_all)
+    held = Usage(snapshot.all_pods or snapshot.pods).held()
+    return Room(snapshot.nodes, held, snapshot.devices, sees_all_pods=sees_all)
 
 
 def holders_of(snapshot: Snapshot, shortfall: Shortfall) -> list[Holder]:
@@ -100,30 +110,58 @@ def workload_fit(snapshot: Snapshot, room: Room, workload: Workload, accelerator
     if desired > _MOST_GROUPS:
         raise InputError(f"{target} has more groups than the limit of {_MOST_GROUPS}")
     groups = _keep_or_release(snapshot, room, workload, demand)
-    unknown = list(dict.fromkeys(each for needs, _ in demand.kinds for each in needs.unknowns))
-    unknown += [] if room.sees_all_pods else ["the pods of other namespaces"]
-    report = WorkloadFit(meta.namespace, str(target), desired, 0, [], unknown=unknown)
+    unknown = [each for needs, _ in demand.kinds for each in room.counted(needs).unknowns]
+    unknown += [] if room.sees_all_pods else [OTHER_NAMESPACES]
+    unknown += ["quotas with scopes"] if any(map(is_scoped, _quotas_in(snapshot, meta.namespace))) else []
+    quota, running = _allowance(snapshot, workload, groups), len(groups)
+    short: Shortfall | None = None
     for index in (index for index in range(desired) if index not in groups):
+        if quota and len(groups) - running >= quota.gangs:
+            short = Shortfall(Shortage.QUOTA, quota.why)
+            break
         if (placement := fit(room, demand)) is None:
             short = explain(room, demand, accelerators)
-            report = msgspec.structs.replace(
-                report,
-                shortage=short.shortage,
-                summary=short.sentence,
-                resource=short.resource,
-                holders=holders_of(snapshot, short),
-            )
             break
         reserve(room, demand, placement.nodes)
+        unknown += placement.unknowns
         groups[index] = GroupFit(index, list(dict.fromkeys(placement.nodes.values())), dict(placement.domain))
-    return msgspec.structs.replace(report, fits=len(groups), groups=[groups[index] for index in sorted(groups)])
+    fitting = [groups[index] for index in sorted(groups)]
+    report = WorkloadFit(
+        meta.namespace, str(target), desired, len(groups), fitting, unknown=list(dict.fromkeys(unknown))
+    )
+    if short is None:
+        return report
+    return msgspec.structs.replace(
+        report,
+        shortage=short.shortage,
+        summary=short.sentence,
+        resource=short.resource,
+        holders=holders_of(snapshot, short),
+    )
+
+
+def _quotas_in(snapshot: Snapshot, namespace: str) -> list[ResourceQuota]:
+    return [quota for quota in snapshot.all(QUOTAS) if quota.metadata.namespace in ("", namespace)]
+
+
+def _gangs_of(snapshot: Snapshot, workload: Workload) -> list[Gang]:
+    namespace, target = workload.metadata.namespace, workload.target
+    gangs = snapshot.gangs if workload.replicated else snapshot.finder.gangs_of(namespace, str(target))
+    return [gang for gang in gangs if (gang.namespace, gang.workload) == (namespace, target)]
+
+
+def _allowance(snapshot: Snapshot, workload: Workload, kept: Collection[int]) -> Allowance | None:
+    """The pods of the groups that are planned afresh are charged already, even while they are gated."""
+    shape = workload.shape
+    afresh = (gang for gang in _gangs_of(snapshot, workload) if (gang.index or 0) not in kept)
+    replaced = [pod.spec for gang in afresh for pod in gang.pods.values() if not pod.finished]
+    members = [(shape.first.spec, 1), (shape.rest.spec, shape.size - 1)]
+    return allowance(_quotas_in(snapshot, workload.metadata.namespace), members, replaced)
 
 
 def _keep_or_release(snapshot: Snapshot, room: Room, workload: Workload, demand: Demand) -> dict[int, GroupFit]:
-    namespace, target = workload.metadata.namespace, workload.target
-    gangs = snapshot.gangs if workload.replicated else snapshot.finder.gangs_of(namespace, str(target))
     wanted, kept = {rank: dict(needs.footprint) for rank, needs in demand.members}, {}
-    for gang in (gang for gang in gangs if (gang.namespace, gang.workload) == (namespace, target)):
+    for gang in _gangs_of(snapshot, workload):
         index = gang.index or 0
         bound = {rank: pod for rank, pod in gang.pods.items() if holds_room(pod)}
         held = {rank: dict(held_by_pod(pod)) for rank, pod in bound.items()}
@@ -131,7 +169,7 @@ def _keep_or_release(snapshot: Snapshot, room: Room, workload: Workload, demand:
             held[rank].get(name, 0) >= amount
             for rank in held
             for name, amount in wanted[rank].items()
-            if not name.startswith(GROUP_MARK)
+            if not name.startswith(MARK)
         )
         nodes = list(dict.fromkeys(pod.spec.node_name for pod in bound.values()))
         domains = {
@@ -145,7 +183,7 @@ def _keep_or_release(snapshot: Snapshot, room: Room, workload: Workload, demand:
             )
         else:
             for pod in bound.values():
-                room.take(pod.spec.node_name, held_by_pod(pod), -1)
+                room.release(pod)
     return kept
 
 
@@ -159,7 +197,7 @@ def fits_of(
     snapshot = saved
     if client:
         own = Scope(namespace)
-        wants = [Want(PODS, own, required=True), *owner_wants(own, required=True)]
+        wants = [Want(PODS, own, required=True), Want(QUOTAS, own), *owner_wants(own, required=True)]
         snapshot = LiveSource(client, [*wants, *room_wants()]).read()
         if not snapshot.lists(WHOLE_NODES):
             raise InputError("listing nodes is forbidden, so it cannot be known what fits")

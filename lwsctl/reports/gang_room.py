@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from lwsctl.capacity.fit import Demand, fit
+from lwsctl.capacity.demand import Demand
+from lwsctl.capacity.fit import fit
 from lwsctl.capacity.needs import PORT
 from lwsctl.capacity.room import Room
 from lwsctl.capacity.shortfall import Shortage, explain
@@ -12,7 +13,7 @@ from lwsctl.gangs import keys
 from lwsctl.gangs.admission.gate import group_label, is_gated
 from lwsctl.gangs.placement.demands import demand_of, has_node, other_placer
 from lwsctl.gangs.placement.plan import MOST_MEMBERS
-from lwsctl.gangs.placement.steering import AUTOSCALER_NOTE
+from lwsctl.gangs.placement.planner import AUTOSCALER_NOTE
 from lwsctl.gangs.settings import PlacementSettings, placement_of
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.pods.rules.scheduler_messages import resource_cause
@@ -26,6 +27,7 @@ _CAUSES = {
     Shortage.NO_NODE_MATCHES: Cause.NODE_AFFINITY_MISMATCH,
     Shortage.TAINTED: Cause.UNTOLERATED_TAINT,
     Shortage.CORDONED: Cause.NODES_CORDONED,
+    Shortage.ANTI_AFFINITY: Cause.POD_AFFINITY_CONFLICT,
 }
 _HINTS = {
     Shortage.NO_SUCH_LABEL: "Correct the label, or put it on the nodes.",
@@ -35,6 +37,7 @@ _HINTS = {
     Shortage.CORDONED: "lwsctl node list shows who cordoned them and why.",
     Shortage.TOO_FEW_NODES: "Add nodes, or make the gang smaller.",
     Shortage.FRAGMENTED: "Move small pods together, so that whole nodes come free.",
+    Shortage.ANTI_AFFINITY: "Other pods keep it away from the nodes with room: move those, or add nodes.",
     Shortage.FULL: "The cluster is full: free some room, or add nodes.",
 }
 _LONE_LEADER_HINT = (

@@ -112,7 +112,8 @@ def judge_gangs(
             present = _at_present(blank, gang, of_pods[key], past, now)
             if hint := lone_leader_hint(gang):
                 present = msgspec.structs.replace(present, hint=hint, own=True)
-            wait = _recovery_wait(gang, snapshot.incidents_by_gang.get(key, ()), now)
+            is_said = present.cause is Cause.SCHEDULING_GATED
+            wait = "" if is_said else _recovery_wait(gang, snapshot.incidents_by_gang.get(key, ()), now)
             found.append(msgspec.structs.replace(present, summary=present.summary + wait))
     return sorted(found, key=worst_first)
 

@@ -14,10 +14,12 @@ from lwsctl.incidents.model import INCIDENTS, Incident
 from lwsctl.incidents.suspects import Suspect, find_suspects
 from lwsctl.kube.client import EVERYTHING, Client, Scope
 from lwsctl.kube.resources import EVENTS, PODS, STATEFUL_SETS, WHOLE_NODES
+from lwsctl.kube.types.devices import RESOURCE_SLICES
 from lwsctl.kube.types.meta import LONG_AGO, MANAGER, Json
 from lwsctl.kube.types.node import Node
 from lwsctl.nodes.edits import MAX_REASON, is_protected
 from lwsctl.nodes.inventory import NodeSummary, summarise
+from lwsctl.reports.fit import device_wants
 from lwsctl.reports.snapshot import LiveSource, Snapshot, Want
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.wording import brief, counted
@@ -67,7 +69,7 @@ class NodeDescription:
 
 def list_wants(*, with_gangs: bool, only_on: str | None = None) -> list[Want]:
     fields = f"{UNFINISHED},spec.nodeName={only_on}" if only_on else UNFINISHED
-    wants = [Want(PODS, Scope(fields=fields), "use is unknown")]
+    wants = [Want(PODS, Scope(fields=fields), "use is unknown"), *device_wants()]
     return [*wants, Want(STATEFUL_SETS, EVERYTHING, "gangs are missing")] if with_gangs else wants
 
 
@@ -83,7 +85,10 @@ def read_suspects(
 ) -> tuple[list[Suspect], Snapshot]:
     """With the snapshot of the nodes and incidents behind them. `fleet` spares reading all the nodes again."""
     snapshot = Snapshot(nodes=fleet or ())
-    wants = [Want(INCIDENTS, EVERYTHING, "suspects are only the nodes that report a fault themselves")]
+    wants = [
+        Want(INCIDENTS, EVERYTHING, "suspects are only the nodes that report a fault themselves"),
+        Want(RESOURCE_SLICES, EVERYTHING),
+    ]
     LiveSource(
         client, wants if fleet is not None else [*wants, Want(WHOLE_NODES, EVERYTHING, "no suspect is known")]
     ).read_into(snapshot)
@@ -94,7 +99,8 @@ def read_suspects(
             LiveSource(client, [Want(PODS, Scope(namespace)), Want(STATEFUL_SETS, Scope(namespace))]).read_into(part)
             yield from part.gangs
 
-    return find_suspects(snapshot.nodes, snapshot.incidents, gangs, REAL_CLOCK.now(), hardware.accelerators), snapshot
+    now, slices = REAL_CLOCK.now(), snapshot.all(RESOURCE_SLICES)
+    return find_suspects(snapshot.nodes, snapshot.incidents, gangs, now, hardware.accelerators, slices), snapshot
 
 
 def cordon_command(suspect: Suspect) -> tuple[str, str]:
@@ -107,7 +113,7 @@ def summaries_of(
     nodes: Sequence[Node], snapshot: Snapshot, hardware: Hardware, suspects: Sequence[Suspect]
 ) -> list[NodeSummary]:
     gangs = snapshot.gangs if STATEFUL_SETS.kind in snapshot.listed | snapshot.gaps.keys() else ()
-    summaries = summarise(nodes, snapshot.pods if snapshot.lists(PODS) else None, gangs, hardware)
+    summaries = summarise(nodes, snapshot.pods if snapshot.lists(PODS) else None, gangs, hardware, snapshot.devices)
     names = {each.name for each in suspects}
     return [msgspec.structs.replace(each, suspect=True) if each.name in names else each for each in summaries]
 

@@ -5,12 +5,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
+from lwsctl.capacity.devices import Devices
 from lwsctl.gangs.admission.gate import is_gated
 from lwsctl.gangs.admission.podgroup import POD_GROUPS
 from lwsctl.incidents.model import Incident
 from lwsctl.kube.client import EVERYTHING, Client, Scope
 from lwsctl.kube.listing import Gap, Listing, try_listing
 from lwsctl.kube.resources import PODS, WHOLE_NODES, Resource
+from lwsctl.kube.types.devices import DEVICE_RESOURCES
 from lwsctl.kube.types.meta import join_key, owner_of
 from lwsctl.kube.types.node import Node
 from lwsctl.kube.types.objects import Event
@@ -20,6 +22,7 @@ from lwsctl.runtime.election import Lease
 from lwsctl.runtime.follower import Follower
 from lwsctl.workloads.finder import GangFinder
 from lwsctl.workloads.model import Gang, Workload
+from lwsctl.workloads.registry import owner_resources
 
 T = TypeVar("T")
 
@@ -45,7 +48,7 @@ class Snapshot:
     pods: Sequence[Pod] = ()
     events: Sequence[Event] = ()
     owners: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    """Workloads and their parts, by kind."""
+    """By kind, workloads and their parts, and whatever else has no field of its own."""
     services: Sequence[RollingService] = ()
     controllers: Sequence[ReplicationController] = ()
     nodes: Sequence[Node] = ()
@@ -66,15 +69,20 @@ class Snapshot:
             self.owners = {**self.owners, kind: objects}
 
     def all(self, resource: Resource[T]) -> Sequence[T]:
-        """Of one of the owners' resources."""
+        """Of a resource that has no field of its own."""
         return self.owners.get(resource.kind, ())
 
     def lists(self, resource: Resource[Any]) -> bool:
         return resource.kind in self.listed
 
     @cached_property
+    def devices(self) -> Devices:
+        forbidden = any(self.gaps.get(resource.kind) is Gap.FORBIDDEN for resource in DEVICE_RESOURCES)
+        return Devices(self.all, forbidden=forbidden)
+
+    @cached_property
     def finder(self) -> GangFinder:
-        return GangFinder.over(self.pods, *self.owners.values())
+        return GangFinder.over(self.pods, *map(self.all, owner_resources()))
 
     @cached_property
     def gangs(self) -> list[Gang]:

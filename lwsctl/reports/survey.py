@@ -10,9 +10,7 @@ from itertools import islice
 import msgspec
 
 from lwsctl.gangs.admission.gate import is_gated
-from lwsctl.gangs.admission.podgroup import MISSING_CRD, MISSING_CRD_HINT, POD_GROUPS
 from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS, Accelerators
-from lwsctl.kube.listing import Gap
 from lwsctl.kube.resources import STATEFUL_SETS
 from lwsctl.kube.types.meta import ObjectMeta, OwnerReference
 from lwsctl.kube.types.objects import Event, StatefulSet
@@ -22,10 +20,11 @@ from lwsctl.lws.types import LEADER_WORKER_SETS
 from lwsctl.pods.diagnosis import diagnose
 from lwsctl.pods.rules.input import refuses_workers_of
 from lwsctl.pods.rules.scheduling import refusal_cause
-from lwsctl.pods.verdict import Cause, Evidence, PodVerdict, Severity, root_cause_first
+from lwsctl.pods.verdict import Cause, Evidence, Finding, PodVerdict, Severity, root_cause_first
 from lwsctl.reports.earlier_failures import EarlierFailures, earlier_failures
 from lwsctl.reports.exit_logs import with_exit_log
 from lwsctl.reports.gang_verdicts import GangVerdict, judge_gangs
+from lwsctl.reports.holds import gated_share_of_quota, hold_of
 from lwsctl.reports.selection import Selection
 from lwsctl.reports.snapshot import Snapshot
 from lwsctl.wording import brief
@@ -66,14 +65,11 @@ def survey(
     verdicts = [diagnose(pod, events.get(pod.metadata.name, ()), now, accelerators=accelerators) for pod in chosen]
     if snapshot.logs:
         verdicts = [with_exit_log(verdict, snapshot.logs) for verdict in verdicts]
-    if snapshot.gaps.get(POD_GROUPS.kind) is Gap.NOT_INSTALLED:
-        verdicts = [
-            _without_crd(verdict) if is_gated(pod) else verdict for pod, verdict in zip(chosen, verdicts, strict=True)
-        ]
+    verdicts = _with_holds(verdicts, snapshot, now)
     for pod, refusal in (*_never_created(snapshot), *_refused_leaders(snapshot)):
         if selection.includes(pod):
             chosen.append(pod)
-            verdicts.append(refused_creation(diagnose(pod, (), now), refusal))
+            verdicts.append(_with_gated_share(refused_creation(diagnose(pod, (), now), refusal), snapshot))
     verdicts = _with_true_ranks(verdicts, snapshot.gangs)
     names = {(pod.metadata.namespace, pod.metadata.name) for pod in chosen}
 
@@ -103,10 +99,28 @@ def refused_creation(blank: PodVerdict, refusal: Event) -> PodVerdict:
     )
 
 
-def _without_crd(verdict: PodVerdict) -> PodVerdict:
-    return msgspec.structs.replace(
-        verdict, severity=Severity.FAILING, summary=f"stays gated: {MISSING_CRD}", hint=MISSING_CRD_HINT
-    )
+def _with_holds(verdicts: list[PodVerdict], snapshot: Snapshot, now: datetime) -> list[PodVerdict]:
+    """A pod that has another's gate too keeps the verdict that names them both, unless ours can never be lifted."""
+    holds = {
+        pod.metadata.uid: hold
+        for gang in snapshot.gangs
+        if (hold := hold_of(gang, snapshot, now))
+        for pod in filter(is_gated, gang.pods.values())
+        if len(pod.spec.scheduling_gates) == 1 or not hold.passing
+    }
+
+    def held(verdict: PodVerdict, hold: Finding) -> PodVerdict:
+        severity = verdict.severity if hold.passing else Severity.FAILING
+        return msgspec.structs.replace(verdict, severity=severity, summary=hold.summary, hint=hold.hint)
+
+    return [held(verdict, holds[verdict.uid]) if verdict.uid in holds else verdict for verdict in verdicts]
+
+
+def _with_gated_share(verdict: PodVerdict, snapshot: Snapshot) -> PodVerdict:
+    if verdict.cause is not Cause.QUOTA_EXCEEDED:
+        return verdict
+    hint = f"{verdict.hint} {gated_share_of_quota(snapshot, verdict.namespace)}".strip()
+    return msgspec.structs.replace(verdict, hint=hint)
 
 
 def _never_created(snapshot: Snapshot) -> Iterator[tuple[Pod, Event]]:

@@ -110,7 +110,13 @@ class ControlPlane:
         self._processes.kill("kube-apiserver")
 
     def start_controllers(self) -> None:
-        common = (f"--kubeconfig={self.kubeconfig}", "--secure-port=0", "--leader-elect=false", *_UNTHROTTLED)
+        common: tuple[str, ...] = (
+            f"--kubeconfig={self.kubeconfig}",
+            "--secure-port=0",
+            "--leader-elect=false",
+            *_UNTHROTTLED,
+        )
+        common += tuple(flag for flag in self._apiserver_flags if flag.startswith("--feature-gates="))
         # Simulated nodes send no heartbeats, and the node-lifecycle controller would declare them dead.
         # The TTL controller would only annotate each of them, for a kubelet that is not there.
         self._start(

@@ -74,6 +74,14 @@ class GangFinder:
         found = (self.find(namespace, gang_name) for gang_name in (self.names_under(applied) if applied else ()))
         return list(filter(None, found))
 
+    def is_wanted(self, namespace: str, workload: str, gang_name: str) -> bool:
+        """Whether a gang that has no pod now should have some, as it need not after a scale-down."""
+        kind_name, _, name = workload.partition("/")
+        kind = kind_named(kind_name)
+        obj = self.objects.get(kind.resource, namespace, name) if kind else None
+        applied = kind.workload(obj) if kind and obj and not obj.metadata.terminating else None
+        return kind is not None and applied is not None and kind.wants_gang(applied, gang_name)
+
     def manages(self, pod: Pod) -> bool:
         """Whether the pod is in a gang that opts in."""
         outlines = (self.outline(pod.metadata.namespace, name) for name in self.names_for(pod))

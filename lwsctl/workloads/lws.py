@@ -13,8 +13,10 @@ from lwsctl.kube.types.objects import StatefulSet
 from lwsctl.kube.types.pod import Pod, PodTemplate
 from lwsctl.lws.labels import (
     LWS_EXCLUSIVE_TOPOLOGY,
+    LWS_GROUP_KEY,
     LWS_NAME,
     LWS_REVISION,
+    LWS_SUBGROUP_EXCLUSIVE_TOPOLOGY,
     LWS_WORKER_INDEX,
     is_lws_leader,
     leaders_by_lws,
@@ -23,7 +25,7 @@ from lwsctl.lws.types import LEADER_WORKER_SETS, LeaderWorkerSet
 from lwsctl.runtime.store import Lister, Store
 from lwsctl.workloads.kind import WorkloadKind
 from lwsctl.workloads.labels import GANG, GUARD
-from lwsctl.workloads.model import GangShape, Start, Workload
+from lwsctl.workloads.model import GangShape, Start, Subgroups, Workload
 from lwsctl.workloads.objects import Objects
 from lwsctl.workloads.statefulsets import (
     Incarnation,
@@ -112,11 +114,25 @@ class LwsGroup(StatefulSetGang):
 def as_workload(lws: LeaderWorkerSet) -> Workload:
     group = lws.spec.leader_worker_template
     first = group.leader_template or group.worker_template
+    subgroups = None
+    if (policy := group.sub_group_policy) and policy.sub_group_size > 0:
+        own_topology = lws.metadata.annotations.get(LWS_SUBGROUP_EXCLUSIVE_TOPOLOGY) or None
+        subgroups = Subgroups(policy.sub_group_size, policy.sub_group_policy_type != "LeaderExcluded", own_topology)
+    shape = GangShape(
+        lws.spec.replicas,
+        group.size,
+        first,
+        group.worker_template,
+        lws.exclusive_topology,
+        subgroups,
+        labels={LWS_NAME: lws.metadata.name, LWS_GROUP_KEY: ""},
+        claims_volumes=bool(group.volume_claim_templates),
+    )
     return Workload(
         TargetName(Kind.LWS, lws.metadata.name),
         lws.metadata,
         LEADER_WORKER_SETS.reference(lws),
-        GangShape(lws.spec.replicas, group.size, first, group.worker_template, lws.exclusive_topology),
+        shape,
         replicated=True,
         max_unavailable=lws.rolling_update.max_unavailable,
     )

@@ -30,10 +30,26 @@ class PodMaker(NamedTuple):
     replicas: int
 
 
+class Subgroups(NamedTuple):
+    """Runs of `size` ranks. With `exclusive_topology`, each has one value of that node label to itself."""
+
+    size: int
+    include_leader: bool = True
+    exclusive_topology: str | None = None
+
+    def index_of(self, rank: int, gang_size: int) -> int | None:
+        """Where the workers alone fill whole subgroups, the leader is an extra member of the first."""
+        if rank == 0:
+            return 0 if self.include_leader else None
+        leader_is_extra = (gang_size - 1) % self.size == 0 and gang_size % self.size != 0
+        return (rank - 1 if leader_is_extra else rank) // self.size
+
+
 class GangShape(NamedTuple):
     """So many `gangs` a workload asks for. Rank 0 is made from `first`, and the others from `rest`.
 
-    With `exclusive_topology`, each has one value of that node label to itself.
+    With `exclusive_topology`, each has one value of that node label to itself. Its controller gives every pod the
+    `labels`, and volumes of its own if it `claims_volumes`.
     """
 
     gangs: int
@@ -41,6 +57,9 @@ class GangShape(NamedTuple):
     first: PodTemplate
     rest: PodTemplate
     exclusive_topology: str | None = None
+    subgroups: Subgroups | None = None
+    labels: Mapping[str, str] = {}
+    claims_volumes: bool = False
 
 
 @dataclass(frozen=True)
@@ -110,6 +129,16 @@ class Gang(ABC):
     def workload_reference(self) -> ObjectReference:
         """For the Events and Incidents that must outlast this incarnation."""
         return self.applied.reference if self.applied else self.owner
+
+    @property
+    def pool(self) -> tuple[str, str, str]:
+        """The same for the gangs that can stand in for each other."""
+        return self.namespace, str(self.workload), self.role
+
+    @property
+    def role(self) -> str:
+        """Empty where all of its workload's gangs do the same work."""
+        return ""
 
     @property
     def workload_selector(self) -> str | None:

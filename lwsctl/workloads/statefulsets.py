@@ -155,7 +155,7 @@ def pods_of(statefulset: StatefulSet, objects: Objects) -> Sequence[Pod]:
 
 def _as_workload(statefulset: StatefulSet) -> Workload:
     meta, spec = statefulset.metadata, statefulset.spec
-    shape = GangShape(1, spec.replicas, spec.template, spec.template)
+    shape = GangShape(1, spec.replicas, spec.template, spec.template, claims_volumes=bool(spec.volume_claim_templates))
     return Workload(TargetName(Kind.STATEFUL_SET, meta.name), meta, STATEFUL_SETS.reference(statefulset), shape)
 
 

@@ -18,6 +18,7 @@ rules:
 - {apiGroups: [""], resources: [events], verbs: [list, create, patch]}
 - {apiGroups: [apps], resources: [statefulsets], verbs: [list, watch]}
 - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaimtemplates], verbs: [list, watch]}
 - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch, create, patch, delete]}
 - {apiGroups: [lwsctl.io], resources: [rollingservices], verbs: [get, list, watch]}
 - {apiGroups: [lwsctl.io], resources: [rollingservices/status], verbs: [patch]}
@@ -43,6 +44,7 @@ metadata:
   labels: {app.kubernetes.io/name: lwsctl}
 rules:
 - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+- {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -1,13 +1,15 @@
+import random
+
 import msgspec
 import pytest
 
-from lwsctl.capacity.fit import Placement
+from lwsctl.capacity.demand import Placement
 from lwsctl.gangs import keys
 from lwsctl.gangs.admission.gate import is_gated
 from lwsctl.gangs.placement.order import PlacementRequest, serve_in_order
 from lwsctl.gangs.placement.plan import pinned_node
 from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS
-from lwsctl.inputs.times import later, parse_time
+from lwsctl.inputs.times import later, parse_time, timestamp
 from lwsctl.kube.types.pod import Pod
 from lwsctl.runtime.handlers import Change
 from lwsctl.workloads.labels import GANG
@@ -43,7 +45,7 @@ class PlacingWorld(GangWorld):
             for name in names:
                 self.sync(name)
             self.clock.advance(1)
-            self.planner.sync_placement("all")
+            self.allocator.sync_placement("all")
 
     def pins(self, name):
         pods = self.finder.find("default", name).pods
@@ -117,8 +119,8 @@ def test_room_wakes_the_planner_and_a_heartbeat_does_not():
     world.settle("a")
     node, pod = world.nodes.get("", "r0-0"), msgspec.convert(tenant("r0-0"), Pod)
     beat = msgspec.structs.replace(node, metadata=msgspec.structs.replace(node.metadata, resource_version="99"))
-    assert [bool(world.planner.node_keys(Change(*pair))) for pair in ((node, beat), (None, node))] == [False, True]
-    assert [bool(world.planner.pod_keys(Change(*pair))) for pair in ((None, pod), (pod, None))] == [False, True]
+    assert [bool(world.allocator.node_keys(Change(*pair))) for pair in ((node, beat), (None, node))] == [False, True]
+    assert [bool(world.allocator.pod_keys(Change(*pair))) for pair in ((None, pod), (pod, None))] == [False, True]
 
 
 def test_a_gang_that_is_half_placed_for_too_long_gives_its_nodes_back():
@@ -153,7 +155,7 @@ def test_a_misspelling_is_named(annotations, named):
 def placed(nodes, pods, *gangs, waited=0):
     start = parse_time(THEN)
     requests = [
-        PlacementRequest(name, name, demand(size), priority, later(start, age), later(start, 120))
+        PlacementRequest(name, name, demand(size), priority, later(start, age), 120)
         for age, (name, size, priority) in enumerate(gangs)
     ]
     results = serve_in_order(room(nodes, pods), requests, later(start, waited), KNOWN_ACCELERATORS)
@@ -171,3 +173,91 @@ def test_a_small_gang_passes_a_large_one_but_does_not_starve_it():
 
 def test_a_gang_that_can_never_fit_blocks_nobody():
     assert placed(racks(2), [], ("huge", 3, 9), ("small", 1, 0), waited=9999) == ["small"]
+
+
+def replace_pods(world, owner, ranks, incarnation):
+    for rank in ranks:
+        pod = world.gated(owner, rank)
+        pod["metadata"] |= {
+            "uid": f"{pod['metadata']['uid']}-{incarnation}",
+            "creationTimestamp": timestamp(world.clock.now()),
+        }
+        if old := world.pods.get("default", pod["metadata"]["name"]):
+            world.pods.remove("default", old.metadata.name)
+            world.allocator.pod_keys(Change(old, None))
+        world.add(pod)
+
+
+def run(world, *names):
+    world.settle(*names)
+    for name in names:
+        for pod in world.finder.find("default", name).pods.values():
+            if not (is_gated(pod) or pod.spec.node_name):
+                made = msgspec.to_builtins(pod)
+                made["spec"]["nodeName"] = pinned_node(pod)
+                world.pods.add(made)
+    world.settle(*names)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_a_service_that_fitted_keeps_coming_back_whatever_waits(seed):
+    dice = random.Random(seed)
+    world = PlacingWorld(racks(5))
+    world.pods.add(tenant("r0-4"))
+    service = {name: world.add_gang(name, 2) for name in ("a", "b")}
+    run(world, *service)
+    names = list(service)
+    for step in range(12):
+        event = dice.choice(["crash", "crash", "rollout", "arrival", "time", "restart"])
+        if event == "arrival":
+            names.insert(0, f"waits-{step}")
+            world.add_gang(names[0], dice.randint(1, 5))
+        elif event == "time":
+            world.clock.advance(dice.choice([30, 200, 2000]))
+        elif event == "restart":
+            world.restart()
+        else:
+            for name in service if event == "rollout" else [dice.choice(list(service))]:
+                replace_pods(world, service[name], range(2), step)
+        run(world, *names)
+        assert [all(world.pins(name)) for name in service] == [True, True], (step, event)
+
+
+def test_room_is_not_kept_idle_for_a_gang_that_gets_no_nearer():
+    state = (racks(2), [tenant("r0-0")], ("large", 2, 0), ("small", 1, 0))
+    assert placed(*state, waited=121 + 5 * 120) == ["small"]
+
+
+def test_a_replacement_that_times_out_takes_no_running_member_with_it():
+    world = PlacingWorld(racks(4))
+    owner = world.add_gang("a", 3)
+    run(world, "a")
+    replace_pods(world, owner, [1], "second")
+    world.settle("a")
+    world.restart()
+    assert [write.key for write in world.sync("a", seconds_later=200) if write.verb == "delete"] == ["default/a-1"]
+
+
+def test_each_attempt_tries_a_domain_that_has_not_refused_it_though_the_controller_restarts():
+    world = PlacingWorld(racks(2, 2, 2))
+    owner = world.add_gang("a", 2, volumes=[{"name": "zonal", "persistentVolumeClaim": {"claimName": "weights"}}])
+    tried = []
+    for attempt in range(3):
+        world.settle("a")
+        tried.append(world.pods.get("default", "a-0").spec.node_selector["rack"])
+        world.sync("a", seconds_later=200)
+        world.restart()
+        replace_pods(world, owner, range(2), attempt)
+        world.clock.advance(60)
+    assert sorted(tried) == ["r0", "r1", "r2"]
+
+
+def test_a_plan_of_release_0_1_is_carried_on():
+    world = PlacingWorld(racks(2, 2))
+    owner = world.add_gang("a", 2)
+    carrier = world.gated(owner, 0)
+    stored = '{"version":1,"nodes":{"0":"r1-1","1":"r1-0"},"domain":{"rack":"r1"},"pinned":true}'
+    carrier["metadata"]["annotations"] = carrier["metadata"].get("annotations", {}) | {keys.PLAN: stored}
+    world.add(carrier)
+    world.settle("a")
+    assert world.pins("a") == ["r1-1", "r1-0"]

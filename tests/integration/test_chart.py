@@ -95,7 +95,7 @@ def test_install_upgrade_and_uninstall(helm, tmp_path):
         eventually(lambda: sum(pod.ready for pod in sandbox.client.list_all(PODS)) == 2)
         eventually(lambda: lwsctl("rollout", "start", "svc", "--image", "app:1", "--no-wait").returncode == 0)
 
-        crd = shutil.copytree(CHART, tmp_path / "next") / "manifests/base/incident-crd.yaml"
+        crd = shutil.copytree(CHART, tmp_path / "next") / "files/incident-crd.yaml"
         crd.write_text(crd.read_text().replace("singular: incident}", "singular: incident, shortNames: [inc]}"))
         helm("upgrade", "lwsctl", tmp_path / "next", "--set=watchNamespace=default,features.guard=false", *where)
         assert "inc" in kubectl("get", "crd", "incidents.lwsctl.io", "-o", "jsonpath={.spec.names.shortNames}")

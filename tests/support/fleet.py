@@ -2,7 +2,7 @@
 
 import msgspec
 
-from lwsctl.capacity.fit import Demand
+from lwsctl.capacity.demand import Demand
 from lwsctl.capacity.needs import needs_of
 from lwsctl.capacity.room import Room
 from lwsctl.capacity.usage import Usage

@@ -2,14 +2,15 @@ import json
 
 from lwsctl.capacity.usage import Usage
 from lwsctl.gangs.admission.podgroup import POD_GROUPS
-from lwsctl.gangs.placement.planner import Planner
+from lwsctl.gangs.placement.allocator import Allocator
+from lwsctl.gangs.pod_writer import PodWriter
 from lwsctl.gangs.sync import GangCaches, GangReconciler
 from lwsctl.gangs.triggers import GangTriggers
 from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS
 from lwsctl.hardware.nics import DEFAULT_NIC_PREFIXES
 from lwsctl.inputs.selectors import parse_selector
 from lwsctl.kube.client import EVERYTHING
-from lwsctl.kube.resources import CONFIG_MAPS, STATEFUL_SETS
+from lwsctl.kube.resources import CONFIG_MAPS, PODS, STATEFUL_SETS
 from lwsctl.kube.types.meta import meta_of
 from lwsctl.lws.types import LEADER_WORKER_SETS
 from lwsctl.runtime.fakes import FakeClock, FakeLister, FakeRecorder, RecordingClient
@@ -80,13 +81,13 @@ class GangWorld:
         return world
 
     def restart(self):
-        self.planner = Planner(
-            self.finder,
-            self.pods,
+        writer = PodWriter(self.api, self.pods, self.clock)
+        self.allocator = Allocator(
+            GangFinder(self.caches.objects.with_lister(PODS, writer.lister)),
             self.nodes,
             lambda: LiveUsage(self.pods),
             KNOWN_ACCELERATORS,
-            wake_planner=lambda _: None,
+            wake_allocator=lambda _: None,
             wake_gang=lambda _: None,
             clock=self.clock,
         )
@@ -94,7 +95,8 @@ class GangWorld:
             self.api,
             self.recorder,
             self.caches,
-            self.planner,
+            writer,
+            self.allocator,
             clock=self.clock,
             **self._options,
         )

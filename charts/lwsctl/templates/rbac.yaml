@@ -22,6 +22,7 @@ rules:
 - {apiGroups: [""], resources: [events], verbs: [list, create, patch]}
 - {apiGroups: [apps], resources: [statefulsets], verbs: [list, watch]}
 - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaimtemplates], verbs: [list, watch]}
 {{- if $on.podGroups }}
 - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch, create, patch, delete]}
 {{- end }}
@@ -59,6 +60,7 @@ metadata:
   labels: {{ include "lwsctl.labels" . }}
 rules:
 - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+- {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -11,11 +11,13 @@ from lwsctl.cli.options import DURATION, dry_run_suffix, open_client
 from lwsctl.cli.output import note, table
 from lwsctl.cli.text import one_line
 from lwsctl.errors import InputError
+from lwsctl.hardware.site import DEFAULT_HARDWARE
 from lwsctl.inputs.text import whole_number
 from lwsctl.nodes.drain import DEFAULT_TIMEOUT, drain
 from lwsctl.nodes.drain_plan import DrainPlan, GangImpact, plan_drain
 from lwsctl.nodes.edits import NodeEdit
 from lwsctl.nodes.moves import Prospect
+from lwsctl.reports.nodes import read_suspects
 from lwsctl.wording import counted, some_of
 
 
@@ -71,6 +73,10 @@ def command(
         client, nodes, force=force, delete_emptydir_data=delete_emptydir_data, max_unavailable=flags["max_unavailable"]
     )
     _show(plan)
+    counted_on = {node for each in plan.gangs for node, _ in each.move.spots}
+    for suspect in read_suspects(client, DEFAULT_HARDWARE)[0] if counted_on else ():
+        if suspect.name in counted_on:
+            click.echo(one_line(f"Warning: the room on {suspect.name} is a suspect's: {'; '.join(suspect.reasons)}"))
     if plan.blockers:
         raise InputError(
             f"nothing was changed, since {counted(len(plan.blockers), 'thing')} above must be allowed first"
@@ -94,7 +100,10 @@ def command(
         click.echo(one_line(f"node/{result.node} {'drained' if result.drained else 'is not drained'}{suffix}"))
         for why in filter(None, (result.error, *(f"{key} {state}" for key, state in result.remaining.items()))):
             note(f"Error: node/{result.node}: {why}")
-    sys.exit(0 if all(result.drained for result in results) else 1)
+    not_back = {gang: why for result in results for gang, why in result.not_back.items()}
+    for gang, why in not_back.items():
+        note(f"Error: gang {gang} has not come back: still {why}")
+    sys.exit(0 if all(result.drained for result in results) and not not_back else 1)
 
 
 def _show(plan: DrainPlan) -> None:

@@ -131,16 +131,13 @@ def cordon(targets: tuple[str, ...], overwrite: bool, **flags: Any) -> None:
 @writer_options
 @choice_options
 def uncordon(targets: tuple[str, ...], force: bool, **flags: Any) -> None:
-    """Let pods on again, and say whose cordon that was. A suspect is cleared of its incidents so far."""
+    """Let pods on again, and say whose cordon that was. A suspect that is named is cleared of its incidents so far."""
     edit = NodeEdit(unschedulable=False, reason=flags["reason"], lift_any_cordon=force or bool(targets))
     check_choice(targets, flags["selector"], flags["everything"])
     client = open_client()
     nodes = chosen_to_change(client, targets, flags)
-    suspects = {each.name for each in read_suspects(client, DEFAULT_HARDWARE)[0] if each.incidents}
-    # A sweep clears only the suspects that it lets back in.
-    edits = [
-        (node, replace(edit, clear_suspicion=node.name in suspects and bool(targets or node.cordon))) for node in nodes
-    ]
+    suspects = {each.name for each in read_suspects(client, DEFAULT_HARDWARE)[0] if each.incidents} if targets else ()
+    edits = [(node, replace(edit, clear_suspicion=node.name in suspects)) for node in nodes]
     _carry_out(client, edits, "uncordon", "uncordoned", flags)
 
 

@@ -1,18 +1,22 @@
 """What a gang, or a workload that is not yet running, asks of the nodes. It is pure."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from itertools import islice
 
 import msgspec
 
-from lwsctl.capacity.fit import Demand
+from lwsctl.capacity.demand import Demand, Subgroup
+from lwsctl.capacity.marks import GROUP, SUBGROUP, exclusion_term
 from lwsctl.capacity.needs import Needs, needs_of
 from lwsctl.errors import InputError
 from lwsctl.gangs.placement.plan import MOST_MEMBERS, pinned_node
 from lwsctl.gangs.settings import PlacementSettings, placement_settings
-from lwsctl.kube.types.pod import DEFAULT_SCHEDULER, PodSpec
+from lwsctl.kube.types.meta import ObjectMeta
+from lwsctl.kube.types.pod import DEFAULT_SCHEDULER, PodSpec, Present, Volume
+from lwsctl.kube.types.scheduling import Affinity, PodAffinity
 from lwsctl.workloads.labels import GANG
-from lwsctl.workloads.model import Gang, Workload
+from lwsctl.workloads.model import Gang, GangShape, Subgroups, Workload
 
 KUEUE = "Kueue"
 _KUEUE_PREFIX = "kueue.x-k8s.io/"
@@ -49,42 +53,85 @@ def is_placed_by_lwsctl(workload: Workload) -> bool:
 def member_needs(gang: Gang, rank: int, *, afresh: bool = False) -> Needs:
     """Of the pod if it exists, since admission may have added to its template. `afresh` is of its replacement."""
     pod, template = gang.pods.get(rank), gang.template_for(rank)
-    spec = template.spec if template else PodSpec()
     if pod and pod.active and not afresh:
-        spec = pod.spec
-    elif pod and template:
+        return needs_of(pod.spec, pod.metadata)
+    spec, labels = (template.spec, template.metadata.labels) if template else (PodSpec(), {})
+    if pod and template:
+        # The cache keeps no tolerations of a pod that has a node.
+        tolerations = pod.spec.tolerations or spec.tolerations
         spec = msgspec.structs.replace(
-            pod.spec,
-            affinity=spec.affinity,
-            node_selector=spec.node_selector,
-            tolerations=pod.spec.tolerations or spec.tolerations,
+            pod.spec, affinity=spec.affinity, node_selector=spec.node_selector, tolerations=tolerations
         )
     elif gang.leader and (leaders := gang.template_for(0)):
-        own = leaders.spec.tolerations
-        added = tuple(each for each in gang.leader.spec.tolerations if each not in own)
+        added = tuple(each for each in gang.leader.spec.tolerations if each not in leaders.spec.tolerations)
         spec = msgspec.structs.replace(spec, tolerations=spec.tolerations + added)
-    return needs_of(spec, gang.namespace if gang.is_replica else None)
+    shape = gang.applied.shape._replace(size=gang.size) if gang.applied else None
+    is_admitted = pod is not None and bool(pod.spec.tolerations)
+    return _needs_once_made(spec, labels, gang.namespace, shape, rank, is_admitted=is_admitted)
+
+
+def _needs_once_made(
+    spec: PodSpec,
+    labels: Mapping[str, str],
+    namespace: str,
+    shape: GangShape | None,
+    rank: int,
+    *,
+    is_admitted: bool = False,
+) -> Needs:
+    """With the labels, the anti-affinity and the volumes that its workload's controller will add."""
+    labels, repelled = dict(labels), []
+    if shape:
+        labels |= shape.labels
+        if shape.exclusive_topology and rank == 0:
+            repelled.append(exclusion_term(GROUP, shape.exclusive_topology))
+        if (subgroups := shape.subgroups) and subgroups.index_of(rank, shape.size) is not None:
+            labels[SUBGROUP] = ""
+            if subgroups.exclusive_topology:
+                repelled.append(exclusion_term(SUBGROUP, subgroups.exclusive_topology))
+        if shape.claims_volumes:
+            spec = msgspec.structs.replace(spec, volumes=(Volume(persistent_volume_claim=Present()),))
+    if repelled:
+        affinity = spec.affinity or Affinity()
+        terms = PodAffinity((*affinity.pod_anti_affinity.required, *repelled))
+        spec = msgspec.structs.replace(spec, affinity=msgspec.structs.replace(affinity, pod_anti_affinity=terms))
+    return needs_of(spec, ObjectMeta(namespace=namespace, labels=labels), is_admitted=is_admitted)
 
 
 def demand_of(gang: Gang, ranks: Iterable[int], settings: PlacementSettings, *, afresh: bool = False) -> Demand:
     """For these ranks, beside those of the others that have a node."""
     members = tuple((rank, member_needs(gang, rank, afresh=afresh)) for rank in islice(ranks, MOST_MEMBERS))
     moving = {rank for rank, _ in members}
-    settled = (
-        pod.spec.node_name or pinned_node(pod) for rank, pod in gang.pods.items() if rank not in moving and pod.active
+    staying = ((rank, pod) for rank, pod in gang.pods.items() if rank not in moving and pod.active)
+    settled = {rank: node for rank, pod in staying if (node := pod.spec.node_name or pinned_node(pod))}
+    demand = Demand(
+        members, settings.topology, settings.preferred, gang.exclusive_topology, next(iter(settled.values()), None)
     )
-    label = gang.exclusive_topology
-    exclusive = (label, gang.namespace) if label else None
-    return Demand(members, settings.topology, settings.preferred, exclusive, next(filter(None, settled), None))
+    return _with_subgroups(demand, gang.applied.shape.subgroups if gang.applied else None, gang.size, settled)
 
 
 def workload_demand(workload: Workload) -> Demand:
     """Of one of its gangs. Raises InputError for one that is too large to plan."""
-    namespace, (_, size, first, rest, label) = workload.metadata.namespace, workload.shape
-    exclusive, group_namespace = (label, namespace) if label else None, namespace if workload.replicated else None
-    if size > MOST_MEMBERS:
-        raise InputError(f"a gang of {size} is past the limit of {MOST_MEMBERS} members")
-    settings = placement_settings(rest.metadata.annotations | first.metadata.annotations, [])
-    leading, following = (needs_of(each.spec, group_namespace) for each in (first, rest))
-    members = tuple((rank, following if rank else leading) for rank in range(size))
-    return Demand(members, settings.topology, settings.preferred, exclusive)
+    shape, namespace = workload.shape, workload.metadata.namespace
+    if shape.size > MOST_MEMBERS:
+        raise InputError(f"a gang of {shape.size} is past the limit of {MOST_MEMBERS} members")
+    settings = placement_settings(shape.rest.metadata.annotations | shape.first.metadata.annotations, [])
+    leading = _needs_once_made(shape.first.spec, shape.first.metadata.labels, namespace, shape, 0)
+    following = _needs_once_made(shape.rest.spec, shape.rest.metadata.labels, namespace, shape, 1)
+    members = tuple((rank, following if rank else leading) for rank in range(shape.size))
+    demand = Demand(members, settings.topology, settings.preferred, shape.exclusive_topology)
+    return _with_subgroups(demand, shape.subgroups, shape.size, {})
+
+
+def _with_subgroups(demand: Demand, subgroups: Subgroups | None, size: int, settled: Mapping[int, str]) -> Demand:
+    """Without a topology of their own, they make no difference to where pods may go."""
+    if subgroups is None or subgroups.exclusive_topology is None:
+        return demand
+    ranks: dict[int | None, set[int]] = {}
+    for rank, _ in demand.members:
+        ranks.setdefault(subgroups.index_of(rank, size), set()).add(rank)
+    beside = {subgroups.index_of(rank, size): node for rank, node in settled.items()}
+    own = tuple(
+        Subgroup(frozenset(members), beside.get(index)) for index, members in ranks.items() if index is not None
+    )
+    return replace(demand, subgroup_label=subgroups.exclusive_topology, subgroups=own)

@@ -7,7 +7,7 @@ import msgspec
 
 from lwsctl.gangs import keys
 from lwsctl.kube.decoding import UNDECODABLE
-from lwsctl.kube.types.meta import Json, Slim
+from lwsctl.kube.types.meta import LONG_AGO, Json, Slim, Time
 from lwsctl.kube.types.pod import Pod
 from lwsctl.kube.types.scheduling import NodeAffinity, NodeRequirement, NodeTerm, NodeTerms, PreferredNodeTerm
 from lwsctl.workloads.model import Gang
@@ -16,17 +16,26 @@ PLAN_VERSION = 1
 MOST_MEMBERS = 2048
 """A plan for so many fits in a pod's annotations."""
 
+HOSTNAME = "kubernetes.io/hostname"
+
 _NAME_FIELD = "metadata.name"
 _MOST_AVOIDED = 64
+_HEAVIEST = 100
 
 
-class GangPlan(Slim, frozen=True):
-    """A node for each rank. Unless they are `pinned`, that only counts room, and pods are held to the `domain`."""
+class GangPlan(Slim, frozen=True, omit_defaults=True):
+    """The `nodes` promised, by rank. Unless they are `pinned`, they only count room, and pods are held to the `domain`.
+
+    At the `deadline`, the pods of the ranks that it `placed` give their nodes back. There is none while a leader that
+    goes first is starting.
+    """
 
     version: int
     nodes: dict[int, str]
     domain: dict[str, str]
     pinned: bool
+    placed: tuple[int, ...] | None = None
+    deadline: Time | None = None
 
 
 def stored_plan(gang: Gang) -> tuple[Pod, GangPlan] | None:
@@ -35,8 +44,22 @@ def stored_plan(gang: Gang) -> tuple[Pod, GangPlan] | None:
         if (text := pod.metadata.annotations.get(keys.PLAN)) and pod.active:
             with suppress(*UNDECODABLE):
                 if (plan := msgspec.json.decode(text, type=GangPlan)).version == PLAN_VERSION:
-                    return pod, plan
+                    return pod, plan if plan.placed is not None else _with_placed_ranks(plan, gang, pod)
     return None
+
+
+def _with_placed_ranks(plan: GangPlan, gang: Gang, carrier: Pod) -> GangPlan:
+    """Release 0.1 stored none, and could list members that were already running. Those are older than the carrier."""
+    planned_at = carrier.metadata.creation_timestamp or LONG_AGO
+
+    def was_running(pod: Pod | None) -> bool:
+        return (
+            pod is not None and bool(pod.spec.node_name) and (pod.metadata.creation_timestamp or LONG_AGO) < planned_at
+        )
+
+    return msgspec.structs.replace(
+        plan, placed=tuple(rank for rank in plan.nodes if not was_running(gang.pods.get(rank)))
+    )
 
 
 def plan_patch(plan: GangPlan | None) -> Json:
@@ -52,7 +75,10 @@ def pinned_node(pod: Pod) -> str | None:
 def narrowing(
     pod: Pod, *, node: str | None = None, domain: Mapping[str, str] | None = None, avoid: Collection[str] = ()
 ) -> Json:
-    """A patch of a gated pod's spec that keeps all that it has. The server allows no more than additions."""
+    """A patch of a gated pod's spec that keeps all that it has. The server allows no more than additions.
+
+    `node` is a name, and `avoid` has values of the HOSTNAME label.
+    """
     present = pod.spec.affinity.node_affinity if pod.spec.affinity else NodeAffinity()
     required = None
     preferred: tuple[PreferredNodeTerm, ...] = ()
@@ -62,9 +88,10 @@ def narrowing(
         terms = present.required.node_selector_terms if present.required else (NodeTerm(),)
         required = NodeTerms(tuple(NodeTerm(term.match_expressions, (*term.match_fields, pin)) for term in terms))
     elif avoid:
-        # A requirement on a field takes one value.
-        elsewhere = tuple(NodeRequirement(_NAME_FIELD, "NotIn", (name,)) for name in sorted(avoid)[:_MOST_AVOIDED])
-        preferred = (*present.preferred, PreferredNodeTerm(100, NodeTerm(match_fields=elsewhere)))
+        # Karpenter reads only the heaviest preference, which must stay the user's own, and knows no matchFields.
+        weight = max(1, max((term.weight - 1 for term in present.preferred), default=_HEAVIEST))
+        elsewhere = NodeRequirement(HOSTNAME, "NotIn", tuple(sorted(avoid)[:_MOST_AVOIDED]))
+        preferred = (*present.preferred, PreferredNodeTerm(weight, NodeTerm((elsewhere,))))
     patch: Json = (
         {"affinity": {"nodeAffinity": msgspec.to_builtins(NodeAffinity(required, preferred))}} if node or avoid else {}
     )

@@ -1,191 +1,272 @@
-"""Hands out room to waiting gangs.
+"""Decides when a gang's gated pods may go, to which nodes, and when a placement is taken back. It is pure."""
 
-One thread decides for all, and it makes no request, so no namespace can hold it up.
-"""
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import NamedTuple, TypeVar
 
-import threading
-from collections.abc import Callable, Iterable, Mapping
-from functools import cache
+import msgspec
 
-from lwsctl.capacity.fit import Placement
-from lwsctl.capacity.needs import Footprint
+from lwsctl.capacity.demand import Placement
 from lwsctl.capacity.room import Room
 from lwsctl.capacity.shortfall import Shortfall
-from lwsctl.capacity.usage import Usage, holds_room
 from lwsctl.gangs import keys
 from lwsctl.gangs.admission.gate import is_gated
-from lwsctl.gangs.placement.demands import has_node, member_needs
-from lwsctl.gangs.placement.order import PlacementRequest, serve_in_order
-from lwsctl.gangs.placement.plan import pinned_node, stored_plan
-from lwsctl.hardware.accelerators import Accelerators
-from lwsctl.kube.types.meta import join_key, split_key
-from lwsctl.kube.types.node import Node
+from lwsctl.gangs.placement.demands import KUEUE, demand_of, has_node, member_needs, other_placer
+from lwsctl.gangs.placement.order import PlacementRequest
+from lwsctl.gangs.placement.plan import MOST_MEMBERS, PLAN_VERSION, GangPlan, pinned_node, stored_plan
+from lwsctl.gangs.placement.record import PlacementRecord
+from lwsctl.gangs.placement.recovery import RecoveryAdvice, avoid_wishes
+from lwsctl.gangs.settings import PlacementSettings, schedule_timeout
+from lwsctl.inputs.times import later
+from lwsctl.kube.types.meta import LONG_AGO
 from lwsctl.kube.types.pod import Pod
-from lwsctl.runtime.clock import REAL_CLOCK, Clock
-from lwsctl.runtime.controller import RequeueAfter
-from lwsctl.runtime.handlers import Change
-from lwsctl.runtime.store import Lister
-from lwsctl.workloads.finder import GangFinder
+from lwsctl.runtime.config_warnings import ConfigWarning
+from lwsctl.wording import some_of, span
+from lwsctl.workloads.labels import GANG
+from lwsctl.workloads.model import Gang, Start
 
-ALL = "all"
-_PACE_SECONDS = 0.25
+T = TypeVar("T")
+
+AUTOSCALER_NOTE = "autoscalers do not see gated pods, and add no node for them"
+DEFAULT_TIMEOUT_SECONDS = 120
+
+_PENDING_SECONDS = 0.25
+_FIRST_BACKOFF_SECONDS = 5
+_LONGEST_BACKOFF_SECONDS = 300
+_MOST_REFUSED = 256
 
 
-def _by_having_a_plan(pod: Pod) -> Iterable[str]:
-    return (ALL,) if keys.PLAN in pod.metadata.annotations else ()
+class Offer(NamedTuple):
+    request: PlacementRequest
+    answer: Placement | Shortfall
 
 
-class Planner:
-    """Gang workers call `ask` and `withdraw`. A promise counts as used room from the moment it is made.
+@dataclass(frozen=True)
+class Situation:
+    """`due` are the gated pods that admission would let through now. `room_on` gives what is free on some nodes."""
 
-    `start_counting` is called once, when the first gang asks, so that a cluster that places nothing keeps no sums.
-    `wake_planner` and `wake_gang` put a key on their controller's queue.
+    gang: Gang
+    due: Sequence[Pod]
+    settings: PlacementSettings
+    advice: RecoveryAdvice
+    record: PlacementRecord
+    offer: Offer | None
+    room_on: Callable[[Iterable[str]], Room]
+    now: datetime
+
+
+@dataclass
+class Steps:
+    """What to do, in the order of these fields. Without a `request`, any earlier one is withdrawn.
+
+    A plan comes off the pod `finished`, and `plan` goes on `carrier`. Unless the gang is `held`, its due pods
+    are let through: to where `settled` says, and away from the nodes to `avoid`.
     """
 
-    def __init__(
-        self,
-        finder: GangFinder,
-        pods: Lister[Pod],
-        nodes: Lister[Node],
-        start_counting: Callable[[], Usage],
-        accelerators: Accelerators,
-        *,
-        wake_planner: Callable[[str], None],
-        wake_gang: Callable[[str], None],
-        sees_all_pods: bool = True,
-        clock: Clock = REAL_CLOCK,
-    ) -> None:
-        self._wake_planner = wake_planner
-        self._wake_gang = wake_gang
-        self._finder = finder
-        self._pods = pods
-        self._nodes = nodes
-        self._usage = cache(start_counting)
-        self._accelerators = accelerators
-        self._sees_all_pods = sees_all_pods
-        self._clock = clock
-        self._lock = threading.Lock()
-        self._counting = threading.Lock()
-        self._waiting: dict[str, PlacementRequest] = {}
-        self._answers: dict[str, tuple[PlacementRequest, Placement | Shortfall]] = {}
-        self._next_pass = 0.0
+    record: PlacementRecord | None = None
+    finished: Pod | None = None
+    carrier: Pod | None = None
+    plan: GangPlan | None = None
+    give_back: list[Pod] = field(default_factory=list)
+    why_given_back: str = ""
+    request: PlacementRequest | None = None
+    is_running: bool = False
+    held: bool = False
+    settled: GangPlan | None = None
+    avoid: frozenset[str] = frozenset()
+    wake_at: list[datetime | None] = field(default_factory=list)
 
-    @property
-    def waiting(self) -> int:
-        return len(self._waiting)
 
-    def ask(self, request: PlacementRequest) -> Placement | Shortfall | None:
-        """None until it has been decided. The gang is woken when it has, and again when the answer changes."""
-        with self._lock:
-            asked, answer = self._answers.get(request.key, (None, None))
-            if asked and (asked.owner, asked.demand.members) == (request.owner, request.demand.members):
-                if isinstance(answer, Placement) or asked == request:
-                    return answer
-            elif asked:
-                del self._answers[request.key]
-            is_new = self._waiting.get(request.key) != request
-            self._waiting[request.key] = request
-        if is_new:
-            self._wake_planner(ALL)
+def is_placed_here(gang: Gang, settings: PlacementSettings) -> bool:
+    return settings.place and gang.start is not Start.ONE_BY_ONE and other_placer(gang) is None
+
+
+def plan_placement(situation: Situation, warnings: list[ConfigWarning]) -> Steps:
+    return _Planner(situation, warnings).decide()
+
+
+class _Planner:
+    def __init__(self, situation: Situation, warnings: list[ConfigWarning]) -> None:
+        self.given, self.warnings = situation, warnings
+        self.gang, self.now, self.record = situation.gang, situation.now, situation.record
+        stored = stored_plan(self.gang)
+        self.carrier: Pod | None = stored[0] if stored else None
+        self.plan: GangPlan | None = stored[1] if stored else None
+        self.steps = Steps()
+
+    def decide(self) -> Steps:
+        gang, given, steps = self.gang, self.given, self.steps
+        if gang.terminating:
+            return steps
+        if self.plan and not self._unbound(self.plan):
+            steps.finished, self.plan = self.carrier, None
+        is_ours = is_placed_here(gang, given.settings)
+        if is_ours and gang.size and all(has_node(gang, rank) for rank in range(gang.size)):
+            self._note_running()
+        if not (given.due or self.plan):
+            return steps
+
+        advice, other = given.advice, other_placer(gang)
+        if advice.pending or advice.not_before:
+            steps.held = True
+            steps.wake_at.append(advice.not_before or later(self.now, _PENDING_SECONDS))
+            return steps
+        wish = avoid_wishes(gang.applied.metadata if gang.applied else None, self.now).get(gang.name)
+        steps.avoid = frozenset() if other == KUEUE else advice.avoid.union(wish.nodes if wish else ())
+        if given.settings.place and other:
+            message = f"{other} places its pods, so {keys.PLACE} and {keys.TOPOLOGY} are ignored"
+            self.warnings.append(ConfigWarning("PlacedByAnother", message))
+        if not is_ours:
+            return steps
+
+        timeout = schedule_timeout(gang, self.warnings) or DEFAULT_TIMEOUT_SECONDS
+        if given.due:
+            steps.settled = self._settle(timeout)
+            steps.held = steps.settled is None
+        if self.plan and self.carrier:
+            self._mind_deadline(self.carrier, self.plan, timeout)
+        return steps
+
+    def _unbound(self, plan: GangPlan) -> list[int]:
+        return [rank for rank in plan.placed or () if rank < self.gang.size and not has_node(self.gang, rank)]
+
+    def _note_running(self) -> None:
+        """The refused domains stay, since a volume that is in one zone will be there next time too."""
+        self.steps.is_running = True
+        record = self.record
+        settled = PlacementRecord(True, revision=record.revision, refused_domains=record.refused_domains)
+        if settled != record:
+            self.steps.record = settled
+
+    def _settle(self, timeout: int) -> GangPlan | None:
+        """The plan by which the due pods may go now, if there is one."""
+        gang, due, record = self.gang, self.given.due, self.record
+        if gang.size > MOST_MEMBERS:
+            message = f"lwsctl places gangs of up to {MOST_MEMBERS}, so it stays gated"
+            self.warnings.append(ConfigWarning("TooLargeToPlace", message))
+            return None
+        if any(len(pod.spec.scheduling_gates) > 1 for pod in due):
+            return None  # room that it could not take would be kept from the others
+        if record.not_before and self.now < record.not_before:
+            self.steps.wake_at.append(record.not_before)
+            return None
+        due_uids = {pod.metadata.uid for pod in due}
+        if self.plan and self._still_fits(
+            self.plan, [rank for rank, pod in gang.pods.items() if pod.metadata.uid in due_uids]
+        ):
+            return self.plan
+
+        request, offer = self._request(timeout), self.given.offer
+        answer = offer.answer if offer and _answers(offer, request) else None
+        if isinstance(answer, Shortfall):
+            message = f"it waits at the gate: {answer.sentence}; {AUTOSCALER_NOTE}"
+            self.warnings.append(ConfigWarning("DoesNotFit", message))
+        if isinstance(answer, Placement):
+            plan = self._plan_from(answer)
+            if self._still_fits(plan, list(answer.nodes)):
+                self._store(self.carrier if self.plan and self.carrier else due[0], plan)
+                return plan
+        self.steps.request = request  # also where what was offered a while ago has since been taken, or lost
         return None
 
-    def withdraw(self, key: str) -> None:
-        """The gang wants nothing more, or will ask afresh."""
-        with self._lock:
-            had_a_claim = key in self._waiting or key in self._answers
-            self._waiting.pop(key, None)
-            self._answers.pop(key, None)
-        if had_a_claim and self._waiting:
-            self._wake_planner(ALL)
+    def _request(self, timeout: int) -> PlacementRequest:
+        gang, due, record = self.gang, self.given.due, self.record
+        demand = replace(demand_of(gang, _to_plan(gang), self.given.settings), avoid=self.steps.avoid)
+        if record.revision == gang.revision:
+            refused_nodes, refused_domains = frozenset(record.refused_nodes), frozenset(record.refused_domains)
+            demand = replace(demand, refused_nodes=refused_nodes, refused_domains=refused_domains)
+        created = min(pod.metadata.creation_timestamp or LONG_AGO for pod in due)
+        priority = max(pod.spec.priority for pod in due)
+        return PlacementRequest(gang.key, gang.owner.uid, demand, priority, created, timeout, record.has_run)
 
-    def room_on(self, node_names: Iterable[str]) -> Room:
-        """Going by pods alone, whatever has been promised."""
-        with self._counting:
-            held = self._usage().held()
-        return Room(filter(None, (self._nodes.get("", name) for name in node_names)), held)
+    def _plan_from(self, answer: Placement) -> GangPlan:
+        """It takes over from an earlier plan, and adopts pods that were pinned by one which went with its carrier."""
+        before = self.plan
+        unbound = ((rank, pod) for rank, pod in self.gang.pods.items() if pod.active and not pod.spec.node_name)
+        nodes = {rank: pin for rank, pod in unbound if not is_gated(pod) and (pin := pinned_node(pod))}
+        if before:
+            nodes |= {rank: node for rank, node in before.nodes.items() if rank in (before.placed or ())}
+        nodes |= answer.nodes
+        deadline = before.deadline if before else None
+        return GangPlan(PLAN_VERSION, nodes, dict(answer.domain), answer.exact, tuple(sorted(nodes)), deadline)
 
-    def pod_keys(self, change: Change[Pod]) -> Iterable[str]:
-        old, new = change.old, change.new
-        if not (self._waiting and old):
-            return ()
-        plan_ended = keys.PLAN in old.metadata.annotations and not (
-            new and new.active and keys.PLAN in new.metadata.annotations
+    def _store(self, carrier: Pod, plan: GangPlan) -> None:
+        self.carrier = self.steps.carrier = carrier
+        self.plan = self.steps.plan = plan
+
+    def _still_fits(self, plan: GangPlan, ranks: Sequence[int]) -> bool:
+        """A pin cannot be undone, so no pod is sent to a node that has died or filled up since."""
+        if not all(rank in plan.nodes and rank in (plan.placed or ()) for rank in ranks):
+            return False
+        if not plan.pinned:
+            return True
+        room = self.given.room_on({plan.nodes[rank] for rank in ranks})
+        for rank in ranks:
+            needs = room.counted(member_needs(self.gang, rank))
+            if not room.slots(needs).get(plan.nodes[rank]):
+                return False
+            room.take(plan.nodes[rank], needs.footprint)
+        return True
+
+    def _mind_deadline(self, carrier: Pod, plan: GangPlan, timeout: int) -> None:
+        gang = self.gang
+        leader_is_starting = gang.leader_goes_first and has_node(gang, 0) and gang.maker is None
+        is_untimed = leader_is_starting and not gang.pods[0].ready
+        deadline = None if is_untimed else plan.deadline or later(self.now, timeout)
+        if deadline != plan.deadline:
+            self._store(carrier, msgspec.structs.replace(plan, deadline=deadline))
+        # Pods that are let through just now get their chance first.
+        if deadline and self.now >= deadline and self.steps.settled is None:
+            self._give_back(carrier, plan, timeout)
+        self.steps.wake_at.append(deadline and max(deadline, later(self.now, 1)))
+
+    def _give_back(self, carrier: Pod, plan: GangPlan, timeout: int) -> None:
+        """Deletes the pods that this plan placed, and no member that was running before it."""
+        gang, steps, unbound = self.gang, self.steps, self._unbound(plan)
+        placed = plan.placed or ()
+        if gang.leader and 0 in placed:
+            steps.give_back = [gang.leader]
+        else:
+            ours = (pod for rank, pod in gang.pods.items() if rank in placed and pod.active)
+            released = [pod for pod in ours if not is_gated(pod) and pod is not carrier]
+            steps.give_back = [*released, carrier]  # the plan goes last, so that a successor can finish
+        steps.held, steps.request = True, None
+        names = some_of([gang.pod_name(rank) for rank in unbound])
+        steps.why_given_back = f"{names} got no node in {span(timeout)}, so gang {gang.name} gives its nodes back"
+        if self.record.given_back != carrier.metadata.uid:
+            steps.record = self._after_timeout(carrier, plan, unbound)
+
+    def _after_timeout(self, carrier: Pod, plan: GangPlan, unbound: Sequence[int]) -> PlacementRecord:
+        """Without pins, it is only known that the domain would not do."""
+        record, revision = self.record, self.gang.revision
+        nodes, domains = (record.refused_nodes, record.refused_domains) if record.revision == revision else ((), ())
+        if plan.pinned:
+            nodes = _with_refused(nodes, [plan.nodes[rank] for rank in unbound])
+        elif plan.domain:
+            domains = _with_refused(domains, [tuple(plan.domain.values())])
+        wait = min(_LONGEST_BACKOFF_SECONDS, _FIRST_BACKOFF_SECONDS << min(record.attempts, 16))
+        return PlacementRecord(
+            record.has_run, record.attempts + 1, carrier.metadata.uid, later(self.now, wait), revision, nodes, domains
         )
-        freed = holds_room(old) and (new is None or not holds_room(new) or _was_resized(old, new))
-        return (ALL,) if plan_ended or freed else ()
-
-    def node_keys(self, change: Change[Node]) -> Iterable[str]:
-        """A heartbeat changes nothing that matters here."""
-        essences = [(node.metadata.labels, node.spec, node.status.allocatable, node.readiness) for node in change.sides]
-        return (ALL,) if self._waiting and (len(essences) == 1 or essences[0] != essences[1]) else ()
-
-    def sync_placement(self, _key: str) -> RequeueAfter | None:
-        if (early := self._next_pass - self._clock.monotonic()) > 0:
-            return RequeueAfter(early)
-        with self._lock:
-            waiting, answers = dict(self._waiting), dict(self._answers)
-        if not waiting:
-            return None
-        now = self._clock.now()
-        # Promises are read before the sums. A pod that is bound in between counts twice, and never not at all.
-        promised = self._promised(answers, waiting)
-        with self._counting:
-            room = Room(self._nodes.list(), self._usage().held(), sees_all_pods=self._sees_all_pods)
-        for node, footprint in promised:
-            room.take(node, footprint)
-        for key, result in serve_in_order(room, waiting.values(), now, self._accelerators).items():
-            self._answer(waiting[key], result)
-        self._next_pass = self._clock.monotonic() + _PACE_SECONDS
-        impatient_at = min(
-            (each.patient_until for each in self._waiting.copy().values() if each.patient_until > now), default=None
-        )
-        return RequeueAfter((impatient_at - now).total_seconds()) if impatient_at else None
-
-    def _promised(
-        self,
-        answers: Mapping[str, tuple[PlacementRequest, Placement | Shortfall]],
-        waiting: Mapping[str, PlacementRequest],
-    ) -> list[tuple[str, Footprint]]:
-        """The room of members that have no node yet: by this process's promises, by stored plans, and by pins."""
-        carriers = self._pods.by_index(_by_having_a_plan, ALL)
-        planned = {join_key(pod.metadata.namespace, name) for pod in carriers for name in self._finder.names_for(pod)}
-        found = []
-        for key in planned | answers.keys() | waiting.keys():
-            if (gang := self._finder.find(*split_key(key))) is None:
-                continue
-            stored, (asked, answer) = stored_plan(gang), answers.get(key, (None, None))
-            nodes = dict(stored[1].nodes) if stored else {}
-            if isinstance(answer, Placement) and asked and asked.owner == gang.owner.uid:
-                nodes |= answer.nodes
-            for rank, _ in waiting[key].demand.members if key in waiting else ():
-                nodes.pop(rank, None)  # it is being planned afresh
-            nodes |= {
-                rank: pin
-                for rank, pod in gang.pods.items()
-                if pod.active and not is_gated(pod) and (pin := pinned_node(pod))
-            }
-            found += [
-                (node, member_needs(gang, rank).footprint)
-                for rank, node in nodes.items()
-                if 0 <= rank < gang.size and not has_node(gang, rank)
-            ]
-        return found
-
-    def _answer(self, request: PlacementRequest, result: Placement | Shortfall) -> None:
-        with self._lock:
-            if self._waiting.get(request.key) != request:
-                return
-            asked, before = self._answers.get(request.key, (None, None))
-            if isinstance(result, Placement):
-                del self._waiting[request.key]
-            elif asked == request and isinstance(before, Shortfall) and before.shortage is result.shortage:
-                return  # its numbers change with every pod in the cluster, and each would be an Event
-            self._answers[request.key] = (request, result)
-        self._wake_gang(request.key)
 
 
-def _was_resized(old: Pod, new: Pod) -> bool:
-    def allocated(pod: Pod) -> list[object]:
-        return [each.allocated_resources for each in pod.status.container_statuses]
+def _with_refused(before: tuple[T, ...], added: Sequence[T]) -> tuple[T, ...]:
+    """One that was refused before is tried only when all have been, and the round then starts again."""
+    kept = before if set(before).isdisjoint(added) else ()
+    return tuple(dict.fromkeys((*kept, *added)))[-_MOST_REFUSED:]
 
-    return old.spec.containers != new.spec.containers or (any(allocated(old)) and allocated(old) != allocated(new))
+
+def _answers(offer: Offer, request: PlacementRequest) -> bool:
+    """Room that was offered stands as long as the members are the same."""
+    if isinstance(offer.answer, Shortfall):
+        return offer.request == request
+    return (offer.request.owner, offer.request.demand.members) == (request.owner, request.demand.members)
+
+
+def _to_plan(gang: Gang) -> Iterator[int]:
+    """The ranks that are gated, or will be once they exist."""
+    for rank in range(gang.size):
+        pod, template = gang.pods.get(rank), gang.template_for(rank)
+        if is_gated(pod) if pod and pod.active else template is not None and template.spec.has_gate(GANG):
+            yield rank

@@ -9,6 +9,7 @@ from lwsctl.kube.types.pod import Quantities
 CORDONED_BY = "lwsctl.io/cordoned-by"
 CORDONED_AT = "lwsctl.io/cordoned-at"
 CORDON_REASON = "lwsctl.io/cordon-reason"
+CORDON_STAYS = "lwsctl.io/cordon-stays"
 
 _ROLE_PREFIX = "node-role.kubernetes.io/"
 _CONTROL_PLANE_ROLES = {"control-plane", "controlplane", "master"}

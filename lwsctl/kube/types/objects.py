@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from lwsctl.kube.types.meta import LONG_AGO, Object, ObjectMeta, ObjectReference, Slim, Time
-from lwsctl.kube.types.pod import PodTemplate
+from lwsctl.kube.types.pod import PodTemplate, Present, Quantities
 
 COMBINED_PREFIX = "(combined from similar events): "
 STATEFUL_SET_REVISION = "controller-revision-hash"
@@ -38,6 +38,7 @@ class StatefulSetSpec(Slim, frozen=True):
     pod_management_policy: str = "OrderedReady"
     template: PodTemplate = PodTemplate()
     update_strategy: UpdateStrategy = UpdateStrategy()
+    volume_claim_templates: tuple[Present, ...] = ()
 
 
 class StatefulSet(Object, frozen=True):
@@ -48,6 +49,21 @@ class StatefulSet(Object, frozen=True):
 class ConfigMap(Object, frozen=True):
     data: dict[str, str] = {}
     binary_data: dict[str, bytes] = {}
+
+
+class QuotaSpec(Slim, frozen=True):
+    hard: Quantities = {}
+    scopes: tuple[str, ...] = ()
+    scope_selector: Present | None = None
+
+
+class QuotaStatus(Slim, frozen=True):
+    used: Quantities = {}
+
+
+class ResourceQuota(Object, frozen=True):
+    spec: QuotaSpec = QuotaSpec()
+    status: QuotaStatus = QuotaStatus()
 
 
 class EventSource(Slim, frozen=True):

@@ -44,13 +44,18 @@ class NodeAffinity(Slim, frozen=True, omit_defaults=True):
     )
 
 
-class PodSelector(Slim, frozen=True):
+class PodSelector(Slim, frozen=True, omit_defaults=True):
+    match_labels: dict[str, str] = {}
     match_expressions: tuple[NodeRequirement, ...] = ()
 
 
 class PodTerm(Slim, frozen=True):
-    label_selector: PodSelector = PodSelector()
+    """Without a `label_selector` it matches no pod."""
+
+    label_selector: PodSelector | None = None
     topology_key: str = ""
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: PodSelector | None = None
 
 
 class PodAffinity(Slim, frozen=True):

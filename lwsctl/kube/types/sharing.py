@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from lwsctl.kube.types.meta import Condition
 from lwsctl.kube.types.node import Node, NodeStatus
 from lwsctl.kube.types.pod import Pod
+from lwsctl.kube.types.scheduling import Affinity
 
 T = TypeVar("T")
 
@@ -57,6 +58,11 @@ class NodeSharer(_Sharer):
         )
 
 
+def _anti_affinity_only(affinity: Affinity | None) -> Affinity | None:
+    repels = affinity is not None and affinity.pod_anti_affinity.required
+    return Affinity(pod_anti_affinity=affinity.pod_anti_affinity) if affinity and repels else None
+
+
 class PartSharer(_Sharer):
     """An informer's transform, for one thread. What it returns equals what it was given, less what nothing reads."""
 
@@ -79,9 +85,9 @@ class PartSharer(_Sharer):
                 restart_policy=sys.intern(spec.restart_policy),
                 scheduler_name=sys.intern(spec.scheduler_name),
                 volumes=shared("volumes", spec.volumes),
-                # Where a pod may go is of no interest once it is there.
+                # Where a pod may go is of no interest once it is there. Whom it keeps away is.
                 node_selector=None if bound else spec.node_selector,
-                affinity=None if bound else spec.affinity,
+                affinity=_anti_affinity_only(spec.affinity) if bound else spec.affinity,
                 tolerations=() if bound else shared("tolerations", spec.tolerations),
                 topology_spread_constraints=() if bound else spec.topology_spread_constraints,
             ),

@@ -131,7 +131,7 @@ def _gate_hint(gates: list[str]) -> str:
     if any(gate.startswith("kueue.") for gate in gates):
         return "Kueue has not admitted it; kubectl describe workloads says why."
     if GANG in gates:
-        return "lwsctl lifts its gate once all members exist. If the controller is down, use lwsctl gang release."
+        return "lwsctl diagnose says what its gang waits for. If the controller is down, use lwsctl gang release."
     return "The controller that owns the gate has to remove it."
 
 

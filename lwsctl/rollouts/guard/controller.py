@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from prometheus_client.core import Metric
 
+from lwsctl.capacity.device_informers import DeviceInformers
 from lwsctl.gangs.controller import node_informer
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.incidents.controller import IncidentTracking
@@ -33,8 +34,10 @@ def add_guard(
         manager.informers.informer(LEADER_WORKER_SETS, optional=True),
         manager.informers.informer(STATEFUL_SETS),
     )
-    nodes = node_informer(manager)
-    caches = GuardCaches(sets.lister, statefulsets.lister, pods.informer.lister, incidents.lister, nodes.lister)
+    nodes, devices = node_informer(manager), DeviceInformers(manager)
+    caches = GuardCaches(
+        sets.lister, statefulsets.lister, pods.informer.lister, incidents.lister, nodes.lister, devices.current
+    )
     reconciler = GuardReconciler(manager.client, manager.recorder, caches, pods.failures.verdict, accelerators)
 
     def guarded(keys: Iterable[str], *, also_at_rest: bool) -> Iterator[str]:
@@ -57,6 +60,7 @@ def add_guard(
 
     controller = manager.controller("guard", reconciler.sync_guard, workers=workers)
     controller.needs(sets)
+    controller.reads(*devices.all)
     controller.watch(sets, set_keys)
     controller.watch(statefulsets, lambda change: guarded(by_lws(change.sides[-1]), also_at_rest=True))
     controller.watch(pods.informer, lambda change: guarded(by_lws(change.sides[-1]), also_at_rest=False), replay=False)

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 
+from lwsctl.capacity.devices import Devices
 from lwsctl.capacity.fit import fit
 from lwsctl.capacity.room import Room
 from lwsctl.capacity.shortfall import explain
-from lwsctl.capacity.usage import Held
+from lwsctl.capacity.usage import Amounts, Held
 from lwsctl.gangs.placement.demands import is_placed_by_lwsctl, workload_demand
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.kube.types.meta import Condition
@@ -17,13 +18,16 @@ from lwsctl.workloads.lws import as_workload
 DOES_NOT_FIT = "DoesNotFit"
 
 
-def misfit_of(lws: LeaderWorkerSet, revision: str, nodes: Iterable[Node], accelerators: Accelerators) -> Failure | None:
+def misfit_of(
+    lws: LeaderWorkerSet, revision: str, nodes: Iterable[Node], devices: Devices, accelerators: Accelerators
+) -> Failure | None:
     """Only for gated pods, since an autoscaler may add a node of any size for the others."""
     workload = as_workload(lws)
     if not is_placed_by_lwsctl(workload):
         return None
-    room, demand = Room(map(_at_its_best, nodes), Held({}, {})), workload_demand(workload)
-    if not room.nodes or fit(room, demand):
+    nothing: dict[str, Amounts] = {}
+    room, demand = Room(map(_at_its_best, nodes), Held(nothing, nothing), devices), workload_demand(workload)
+    if not room.nodes or devices.tainted or fit(room, demand):
         return None
     why = explain(room, demand, accelerators).sentence
     return Failure(DOES_NOT_FIT, f"a group would not fit even with every node empty: {why}", None, revision)

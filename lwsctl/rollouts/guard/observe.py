@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from lwsctl.capacity.devices import NO_DEVICES, Devices
 from lwsctl.incidents.blame import NODE_GRACE_SECONDS
 from lwsctl.incidents.model import Incident, by_workload, latest_of
 from lwsctl.inputs.targets import Kind
@@ -110,6 +111,7 @@ class GuardCaches:
     pods: Lister[Pod]
     incidents: Lister[Incident]
     nodes: Lister[Node]
+    devices: Callable[[], Devices] = lambda: NO_DEVICES
 
 
 def observe_set(

@@ -232,7 +232,9 @@ class GuardReconciler:
         caches = replace(self._caches, statefulsets=statefulsets, pods=pods)
         seen = observe_set(lws, revision, caches, self._verdict_of, self._clock.now())
         if revision and revision != state.stable_revision:
-            seen = replace(seen, misfit=misfit_of(lws, revision, caches.nodes.list(), self._accelerators))
+            seen = replace(
+                seen, misfit=misfit_of(lws, revision, caches.nodes.list(), caches.devices(), self._accelerators)
+            )
         return _LiveRead(raw, specs, seen)
 
     def _carry_out(

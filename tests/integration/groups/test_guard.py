@@ -153,6 +153,7 @@ def test_what_cannot_be_guarded_gets_a_warning_and_is_left_alone(space):
     assert ("someone else" in state_of(theirs).blocked.message, theirs.rolling_update.partition) == (True, 1)
 
     space.apply("vllm", 1, annotations=GUARDED)
+    at_rest(space)
     for _ in range(3):
         eventually(lambda: space.get(LEADER_WORKER_SETS, "vllm").rolling_update.partition == HELD)
         space.set_partition("vllm", 0)

@@ -1,13 +1,21 @@
 import json
 import random
 
+import msgspec
+
 from lwsctl.capacity.needs import needs_of
 from lwsctl.capacity.room import Room
 from lwsctl.capacity.usage import Usage
 from lwsctl.gangs.admission.gate import is_gated
 from lwsctl.gangs.keys import PLACE
 from lwsctl.gangs.placement.plan import pinned_node
-from lwsctl.kube.resources import NODES, PODS, WHOLE_NODES
+from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS
+from lwsctl.incidents.suspects import find_suspects
+from lwsctl.kube.resources import NODES, PODS, QUOTAS, WHOLE_NODES
+from lwsctl.kube.types.devices import DEVICE_CLASSES, RESOURCE_SLICES, ResourceSlice
+from lwsctl.runtime.clock import REAL_CLOCK
+from tests.support.cluster import LWSCTL
+from tests.support.groups import ReadyGroups
 from tests.support.waiting import eventually
 
 
@@ -135,3 +143,55 @@ def test_what_is_said_to_fit_is_bound_by_the_real_scheduler_and_the_rest_stays_p
             space.delete(PODS, name)
     space.kubectl("delete", "pods", "--all", "--force", "--wait=false")
     assert 10 < sum(outcomes) < 50
+
+
+def test_gang_fit_counts_quota_and_diagnose_says_what_a_gated_gang_waits_for(space):
+    space.add_rack("a", 4)
+    space.kubectl("create", "quota", "gpus", "--hard=requests.nvidia.com/gpu=24")
+    eventually(lambda: space.all(QUOTAS)[0].status.used)
+    space.apply("vllm", 2, space.placed_template(), replicas=2)
+    eventually(lambda: len(space.all(PODS)) == 3 and space.events("FailedCreate"))
+    (found,) = space.json("gang", "fit", "lws/vllm", expect=3)["items"]
+    assert (found["fits"], found["shortage"]) == (1, "QuotaExceeded")
+    said = " ".join(space.lwsctl("diagnose", "lws/vllm", expect=3).stdout.split())
+    assert "Quota also charges the 3 gated pods" in said
+    assert "coscheduling" not in said
+
+
+def test_two_drains_take_turns_and_do_not_count_on_the_same_spare_node(space, group):
+    used = space.add_rack("a", 2)
+    space.apply("vllm", 1, space.template(gpus=8), replicas=2)
+    space.ready("vllm", 2)
+    space.add_rack("spare", 1)
+    watch = ReadyGroups(space, group, 1)
+    drains = [space.spawn(*LWSCTL, "node", "drain", node, "--timeout=15s") for node in used]
+    assert sorted(drain.wait() for drain in drains) == [0, 1]
+    assert (watch.fewest, space.versions("vllm")) == (1, ["1", "1"])
+
+
+def test_lifting_a_rack_s_cordon_leaves_an_earlier_one_with_another_reason(space):
+    broken, sound = space.add_rack("a", 2)
+    rack = f"space={space.name},rack=a"
+    space.lwsctl("node", "cordon", broken, "--reason", "ECC")
+    space.lwsctl("node", "cordon", "-l", rack, "--reason", "firmware")
+    space.lwsctl("node", "uncordon", "-l", rack)
+    cordons = {node["name"]: node["cordon"] for node in space.json("node", "list", "-l", rack)["items"]}
+    assert (cordons[broken]["reason"], cordons[sound]) == ("ECC", None)
+    assert "uncordoned" in space.lwsctl("node", "uncordon", broken).stdout
+
+
+def test_node_list_counts_dra_gpus_and_a_fatal_xid_makes_a_suspect(space):
+    node = space.add_node(gpus=0)
+    selectors = [{"cel": {"expression": "device.driver == 'gpu.nvidia.com'"}}]
+    space.client.create(DEVICE_CLASSES, {"metadata": {"name": "gpu.nvidia.com"}, "spec": {"selectors": selectors}})
+    pool = {"name": node, "generation": 1, "resourceSliceCount": 1}
+    spec = {"driver": "gpu.nvidia.com", "nodeName": node, "pool": pool, "devices": [{"name": "a"}, {"name": "b"}]}
+    space.client.create(RESOURCE_SLICES, {"metadata": {"name": node}, "spec": spec})
+    assert space.json("node", "list", node)["items"][0]["accelerators"] == {"total": 2, "used": 0, "free": 2}
+
+    # The sandbox's API server drops device taints, which are alpha in its release.
+    spec["devices"][0]["taints"] = [{"key": "gpu.nvidia.com/xid", "value": "79", "effect": "NoSchedule"}]
+    spec["devices"][1]["taints"] = [{"key": "gpu.nvidia.com/xid", "value": "13", "effect": "None"}]
+    slices = [msgspec.convert({"metadata": {"name": node}, "spec": spec}, ResourceSlice)]
+    (suspect,) = find_suspects([space.get(WHOLE_NODES, node)], [], list, REAL_CLOCK.now(), KNOWN_ACCELERATORS, slices)
+    assert suspect.reasons == ["its device a has the taint gpu.nvidia.com/xid=79:NoSchedule"]

@@ -1,0 +1,72 @@
+"""What is remembered of a placed gang from one incarnation to the next, in a ConfigMap that its workload owns."""
+
+import hashlib
+from contextlib import suppress
+
+import msgspec
+
+from lwsctl.kube.client import Api
+from lwsctl.kube.decoding import UNDECODABLE
+from lwsctl.kube.errors import NotFound
+from lwsctl.kube.resources import CONFIG_MAPS
+from lwsctl.kube.types.meta import MANAGED_BY, MANAGER, Json, OwnerReference, Slim, Time
+from lwsctl.kube.types.objects import ConfigMap
+from lwsctl.runtime.clock import Clock
+from lwsctl.runtime.mutation_cache import MutationCache
+from lwsctl.runtime.store import Lister
+from lwsctl.workloads.model import Gang
+
+PLACEMENT_RECORD = "lwsctl.io/placement-record"
+
+_KEY = "placement.json"
+
+
+class PlacementRecord(Slim, frozen=True, omit_defaults=True):
+    """`attempts` have timed out since it last ran, the latest with the plan on the pod `given_back`.
+
+    The refused nodes and domains are where that happened to its `revision`.
+    """
+
+    has_run: bool = False
+    attempts: int = 0
+    given_back: str = ""
+    not_before: Time | None = None
+    revision: str = ""
+    refused_nodes: tuple[str, ...] = ()
+    refused_domains: tuple[tuple[str, ...], ...] = ()
+
+
+def record_of(gang: Gang, config_maps: Lister[ConfigMap]) -> PlacementRecord:
+    """A blank one if there is none, or only that of a predecessor of its workload."""
+    stored = config_maps.get(gang.namespace, _name(gang))
+    if stored and any(owner.uid == gang.workload_reference.uid for owner in stored.metadata.owner_references):
+        with suppress(*UNDECODABLE):
+            return msgspec.json.decode(stored.data.get(_KEY, ""), type=PlacementRecord)
+    return PlacementRecord()
+
+
+class PlacementRecords:
+    """`lister` shows its writes at once."""
+
+    def __init__(self, api: Api, config_maps: Lister[ConfigMap], clock: Clock) -> None:
+        self._api = api
+        self.lister = MutationCache(config_maps, clock)
+
+    def store(self, gang: Gang, record: PlacementRecord) -> None:
+        workload = gang.workload_reference
+        # Not as its controller, by which a StatefulSet's peer list is known.
+        owner = OwnerReference(workload.api_version, workload.kind, workload.name, workload.uid)
+        metadata: Json = {"ownerReferences": [msgspec.to_builtins(owner)]}
+        data = {_KEY: msgspec.json.encode(record).decode()}
+        if stored := self.lister.get(gang.namespace, _name(gang)):
+            with suppress(NotFound):
+                self.lister.wrote(self._api.patch(CONFIG_MAPS, stored, {"metadata": metadata, "data": data}))
+                return
+        metadata |= {"name": _name(gang), "namespace": gang.namespace}
+        metadata["labels"] = {MANAGED_BY: MANAGER, PLACEMENT_RECORD: "true"}
+        self.lister.wrote(self._api.create(CONFIG_MAPS, {"metadata": metadata, "data": data}))
+
+
+def _name(gang: Gang) -> str:
+    digest = hashlib.sha256(gang.name.encode()).hexdigest()[:6]
+    return f"{gang.name[:200].rstrip('.-')}-placement-{digest}"
