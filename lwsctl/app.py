@@ -26,6 +26,9 @@ def add_controllers(manager: Manager, options: Options) -> Manager:
     hardware, workers = options.hardware, options.workers
     pods = PodTracking(manager, hardware.accelerators)
     incidents = IncidentTracking(manager, pods, hardware.accelerators, keep_logs=options.keep_logs)
+    guard_holds = None
+    if "guard" not in manager.disabled:
+        guard_holds = add_guard(manager, pods, incidents, hardware.accelerators, workers=min(workers, 4))
     add_gang_controller(
         manager,
         pods,
@@ -34,11 +37,10 @@ def add_controllers(manager: Manager, options: Options) -> Manager:
         default_scheduler_ok=options.default_scheduler_ok,
         advise=incidents.advice_for,
         advice_from=incidents.informer,
+        is_held_back=guard_holds or (lambda _: False),
     )
     if "incidents" not in manager.disabled:
         incidents.record()
     if "rolling-services" not in manager.disabled:
         add_service_controller(manager, pods, workers=workers, allowed_image_prefixes=options.allowed_image_prefixes)
-    if "guard" not in manager.disabled:
-        add_guard(manager, pods, incidents, hardware.accelerators, workers=min(workers, 4))
     return manager

@@ -88,6 +88,6 @@ def test_no_object_breaks_the_gang_controller_or_a_diagnosis(seed):
     objects = spoiled(random.Random(seed))
     world = GangWorld(*(obj for obj in objects if "spec" in obj))
     for name in {obj["metadata"]["name"] for obj in objects}:
-        assert (escapes(world.sync, name), escapes(world.planner.sync_placement, "all")) == (None, None)
+        assert (escapes(world.sync, name), escapes(world.allocator.sync_placement, "all")) == (None, None)
     result = CliRunner().invoke(cli, ["diagnose", "-f", "-"], input=json.dumps(objects))
     assert result.exception is None or isinstance(result.exception, SystemExit), result.exc_info

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
-from typing import NamedTuple
 
 import msgspec
 
@@ -12,34 +11,29 @@ from lwsctl.kube.types.quantity import parse_quantity
 from lwsctl.kube.types.requests import effective_request
 
 
-class Allowance(NamedTuple):
-    """`why` names the quota that admits no more."""
-
-    gangs: int
-    resource: str
-    why: str
-
-
 def is_scoped(quota: ResourceQuota) -> bool:
     """Such a one applies to only some pods, and is not counted."""
     return bool(quota.spec.scopes) or quota.spec.scope_selector is not None
 
 
-def allowance(
-    quotas: Iterable[ResourceQuota], gang: Sequence[tuple[PodSpec, int]], replaced: Sequence[PodSpec]
-) -> Allowance | None:
-    """`gang` has each kind of member with its number. What the `replaced` pods are charged counts as free."""
-    found = []
-    for quota in (quota for quota in quotas if not is_scoped(quota)):
-        for name, hard in quota.spec.hard.items():
-            if not (wanted := sum(_charge(spec, name) * count for spec, count in gang)):
-                continue
-            used = parse_quantity(quota.status.used.get(name, 0)) - sum(_charge(spec, name) for spec in replaced)
-            left = max(0, parse_quantity(hard) - max(0, used))
-            gangs, rest = divmod(left, wanted)
-            leaves = f"quota {quota.metadata.name} leaves {float(rest):g} of its {hard}"
-            found.append(Allowance(int(gangs), name, f"needs {float(wanted):g} of {name}, and {leaves}"))
-    return min(found, default=None)
+class QuotaLedger:
+    """What is left of some quotas. What the `replaced` pods are charged counts as free."""
+
+    def __init__(self, quotas: Iterable[ResourceQuota], replaced: Sequence[PodSpec]) -> None:
+        self._left: dict[tuple[str, str], int | Fraction] = {}
+        for quota in (quota for quota in quotas if not is_scoped(quota)):
+            for name, hard in quota.spec.hard.items():
+                used = parse_quantity(quota.status.used.get(name, 0)) - sum(_charge(spec, name) for spec in replaced)
+                self._left[quota.metadata.name, name] = max(0, parse_quantity(hard) - max(0, used))
+
+    def charge(self, gang: Sequence[tuple[PodSpec, int]]) -> str | None:
+        """`gang` has each kind of member with its number. Returns why it is refused, if it is."""
+        wanted = {place: sum(_charge(spec, place[1]) * count for spec, count in gang) for place in self._left}
+        for (quota, name), left in self._left.items():
+            if wanted[quota, name] > left:
+                return f"needs {float(wanted[quota, name]):g} of {name}, and quota {quota} leaves {float(left):g}"
+        self._left = {place: left - wanted[place] for place, left in self._left.items()}
+        return None
 
 
 def _charge(spec: PodSpec, name: str) -> int | Fraction:

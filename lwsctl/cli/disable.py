@@ -6,8 +6,9 @@ from typing import Any
 import click
 
 from lwsctl.cli.opt_in import carry_out, workload_options
-from lwsctl.inputs.targets import Kind, parse_target
+from lwsctl.inputs.targets import parse_target
 from lwsctl.install.opt_in import Features, disable
+from lwsctl.workloads.registry import kind_names
 
 
 @click.command("disable")
@@ -21,6 +22,6 @@ def command(guard: bool, place: bool, topology: str | None, recover: bool, **whe
 
     It says first whether pods will restart, and asks if so.
     """
-    if topology and topology.startswith(("lws/", "sts/")) and where["target"] is None:
-        where["target"] = parse_target(topology, Kind.LWS, Kind.STATEFUL_SET)  # it stood right after the bare flag
+    if topology and topology.startswith(("lws/", "sts/", "dset/", "disaggregatedset/")) and where["target"] is None:
+        where["target"] = parse_target(topology, *kind_names())  # it stood right after the bare flag
     carry_out(partial(disable, features=Features(guard, place, topology, recover)), **where)

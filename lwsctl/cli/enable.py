@@ -25,6 +25,7 @@ from lwsctl.install.opt_in import Features, enable
 def command(guard: bool, place: bool, topology: str | None, recover: bool, **where: Any) -> None:
     """Opt a workload in. With no feature named, it gets peer lists and a record of its failures.
 
-    It says first whether pods will restart, and asks if so. Only --place, --topology and --recover restart them.
+    It says first whether pods will restart, and asks if so. Only adding the scheduling gate restarts them:
+    --place, --topology and --recover do, and so does --guard where there can be no partition.
     """
     carry_out(partial(enable, features=Features(guard, place, topology, recover)), **where)

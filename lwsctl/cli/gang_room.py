@@ -29,7 +29,7 @@ from lwsctl.workloads.registry import kind_names
 
 
 @click.command("fit")
-@click.argument("words", metavar="[lws/NAME|sts/NAME]", nargs=-1)
+@click.argument("words", metavar="[WORKLOAD]", nargs=-1)
 @click.option(
     "-f",
     "--filename",
@@ -70,7 +70,12 @@ def _in_words(found: WorkloadFit, accelerators: Accelerators) -> list[str]:
         f"{found.workload}: {found.fits} of {counted(found.desired, 'group')} {'fits' if found.fits == 1 else 'fit'}"
     )
     rows = [
-        (each.group, "running" if each.placed else "would fit", "/".join(each.domain.values()), some_of(each.nodes, 4))
+        (
+            f"{each.role} {each.group}".strip(),
+            "running" if each.placed else "would fit",
+            "/".join(each.domain.values()),
+            some_of(each.nodes, 4),
+        )
         for each in found.groups
     ]
     lines += table(("GROUP", "STATE", "DOMAIN", "NODES"), rows, indent="  ") if rows else []

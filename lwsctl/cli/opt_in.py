@@ -20,17 +20,16 @@ from lwsctl.cli.output import note
 from lwsctl.cli.targets import TargetType
 from lwsctl.errors import InputError
 from lwsctl.inputs.files import MIB, read_input
-from lwsctl.inputs.targets import Kind, TargetName
-from lwsctl.install.live_opt_in import SURGE_NOTE, WorkloadEdit
+from lwsctl.inputs.targets import TargetName
+from lwsctl.install.live_opt_in import GATE_NOTE, SURGE_NOTE, WorkloadEdit
 from lwsctl.install.manifest_files import changed_manifest
 from lwsctl.kube.types.meta import Json
+from lwsctl.workloads.registry import kind_names
 
 _MAX_MANIFEST_BYTES = 4 * MIB
 
 workload_options: Callable[[Any], Any] = stack(
-    click.argument(
-        "target", metavar="[lws/NAME|sts/NAME]", required=False, type=TargetType(Kind.LWS, Kind.STATEFUL_SET)
-    ),
+    click.argument("target", metavar="[WORKLOAD]", required=False, type=TargetType(*kind_names())),
     click.option(
         "-f",
         "--filename",
@@ -55,13 +54,15 @@ def carry_out(
         click.echo(text, nl=False)
         return
     if target is None:
-        raise click.UsageError("give lws/NAME, sts/NAME, or a manifest with -f")
+        raise click.UsageError("give lws/NAME, dset/NAME, sts/NAME, or a manifest with -f")
     client = open_client()
     edit = WorkloadEdit(client, one_namespace(client), target, change)
     if not edit.patch:
         click.echo(f"{target} unchanged")
         return
     if edit.restarts_pods:
+        if edit.guards_at_the_gate:
+            note(GATE_NOTE)
         note(f"This changes the pod template, so every pod of {target} will restart, by its rolling update.")
         if not (yes or dry_run):
             if not sys.stdin.isatty():

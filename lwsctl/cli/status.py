@@ -39,7 +39,7 @@ _COLUMNS: dict[str, Callable[[WorkloadStatus], object]] = {
 @namespace_options
 @cluster_options
 def command(watch: bool, output: str | None) -> None:
-    """Show each LeaderWorkerSet, opted-in StatefulSet and RollingService, worst first.
+    """Show each LeaderWorkerSet, DisaggregatedSet, opted-in StatefulSet and RollingService, worst first.
 
     Exits with 3 if one is failing.
     """
@@ -72,4 +72,8 @@ def _render(rows: Sequence[WorkloadStatus], output: str | None, namespace: str |
     shown = [name for name in _COLUMNS if name != "NAMESPACE" or namespace is None]
     cells = [[_COLUMNS[name](row) for name in shown] for row in rows]
     colours = [SEVERITY_COLOURS[row.severity] for row in rows]
-    return "\n".join(table(shown, cells, colours, notes=[[row.summary] for row in rows]))
+    return "\n".join(table(shown, cells, colours, notes=[[_roles(row), row.summary] for row in rows]))
+
+
+def _roles(row: WorkloadStatus) -> str:
+    return ", ".join(f"{role.name} {role.ready}/{role.desired}" for role in row.roles)

@@ -41,8 +41,12 @@ def add_gang_controller(
     default_scheduler_ok: bool,
     advise: Callable[[Gang], RecoveryAdvice],
     advice_from: SharedInformer[Any],
+    is_held_back: Callable[[Gang], object],
 ) -> None:
-    """`advise` tells what a gang's incidents ask of its next pods, from the informer `advice_from`."""
+    """`advise` tells what a gang's incidents ask of its next pods, from the informer `advice_from`.
+
+    A gang that `is_held_back` by a rollout stays gated.
+    """
     informer = manager.informers.informer
     owners, nodes = OwnerInformers(manager, pods.informer), node_informer(manager)
     config_maps = informer(CONFIG_MAPS, labels=MANAGED_SELECTOR)
@@ -79,6 +83,7 @@ def add_gang_controller(
         writer,
         allocator,
         advise=advise,
+        is_held_back=is_held_back,
         hardware=hardware,
         default_scheduler_ok=default_scheduler_ok,
     )

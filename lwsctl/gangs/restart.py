@@ -53,7 +53,7 @@ def restart(api: Api, planned: Restart, avoid: Sequence[str], now: datetime) -> 
         def store_wish() -> None:
             workload = api.get(resource, gang.namespace, gang.workload.name)
             wishes = avoid_wishes(workload.metadata, now) | {
-                gang.name: AvoidWish(tuple(avoid), later(now, AVOID_SECONDS))
+                gang.lineage or gang.name: AvoidWish(tuple(avoid), later(now, AVOID_SECONDS))
             }
             annotations = {keys.AVOID_NODES: msgspec.json.encode(wishes).decode()}
             api.patch(resource, workload, {"metadata": {"annotations": annotations}}, if_unchanged=True)

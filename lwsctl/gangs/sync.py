@@ -40,6 +40,7 @@ from lwsctl.workloads.model import Gang
 from lwsctl.workloads.objects import Objects
 
 _GATE_PATIENCE_SECONDS = 30.0
+_RECHECK_GUARD_SECONDS = 1.0
 
 
 class GangState(StrEnum):
@@ -72,6 +73,7 @@ class GangReconciler:
         allocator: Allocator,
         *,
         advise: Callable[[Gang], RecoveryAdvice] = lambda _: RecoveryAdvice(),
+        is_held_back: Callable[[Gang], object] = lambda _: False,
         hardware: Hardware = DEFAULT_HARDWARE,
         default_scheduler_ok: bool = False,
         clock: Clock = REAL_CLOCK,
@@ -79,6 +81,7 @@ class GangReconciler:
         self._recorder = recorder
         self._caches = caches
         self._hardware = hardware
+        self._is_held_back = is_held_back
         self._default_scheduler_ok = default_scheduler_ok
         self._clock = clock
         self._pods = pods
@@ -168,6 +171,9 @@ class GangReconciler:
 
     def _admit(self, gang: Gang, warnings: list[ConfigWarning]) -> float | None:
         admission = decide(gang, warnings, default_scheduler_ok=self._default_scheduler_ok)
+        if admission.due and self._is_held_back(gang):
+            self._steering.forget(gang.key)
+            return _RECHECK_GUARD_SECONDS
         gate = self._steering.steer(gang, admission.due, placement_of(gang, warnings), warnings)
         if gate.held:
             return gate.look_again_in

@@ -13,10 +13,10 @@ from lwsctl.gangs.placement.recovery import RecoveryAdvice
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.incidents.archive import Archive
 from lwsctl.incidents.evidence import LogEvidence, read_evidence
-from lwsctl.incidents.history import is_in_restart_loop, of_present_revision, times_of
+from lwsctl.incidents.history import is_in_restart_loop, of_present_revision, past_of, times_of
 from lwsctl.incidents.model import INCIDENTS, Incident, by_gang_key
 from lwsctl.incidents.recorder import IncidentRecorder, RecorderQueues
-from lwsctl.incidents.recovery import advise
+from lwsctl.incidents.recovery import advice_from
 from lwsctl.incidents.suspects import Suspect, find_suspects
 from lwsctl.kube.types.devices import RESOURCE_SLICES
 from lwsctl.kube.types.meta import split_key
@@ -77,9 +77,9 @@ class IncidentTracking:
         manager.feature("incident-logs", lambda: recorder.may_read_logs)
 
     def advice_for(self, gang: Gang) -> RecoveryAdvice:
-        if self._recorder.is_deciding(gang.key):
+        if self._recorder.is_deciding(gang):
             return RecoveryAdvice(pending=True)
-        advice = advise(self.lister.by_index(by_gang_key, gang.key), gang.revision, REAL_CLOCK.now())
+        advice = advice_from(past_of(gang, self.lister), gang, REAL_CLOCK.now())
         return replace(advice, avoid=advice.avoid.union(each.name for each in self._current_suspects()))
 
     def _read_log(self, pod: Pod, container: str, previous: bool, lines: int) -> LogEvidence:
@@ -109,10 +109,13 @@ class IncidentTracking:
 
     def _metrics(self) -> Iterator[Metric]:
         now, looping = REAL_CLOCK.now(), Counter[tuple[str]]()
-        for key in {key for each in self.lister.list() for key in by_gang_key(each)}:
+        incidents = self.lister.list()
+        successors = {gang.key for gang in self._gangs_behind([each for each in incidents if each.report.lineage])}
+        for key in successors.union(*map(by_gang_key, incidents)):
             namespace, name = split_key(key)
             gang = self._finder.find(namespace, name)
-            times = times_of(of_present_revision(self.lister.by_index(by_gang_key, key), gang))
+            past = past_of(gang, self.lister) if gang else self.lister.by_index(by_gang_key, key)
+            times = times_of(of_present_revision(past, gang))
             looping[namespace,] += is_in_restart_loop(times, gang, now)
         yield gauge_family("lwsctl_restart_loops", "Gangs that are in a restart loop.", ("namespace",), looping)
         yield gauge_family(

@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from lwsctl.incidents.model import Incident, latest_of
+from lwsctl.incidents.model import Incident, by_gang_key, by_lineage, latest_of
 from lwsctl.inputs.times import later
+from lwsctl.kube.types.meta import join_key
+from lwsctl.runtime.store import Lister
 from lwsctl.workloads.model import Gang
 
 LOOP_INCIDENTS = 3
@@ -19,6 +21,21 @@ KEPT_AT_MOST = 256
 def times_of(incidents: Iterable[Incident]) -> list[datetime]:
     """When each failure happened, oldest first, as far back as is kept."""
     return sorted(moment for each in incidents for moment in each.report.recent or (each.report.last_seen,))
+
+
+def past_of(gang: Gang, incidents: Lister[Incident]) -> list[Incident]:
+    """Its own incidents and, where names do not last, those of the gangs that it may have replaced.
+
+    A predecessor failed before its successor was made. So fellows that fail together count as one failure, not a loop.
+    """
+    past = list(incidents.by_index(by_gang_key, gang.key))
+    fellows = incidents.by_index(by_lineage, join_key(gang.namespace, gang.lineage)) if gang.lineage else ()
+    born = gang.born
+    for incident in sorted(fellows, key=lambda each: each.report.last_seen, reverse=True):
+        if born and incident.report.gang != gang.name and incident.report.last_seen <= born:
+            past.append(incident)
+            born = incident.report.born
+    return past
 
 
 def count_since(incidents: Iterable[Incident], since: datetime) -> int:

@@ -38,7 +38,8 @@ class MemberReport(Slim, frozen=True, omit_defaults=True):
 class Report(Slim, frozen=True):
     """`recent` has the times of the latest repeats. `incarnation` and `first_failure` identify the last of them.
 
-    `nodes` are those of its members at that time, up to KEPT_NODES.
+    `nodes` are those of its members at that time, up to KEPT_NODES. A gang whose name does not last has a `lineage`,
+    and was `born` at that time.
     """
 
     workload: str = ""
@@ -55,6 +56,8 @@ class Report(Slim, frozen=True):
     incarnation: str = ""
     first_failure: str = ""
     nodes: tuple[str, ...] = ()
+    lineage: str = ""
+    born: Time | None = None
 
     @property
     def headline(self) -> str:
@@ -98,6 +101,10 @@ WHOLE_INCIDENTS = INCIDENTS.decoded_as(WholeIncident)
 
 def by_gang_key(incident: Incident) -> Iterable[str]:
     return (join_key(incident.metadata.namespace, incident.report.gang),)
+
+
+def by_lineage(incident: Incident) -> Iterable[str]:
+    return (join_key(incident.metadata.namespace, incident.report.lineage),) if incident.report.lineage else ()
 
 
 def by_workload(incident: Incident) -> Iterable[str]:

@@ -86,11 +86,14 @@ class IncidentRecorder:
         self._memory = WatchMemory()
         self.may_read_logs = True
 
-    def is_deciding(self, gang_key: str) -> bool:
-        """Whether a failure of this gang is known and about to be written."""
+    def is_deciding(self, gang: Gang) -> bool:
+        """Whether a failure of this gang, or of one that it may replace, is known and about to be written."""
         with self._lock:
             soon = self._clock.monotonic() - _SETTLE_SECONDS - 1
-            return any(each.stored is None and each.opened > soon for each in self._open.get(gang_key, ()))
+            recordings = self._open.get(gang.key, [])
+            if gang.lineage:
+                recordings = [each for own in self._open.values() for each in own if each.gang.pool == gang.pool]
+            return any(each.stored is None and each.opened > soon for each in recordings)
 
     def on_pod(self, change: Change[Pod]) -> Iterable[str]:
         """Returns the keys of the gangs whose Incident may now be due."""

@@ -175,6 +175,8 @@ def report_from_status(gang: Gang, rank: int, first: MemberFailure) -> WholeRepo
         incarnation=gang.owner.uid,
         first_failure=first.identity,
         nodes=tuple(sorted(nodes)[:KEPT_NODES]),
+        lineage=gang.lineage,
+        born=gang.born if gang.lineage else None,
     )
 
 

@@ -1,6 +1,7 @@
 """What a gang's incidents ask of its next incarnation: where not to go, and how long to wait. It is pure."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import datetime
 
 from lwsctl.gangs.placement.recovery import RecoveryAdvice
@@ -8,6 +9,7 @@ from lwsctl.incidents.history import HEALED_SECONDS, times_of
 from lwsctl.incidents.model import Incident
 from lwsctl.inputs.times import later
 from lwsctl.pods.verdict import TAKEN_AWAY
+from lwsctl.workloads.model import Gang
 
 _FIRST_WAIT_SECONDS = 10
 _LONGEST_WAIT_SECONDS = 300
@@ -17,6 +19,12 @@ _CULPRITS_AVOIDED = 3
 def wait_after(failures: int) -> int:
     """The seconds after so many failures in a row. The first retry is not delayed."""
     return 0 if failures < 2 else min(_LONGEST_WAIT_SECONDS, _FIRST_WAIT_SECONDS << min(failures - 2, 16))
+
+
+def advice_from(incidents: Iterable[Incident], gang: Gang, now: datetime) -> RecoveryAdvice:
+    """Where the gang's owner delays its restarts, lwsctl adds no second wait."""
+    advice = advise(incidents, gang.revision, now)
+    return replace(advice, not_before=None) if gang.owner_backs_off else advice
 
 
 def advise(incidents: Iterable[Incident], revision: str, now: datetime) -> RecoveryAdvice:

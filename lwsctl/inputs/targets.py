@@ -14,6 +14,7 @@ class Kind(str):
     POD: ClassVar["Kind"]
     STATEFUL_SET: ClassVar["Kind"]
     LWS: ClassVar["Kind"]
+    DISAGGREGATED_SET: ClassVar["Kind"]
     GANG: ClassVar["Kind"]
     SERVICE: ClassVar["Kind"]
     NODE: ClassVar["Kind"]
@@ -27,6 +28,7 @@ class Kind(str):
 Kind.POD = Kind("pod", "pods", "po")
 Kind.STATEFUL_SET = Kind("sts", "statefulset", "statefulsets")
 Kind.LWS = Kind("lws", "leaderworkerset", "leaderworkersets")
+Kind.DISAGGREGATED_SET = Kind("disaggregatedset", "disaggregatedsets", "dset")
 Kind.GANG = Kind("gang", "gangs")
 Kind.SERVICE = Kind("rsvc", "rollingservice", "rollingservices")
 Kind.NODE = Kind("node", "nodes", "no")

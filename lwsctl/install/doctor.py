@@ -1,7 +1,7 @@
 """Whether a cluster is ready for lwsctl. It only reads, and asks the API server what is allowed."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from typing import Any, Literal, TypeVar
@@ -17,11 +17,17 @@ from lwsctl.install.manifests import manifests
 from lwsctl.kube.client import Client, Scope
 from lwsctl.kube.errors import Forbidden, NotFound
 from lwsctl.kube.listing import try_listing
-from lwsctl.kube.resources import EVENTS, PODS, Resource
-from lwsctl.kube.types.meta import MANAGER, Json, Object
-from lwsctl.lws.types import LEADER_WORKER_SETS, LeaderWorkerSet
+from lwsctl.kube.resources import CONFIG_MAPS, EVENTS, PODS, Resource
+from lwsctl.kube.types.meta import MANAGER, Json, Object, join_key
+from lwsctl.lws.deployments import DEPLOYMENTS
+from lwsctl.lws.disaggregated import DISAGGREGATED_SETS
+from lwsctl.lws.labels import LWS_NAME
+from lwsctl.lws.types import LEADER_WORKER_SETS
+from lwsctl.rollouts.gate.observe import target_of
+from lwsctl.rollouts.gate.writes import pause_patch
 from lwsctl.rollouts.guard.obstacles import CANNOT_GUARD, obstacle_of
 from lwsctl.rollouts.guard.state import holds_partition
+from lwsctl.rollouts.guard.subject import AtTheGate, Subject, subjects_of
 from lwsctl.rollouts.service.model import ROLLING_SERVICES
 from lwsctl.runtime.election import (
     DISABLED,
@@ -35,8 +41,9 @@ from lwsctl.runtime.election import (
     listed_on,
     runs_feature,
 )
+from lwsctl.runtime.store import Store
 from lwsctl.wording import counted, some_of
-from lwsctl.workloads.labels import GUARD
+from lwsctl.workloads.labels import GUARD, RECORD
 
 _OLDEST_KUBERNETES = (1, 27)
 _INSTALL = "helm upgrade --install lwsctl charts/lwsctl -n lwsctl-system --create-namespace"
@@ -89,8 +96,11 @@ def check_cluster(client: Client, namespace: str, now: datetime) -> list[Check]:
     for lease in leaders:
         checks += [_leader(lease), _features(lease), _controller_rights(client, lease)]
     checks.append(_user_rights(client, namespace))
-    sets = _everywhere(client, LEADER_WORKER_SETS, namespace)
-    checks += _guard(client, namespace, sets)
+    notes = Store.of(_everywhere(client, CONFIG_MAPS, namespace, labels=f"{RECORD}=guard"))
+    sets = subjects_of(
+        _everywhere(client, LEADER_WORKER_SETS, namespace), _everywhere(client, DISAGGREGATED_SETS, namespace), notes
+    )
+    checks += [*_guard(client, namespace, sets), *_unknown(client, namespace, sets)]
     return checks if leases.gap else [*checks, _held(client, namespace, sets, leaders, now)]
 
 
@@ -188,15 +198,17 @@ def _user_rights(client: Client, namespace: str) -> Check:
     return Check(name, "ok", f"you may read all that lwsctl shows in {namespace}")
 
 
-def _everywhere(client: Client, resource: Resource[T], namespace: str, fields: str = "") -> Sequence[T]:
+def _everywhere(
+    client: Client, resource: Resource[T], namespace: str, fields: str = "", labels: str | None = None
+) -> Sequence[T]:
     """Or in that namespace, for a user who may see no more."""
-    found = try_listing(lambda: client.list_all(resource, Scope(fields=fields)))
+    found = try_listing(lambda: client.list_all(resource, Scope(None, labels, fields)))
     if found.gap:
-        found = try_listing(lambda: client.list_all(resource, Scope(namespace, fields=fields)))
+        found = try_listing(lambda: client.list_all(resource, Scope(namespace, labels, fields)))
     return found.items
 
 
-def _guard(client: Client, namespace: str, sets: Sequence[LeaderWorkerSet]) -> list[Check]:
+def _guard(client: Client, namespace: str, sets: Sequence[Subject]) -> list[Check]:
     guarded = [lws for lws in sets if lws.metadata.annotations.get(GUARD, "false") != "false"]
     if not guarded:
         return []
@@ -206,17 +218,25 @@ def _guard(client: Client, namespace: str, sets: Sequence[LeaderWorkerSet]) -> l
             "guard",
             "problem",
             f"{lws.metadata.key}: {obstacle.message}",
-            f"Put that right, or run lwsctl rollout release lws/{lws.metadata.name} -n {lws.metadata.namespace}",
+            f"Put that right, or run lwsctl rollout release {target_of(lws)} -n {lws.metadata.namespace}",
         )
         for lws in guarded
         if (obstacle := obstacle_of(lws, events))
     ]
-    return checks or [Check("guard", "ok", f"nothing stands in its way on {counted(len(guarded), 'LeaderWorkerSet')}")]
+    return checks or [Check("guard", "ok", f"nothing stands in its way on {counted(len(guarded), 'workload')}")]
 
 
-def _held(
-    client: Client, namespace: str, sets: Sequence[LeaderWorkerSet], leaders: Sequence[Lease], now: datetime
-) -> Check:
+def _unknown(client: Client, namespace: str, sets: Sequence[Subject]) -> Iterator[Check]:
+    for subject in (each for each in sets if isinstance(each, AtTheGate)):
+        for setting in filter(None, {spec.unknown_setting for spec in subject.specs.values()}):
+            message = f"{subject.metadata.key} has {setting}, which lwsctl does not know, so it holds none of its pods"
+            yield Check("workloads", "note", message)
+    if strays := _everywhere(client, EVENTS, namespace, "reason=NotInAGang"):
+        pods = some_of(sorted({join_key(event.about.namespace, event.about.name) for event in strays}))
+        yield Check("workloads", "note", f"pod {pods} had the gate and an owner that lwsctl does not know")
+
+
+def _held(client: Client, namespace: str, sets: Sequence[Subject], leaders: Sequence[Lease], now: datetime) -> Check:
     def is_minded(obj: Object, feature: str) -> bool:
         leader = leader_for(leaders, obj.metadata.namespace, now)
         return leader is not None and runs_feature(leader, feature)
@@ -224,11 +244,13 @@ def _held(
     pending = _everywhere(client, PODS, namespace, "status.phase=Pending")
     gated = [pod for pod in pending if is_gated(pod) and not is_minded(pod, "gangs")]
     sets = [lws for lws in sets if holds_partition(lws) and not is_minded(lws, "guard")]
+    paused = (each for each in _everywhere(client, DEPLOYMENTS, namespace, labels=LWS_NAME) if pause_patch(each, False))
+    held: list[Object] = [*sets, *(each for each in paused if not is_minded(each, "guard"))]
     said = [f"pod {some_of([each.metadata.key for each in gated])} at the gate"] if gated else []
-    said += [f"the rollouts of {some_of([each.metadata.key for each in sets])}"] if sets else []
+    said += [f"the rollouts of {some_of([each.metadata.key for each in held])}"] if held else []
     if not said:
         return Check("held workloads", "ok", "none waits for a controller that is not there")
-    ways = ["lwsctl gang release --all -A"] * bool(gated) + ["lwsctl rollout release --all -A"] * bool(sets)
+    ways = ["lwsctl gang release --all -A"] * bool(gated) + ["lwsctl rollout release --all -A"] * bool(held)
     return Check(
         "held workloads",
         "problem",

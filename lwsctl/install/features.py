@@ -5,7 +5,12 @@ from collections.abc import Collection
 FEATURE_RIGHTS: dict[str, dict[str, tuple[str, ...] | None]] = {
     "rolling-services": {"replicationcontrollers": None, "rollingservices": None, "rollingservices/status": None},
     "incidents": {"incidents": None, "pods/log": None},
-    "guard": {"controllerrevisions": None, "leaderworkersets": ("get", "patch")},
+    "guard": {
+        "controllerrevisions": None,
+        "deployments": None,
+        "leaderworkersets": ("get", "patch"),
+        "disaggregatedsets": ("get", "patch"),
+    },
     "pod-groups": {"podgroups": None},
     "incident-logs": {"pods/log": None},
 }

@@ -4,17 +4,20 @@ import copy
 from collections.abc import Callable
 
 from lwsctl.errors import InputError
-from lwsctl.inputs.targets import Kind, TargetName
+from lwsctl.inputs.targets import TargetName
+from lwsctl.install.opt_in import is_guarded_at_the_gate
 from lwsctl.kube.client import Api
 from lwsctl.kube.patches import difference
 from lwsctl.kube.resources import STATEFUL_SETS
 from lwsctl.kube.retry import retry_on_conflict
-from lwsctl.kube.types.meta import Json
-from lwsctl.lws.types import RAW_LEADER_WORKER_SETS, as_lws
+from lwsctl.kube.types.meta import Json, meta_of
+from lwsctl.lws.types import as_lws
 from lwsctl.rollouts.guard.settings import is_guarded
 from lwsctl.rollouts.guard.state import state_of, why_unguardable
-from lwsctl.workloads.labels import GUARD
+from lwsctl.rollouts.lws_commands.reading import GUARDABLE, live_subject
+from lwsctl.workloads.labels import GANG, GUARD
 
+GATE_NOTE = "It allows no partition, so the guard holds at a scheduling gate. Adding that restarts its groups once."
 SURGE_NOTE = (
     "Note: it has a maxSurge, and LWS takes the guard's partition for a rollout. So while groups are down, LWS adds "
     "surge groups, which need GPUs, and removes them once all are ready. maxSurge: 0 avoids that."
@@ -26,11 +29,13 @@ class WorkloadEdit:
 
     def __init__(self, api: Api, namespace: str, target: TargetName, change: Callable[[Json], None]) -> None:
         self._api, self._namespace, self._target, self._change = api, namespace, target, change
-        self._resource = RAW_LEADER_WORKER_SETS if target.kind is Kind.LWS else STATEFUL_SETS.decoded_as(dict)
+        self._resource = GUARDABLE.get(target.kind, STATEFUL_SETS).decoded_as(dict)
         before, self.patch = self._plan()
         self.restarts_pods = "spec" in self.patch and bool(before["spec"].get("replicas", 1))
         starts_guarding = self.patch.get("metadata", {}).get("annotations", {}).get(GUARD) == "true"
-        self.guards_with_surge = starts_guarding and as_lws(before).rolling_update.max_surge not in (0, "0%")
+        self.guards_at_the_gate = starts_guarding and is_guarded_at_the_gate(before)
+        by_partition = starts_guarding and not self.guards_at_the_gate
+        self.guards_with_surge = by_partition and as_lws(before).rolling_update.max_surge not in (0, "0%")
 
     def write(self, writer: Api) -> None:
         """Plans again, since a person may take minutes to agree. Raises InputError if the plan has changed."""
@@ -49,14 +54,19 @@ class WorkloadEdit:
         for each in (before, after):
             each["metadata"].setdefault("annotations", {})  # so that the patch names our key, and not the section
         patch = difference(before, after)
-        if self._target.kind is Kind.LWS and GUARD in patch.get("metadata", {}).get("annotations", {}):
-            _mind_the_guard(before)
+        if self._target.kind in GUARDABLE and GUARD in patch.get("metadata", {}).get("annotations", {}):
+            _mind_the_guard(self._api, before, after)
         return before, patch
 
 
-def _mind_the_guard(before: Json) -> None:
-    lws = as_lws(before)
-    if not is_guarded(lws) and (why := why_unguardable(lws)):
+def _mind_the_guard(api: Api, before: Json, after: Json) -> None:
+    lws, owner = live_subject(api, before), meta_of(before).controller
+    if owner and not is_guarded(lws):
+        raise InputError(
+            f"{owner.kind} {owner.name} owns it, and would undo that; "
+            f'through that, give its pod templates the annotation {GUARD}: "true" and the scheduling gate {GANG}'
+        )
+    if not is_guarded(lws) and (why := why_unguardable(live_subject(api, after))):
         raise InputError(f"it cannot be guarded: {why}")
     if is_guarded(lws) and (state := state_of(lws)) and not state.is_at_rest:
         raise InputError(

@@ -15,9 +15,14 @@ from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.install.opt_in import templates_of
 from lwsctl.kube.resources import STATEFUL_SETS
 from lwsctl.kube.types.meta import Json
+from lwsctl.lws.disaggregated import DISAGGREGATED_SETS
 from lwsctl.lws.types import LEADER_WORKER_SETS
 
-_KINDS = {LEADER_WORKER_SETS.kind: Kind.LWS, STATEFUL_SETS.kind: Kind.STATEFUL_SET}
+_KINDS = {
+    LEADER_WORKER_SETS.kind: Kind.LWS,
+    DISAGGREGATED_SETS.kind: Kind.DISAGGREGATED_SET,
+    STATEFUL_SETS.kind: Kind.STATEFUL_SET,
+}
 
 
 def changed_manifest(text: str, target: TargetName | None, change: Callable[[Json], None]) -> tuple[str, bool]:
@@ -33,7 +38,7 @@ def changed_manifest(text: str, target: TargetName | None, change: Callable[[Jso
         raise InputError("not valid YAML or JSON") from None
     workloads = [each for document in documents for each in _workloads(document) if target in (None, _name(each))]
     if not workloads:
-        raise InputError(f"it holds no {target or 'LeaderWorkerSet or StatefulSet'}")
+        raise InputError(f"it holds no {target or 'LeaderWorkerSet, DisaggregatedSet or StatefulSet'}")
     before = [repr(templates_of(each)) for each in workloads]
     for workload in workloads:
         change(workload)

@@ -9,8 +9,9 @@ from lwsctl.inputs.names import is_label_key
 from lwsctl.kube.resources import STATEFUL_SETS
 from lwsctl.kube.types.meta import Json
 from lwsctl.kube.types.pod import DEFAULT_SCHEDULER
+from lwsctl.lws.disaggregated import DISAGGREGATED_SETS, SET_NAME
 from lwsctl.lws.labels import LWS_NAME
-from lwsctl.lws.types import LEADER_WORKER_SETS
+from lwsctl.lws.types import HASH, ORDINAL
 from lwsctl.wording import quoted
 from lwsctl.workloads.labels import GANG, GUARD
 
@@ -33,14 +34,28 @@ class Features:
 
 def templates_of(workload: Json) -> list[Json]:
     """Raises InputError if it has none."""
-    spec = workload.get("spec")
-    if isinstance(spec, dict) and workload["kind"] == LEADER_WORKER_SETS.kind:
-        spec = spec.get("leaderWorkerTemplate")
-    names = _LWS_TEMPLATES if workload["kind"] == LEADER_WORKER_SETS.kind else ("template",)
-    found = [spec[name] for name in names if isinstance(spec, dict) and isinstance(spec.get(name), dict)]
+    if workload["kind"] == STATEFUL_SETS.kind:
+        places = [(workload.get("spec"), "template")]
+    else:
+        places = [(spec.get("leaderWorkerTemplate"), name) for spec in _lws_specs(workload) for name in _LWS_TEMPLATES]
+    found = [holder[name] for holder, name in places if isinstance(holder, dict) and isinstance(holder.get(name), dict)]
     if not found:
         raise InputError(f"the {workload['kind']} has no pod template")
     return found
+
+
+def _lws_specs(workload: Json) -> list[Json]:
+    specs = [workload.get("spec")]
+    if workload["kind"] == DISAGGREGATED_SETS.kind and isinstance(specs[0], dict):
+        roles = specs[0].get("roles")
+        specs = [role.get("spec") for role in roles if isinstance(role, dict)] if isinstance(roles, list) else []
+    return [spec for spec in specs if isinstance(spec, dict)]
+
+
+def is_guarded_at_the_gate(workload: Json) -> bool:
+    """Whether it would be, since it allows no partition."""
+    is_hash = any(spec.get("groupIdentity") == HASH for spec in _lws_specs(workload))
+    return is_hash or workload["kind"] == DISAGGREGATED_SETS.kind
 
 
 def enable(workload: Json, features: Features) -> None:
@@ -50,7 +65,8 @@ def enable(workload: Json, features: Features) -> None:
         _section(workload, "metadata", "annotations")[GUARD] = "true"
     if features == Features():
         _section(workload, "metadata", "labels")[GANG] = "true"
-    for template in templates_of(workload) if features.need_the_gate else ():
+    needs_the_gate = features.need_the_gate or (features.guard and is_guarded_at_the_gate(workload))
+    for template in templates_of(workload) if needs_the_gate else ():
         wanted = {
             keys.PLACE: features.place and "true",
             keys.TOPOLOGY: features.topology,
@@ -66,6 +82,8 @@ def enable(workload: Json, features: Features) -> None:
 
 def disable(workload: Json, features: Features) -> None:
     everything = features == Features()
+    is_guarded = (_section(workload, "metadata").get("annotations") or {}).get(GUARD) == "true"
+    guard_uses_the_gate = is_guarded and is_guarded_at_the_gate(workload)
     if features.guard or everything:
         _drop(workload, "annotations", GUARD)
     if everything:
@@ -85,7 +103,7 @@ def disable(workload: Json, features: Features) -> None:
         spec = _section(template, "spec")
         # On another scheduler, the gate is also what makes a PodGroup.
         has_no_use = (
-            was_steered
+            (features.guard if guard_uses_the_gate else was_steered)
             and not _is_steered(template)
             and spec.get("schedulerName", DEFAULT_SCHEDULER) == DEFAULT_SCHEDULER
         )
@@ -100,11 +118,18 @@ def _check(workload: Json, features: Features) -> None:
     if features.topology is not None and not all(map(is_label_key, features.topology.split(","))):
         raise InputError(f"{quoted(features.topology)} is not a node label, or several with commas")
     labels = _section(workload, "metadata").get("labels") or {}
+    if SET_NAME in labels:
+        raise InputError(f"a DisaggregatedSet makes and replaces this: enable dset/{labels[SET_NAME]} instead")
+    for identity in (spec.get("groupIdentity") or ORDINAL for spec in _lws_specs(workload)):
+        if identity not in (ORDINAL, HASH):
+            raise InputError(
+                f"lwsctl does not know groupIdentity: {quoted(str(identity))}, so it could hold pods for ever"
+            )
     if workload["kind"] == STATEFUL_SETS.kind:
         if LWS_NAME in labels:
             raise InputError(f"LWS makes this StatefulSet: enable lws/{labels[LWS_NAME]} instead")
         if features.guard:
-            raise InputError("--guard is for LeaderWorkerSets")
+            raise InputError("--guard is for LeaderWorkerSets and DisaggregatedSets")
         if features.need_the_gate and _section(workload, "spec").get("podManagementPolicy") != "Parallel":
             raise InputError("a gang needs podManagementPolicy: Parallel, which can be set only when it is created")
 

@@ -16,6 +16,10 @@ LWS_SUBGROUP_INDEX = "leaderworkerset.sigs.k8s.io/subgroup-index"
 LWS_SUBGROUP_KEY = "leaderworkerset.sigs.k8s.io/subgroup-key"
 LWS_SUBGROUP_EXCLUSIVE_TOPOLOGY = "leaderworkerset.sigs.k8s.io/subgroup-exclusive-topology"
 RECREATE_GROUP = "RecreateGroup"  # the reason of LWS's Event when it replaces a group
+LWS_GROUP_IDENTITY = "leaderworkerset.sigs.k8s.io/group-identity"
+LWS_RESTART_COUNT = "leaderworkerset.sigs.k8s.io/group-restart-count"
+LWS_RECOVER = "leaderworkerset.sigs.k8s.io/recover"
+GROUP_READY = "leaderworkerset.sigs.k8s.io/group-ready"  # the readiness gate of a leader under Hash
 LWS_SIZE = "leaderworkerset.sigs.k8s.io/size"
 
 

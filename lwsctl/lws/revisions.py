@@ -30,6 +30,8 @@ CONTROLLER_REVISIONS = Resource("apps/v1", "controllerrevisions", "ControllerRev
 
 def versioned_part(spec: Json) -> Json:
     """The part of an LWS's spec that makes a version, fit to be written back."""
+    if isinstance(spec.get("roles"), list):  # of a DisaggregatedSet
+        return {"roles": without_nulls(spec["roles"])}
     parts = {name: spec.get(name) for name in VERSIONED_FIELDS}
     return {
         name: without_nulls({key: value for key, value in part.items() if key != "$patch"})
@@ -78,14 +80,14 @@ def resembles_spec(revision: ControllerRevision, spec: Json) -> bool:
     That is no proof that they are one revision. It is for a reader that may not ask an old release.
     """
     default_network = {"networkConfig": {"subdomainPolicy": "Shared"}}
-    stored = default_network | _without_empties(versioned_spec(revision))
-    return bool(stored == default_network | _without_empties(versioned_part(spec)))
+    stored = default_network | without_empties(versioned_spec(revision))
+    return bool(stored == default_network | without_empties(versioned_part(spec)))
 
 
-def _without_empties(value: Any) -> Any:
+def without_empties(value: Any) -> Any:
     if isinstance(value, list):
-        return [_without_empties(item) for item in value]
+        return [without_empties(item) for item in value]
     if isinstance(value, dict):
-        items = ((key, _without_empties(item)) for key, item in value.items())
+        items = ((key, without_empties(item)) for key, item in value.items())
         return {key: item for key, item in items if item}
     return value

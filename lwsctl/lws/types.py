@@ -1,13 +1,17 @@
 """The parts of a LeaderWorkerSet that lwsctl reads."""
 
+from typing import Any
+
 import msgspec
 
 from lwsctl.errors import InputError
 from lwsctl.kube.decoding import without_nulls
 from lwsctl.kube.resources import Resource
-from lwsctl.kube.types.meta import Json, Object, Slim
+from lwsctl.kube.types.meta import Condition, Json, Object, Slim
 from lwsctl.kube.types.pod import Container, PodSpec, PodTemplate, Present
 from lwsctl.lws.labels import LWS_EXCLUSIVE_TOPOLOGY
+
+ORDINAL, HASH = "Ordinal", "Hash"
 
 
 class CommandContainer(Container, frozen=True):
@@ -40,6 +44,8 @@ class GroupTemplate(Slim, frozen=True):
     sub_group_policy: SubGroupPolicy | None = None
     volume_claim_templates: tuple[Present, ...] = ()
     restart_policy: str = "RecreateGroupOnPodRestart"
+    max_group_restarts: int | None = None
+    restart_backoff: Any = None
     leader_template: CommandTemplate | None = None
     worker_template: CommandTemplate = CommandTemplate()
 
@@ -57,9 +63,20 @@ class RolloutStrategy(Slim, frozen=True):
 class LwsSpec(Slim, frozen=True):
     replicas: int = 1
     startup_policy: str = "LeaderCreated"
+    group_identity: str = ORDINAL
     leader_worker_template: GroupTemplate = GroupTemplate()
     rollout_strategy: RolloutStrategy = RolloutStrategy()
     network_config: NetworkConfig = NetworkConfig()
+
+    @property
+    def unknown_setting(self) -> str | None:
+        """One that changes how groups are made, in a way that lwsctl does not know."""
+        return None if self.group_identity in (ORDINAL, HASH, "") else f"groupIdentity: {self.group_identity}"
+
+    @property
+    def templates(self) -> list[CommandTemplate]:
+        group = self.leader_worker_template
+        return list(filter(None, (group.leader_template, group.worker_template)))
 
 
 class LwsStatus(Slim, frozen=True):
@@ -67,6 +84,7 @@ class LwsStatus(Slim, frozen=True):
     replicas: int = 0
     updated_replicas: int = 0
     ready_replicas: int = 0
+    conditions: tuple[Condition, ...] = ()
 
 
 class LeaderWorkerSet(Object, frozen=True):
@@ -76,6 +94,15 @@ class LeaderWorkerSet(Object, frozen=True):
     @property
     def rolling_update(self) -> RollingUpdate:
         return self.spec.rollout_strategy.rolling_update_configuration
+
+    @property
+    def is_hash(self) -> bool:
+        """Whether a Deployment makes its leaders, so that a restarted group has a new name."""
+        return self.spec.group_identity == HASH
+
+    @property
+    def has_stopped_a_group(self) -> bool:
+        return any(each.type in ("Failed", "Degraded") and each.status == "True" for each in self.status.conditions)
 
     @property
     def exclusive_topology(self) -> str | None:

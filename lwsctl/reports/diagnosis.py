@@ -5,19 +5,17 @@ from datetime import datetime
 from typing import TypeVar
 
 from lwsctl.errors import ExitCode, InputError
-from lwsctl.gangs.admission.gate import is_gated
-from lwsctl.gangs.placement.record import PLACEMENT_RECORD
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.inputs.targets import Kind
-from lwsctl.kube.client import Client, Scope
-from lwsctl.kube.resources import CONFIG_MAPS, STATEFUL_SETS
+from lwsctl.kube.client import Client
+from lwsctl.kube.resources import STATEFUL_SETS
 from lwsctl.kube.types.meta import meta_of
 from lwsctl.lws.types import LEADER_WORKER_SETS
 from lwsctl.reports.fit import room_wants
 from lwsctl.reports.gang_room import waits_for_nodes
 from lwsctl.reports.selection import Selection
 from lwsctl.reports.service_verdicts import with_service
-from lwsctl.reports.snapshot import LiveSource, Snapshot, Want
+from lwsctl.reports.snapshot import LiveSource, Snapshot
 from lwsctl.reports.survey import Survey, survey
 from lwsctl.rollouts.service.model import ROLLING_SERVICES
 
@@ -44,6 +42,8 @@ def require_target(snapshot: Snapshot, selection: Selection, found: Survey) -> N
         return
     if selection.kind is not Kind.POD and _named(snapshot.all(STATEFUL_SETS), selection) is not None:
         return
+    if (selection.namespace, str(selection.target)) in snapshot.workloads and selection.kind is Kind.DISAGGREGATED_SET:
+        raise InputError(f"{selection.target} has no pods: check the LeaderWorkerSet controller")
     if selection.kind is Kind.LWS and _named(snapshot.all(LEADER_WORKER_SETS), selection) is not None:
         raise InputError(f"{selection.target} has no StatefulSet and no pods: check the LeaderWorkerSet controller")
     raise missing
@@ -65,7 +65,5 @@ def read_for_diagnosis(client: Client, source: LiveSource) -> Snapshot:
     snapshot = source.read()
     if waits_for_nodes(snapshot):
         wants = [want for want in room_wants() if not (want.field and snapshot.all_pods is not None)]
-        if any(map(is_gated, snapshot.pods)):
-            wants.append(Want(CONFIG_MAPS, Scope(labels=PLACEMENT_RECORD)))
         LiveSource(client, wants).read_into(snapshot)
     return snapshot

@@ -1,7 +1,7 @@
 """Whether gangs fit, for `lwsctl gang fit` and for a diagnosis. It is pure."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import msgspec
@@ -9,7 +9,7 @@ import msgspec
 from lwsctl.capacity.demand import Demand
 from lwsctl.capacity.fit import OTHER_NAMESPACES, fit, reserve
 from lwsctl.capacity.marks import MARK
-from lwsctl.capacity.quota import Allowance, allowance, is_scoped
+from lwsctl.capacity.quota import QuotaLedger, is_scoped
 from lwsctl.capacity.room import Room
 from lwsctl.capacity.shortfall import Shortage, Shortfall, amount_in_words, explain
 from lwsctl.capacity.usage import UNFINISHED, Usage, held_by_pod, holds_room
@@ -20,12 +20,11 @@ from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.kube.client import EVERYTHING, Client, Scope
 from lwsctl.kube.resources import PODS, QUOTAS, WHOLE_NODES
 from lwsctl.kube.types.devices import DEVICE_RESOURCES
-from lwsctl.kube.types.objects import ResourceQuota
-from lwsctl.kube.types.pod import Pod
+from lwsctl.kube.types.pod import Pod, PodSpec
 from lwsctl.reports.selection import Selection, owner_wants
 from lwsctl.reports.snapshot import LiveSource, Snapshot, Want
 from lwsctl.wording import some_of
-from lwsctl.workloads.model import Gang, Workload
+from lwsctl.workloads.model import Gang, GangShape, Workload
 from lwsctl.workloads.registry import workload_of
 
 _MOST_GROUPS = 10_000
@@ -38,6 +37,7 @@ class GroupFit(msgspec.Struct, frozen=True):
     nodes: list[str]
     domain: dict[str, str]
     placed: bool = False
+    role: str = ""
 
 
 class Holder(msgspec.Struct, frozen=True):
@@ -104,28 +104,45 @@ def _workload_of(pod: Pod) -> str:
 
 
 def workload_fit(snapshot: Snapshot, room: Room, workload: Workload, accelerators: Accelerators) -> WorkloadFit:
-    """Takes the room for the groups that fit. Those that run as the workload asks stay; the rest are planned afresh."""
-    meta, demand = workload.metadata, workload_demand(workload)
-    target, desired = workload.target, workload.shape.gangs
+    """Takes the room for the groups that fit. Those that run as the workload asks stay; the rest are planned afresh.
+
+    Roles take turns, since one is of no use without the others.
+    """
+    meta, target, desired = workload.metadata, workload.target, workload.shape.gangs
     if desired > _MOST_GROUPS:
         raise InputError(f"{target} has more groups than the limit of {_MOST_GROUPS}")
-    groups = _keep_or_release(snapshot, room, workload, demand)
-    unknown = [each for needs, _ in demand.kinds for each in room.counted(needs).unknowns]
+    shapes, gangs = workload.shapes, _gangs_of(snapshot, workload)
+    demands = {role: workload_demand(replace(workload, shape=shape)) for role, shape in shapes.items()}
+    groups: dict[tuple[str, int], GroupFit] = {}
+    replaced: list[PodSpec] = []
+    for role, shape in shapes.items():
+        kept, released = _keep_or_release(room, [each for each in gangs if each.role == role], shape, demands[role])
+        groups |= {(role, group.group): group for group in kept}
+        replaced += released
+    unknown = [
+        each for demand in demands.values() for needs, _ in demand.kinds for each in room.counted(needs).unknowns
+    ]
     unknown += [] if room.sees_all_pods else [OTHER_NAMESPACES]
-    unknown += ["quotas with scopes"] if any(map(is_scoped, _quotas_in(snapshot, meta.namespace))) else []
-    quota, running = _allowance(snapshot, workload, groups), len(groups)
-    short: Shortfall | None = None
-    for index in (index for index in range(desired) if index not in groups):
-        if quota and len(groups) - running >= quota.gangs:
-            short = Shortfall(Shortage.QUOTA, quota.why)
-            break
-        if (placement := fit(room, demand)) is None:
-            short = explain(room, demand, accelerators)
-            break
-        reserve(room, demand, placement.nodes)
-        unknown += placement.unknowns
-        groups[index] = GroupFit(index, list(dict.fromkeys(placement.nodes.values())), dict(placement.domain))
-    fitting = [groups[index] for index in sorted(groups)]
+    quotas = [quota for quota in snapshot.all(QUOTAS) if quota.metadata.namespace in ("", meta.namespace)]
+    unknown += ["quotas with scopes"] if any(map(is_scoped, quotas)) else []
+    ledger, short = QuotaLedger(quotas, replaced), None
+    due = [
+        (role, index) for role, shape in shapes.items() for index in range(shape.gangs) if (role, index) not in groups
+    ]
+    for role, index in sorted(due, key=lambda place: place[1] / shapes[place[0]].gangs):
+        demand, shape = demands[role], shapes[role]
+        if refusal := ledger.charge([(shape.first.spec, 1), (shape.rest.spec, shape.size - 1)]):
+            short = Shortfall(Shortage.QUOTA, refusal)
+        elif placement := fit(room, demand):
+            reserve(room, demand, placement.nodes)
+            unknown += placement.unknowns
+            nodes = list(dict.fromkeys(placement.nodes.values()))
+            groups[role, index] = GroupFit(index, nodes, dict(placement.domain), role=role)
+            continue
+        short = short or explain(room, demand, accelerators)
+        short = replace(short, sentence=f"{role}: {short.sentence}") if role else short
+        break
+    fitting = [groups[place] for place in sorted(groups)]
     report = WorkloadFit(
         meta.namespace, str(target), desired, len(groups), fitting, unknown=list(dict.fromkeys(unknown))
     )
@@ -140,29 +157,21 @@ def workload_fit(snapshot: Snapshot, room: Room, workload: Workload, accelerator
     )
 
 
-def _quotas_in(snapshot: Snapshot, namespace: str) -> list[ResourceQuota]:
-    return [quota for quota in snapshot.all(QUOTAS) if quota.metadata.namespace in ("", namespace)]
-
-
 def _gangs_of(snapshot: Snapshot, workload: Workload) -> list[Gang]:
     namespace, target = workload.metadata.namespace, workload.target
     gangs = snapshot.gangs if workload.replicated else snapshot.finder.gangs_of(namespace, str(target))
     return [gang for gang in gangs if (gang.namespace, gang.workload) == (namespace, target)]
 
 
-def _allowance(snapshot: Snapshot, workload: Workload, kept: Collection[int]) -> Allowance | None:
-    """The pods of the groups that are planned afresh are charged already, even while they are gated."""
-    shape = workload.shape
-    afresh = (gang for gang in _gangs_of(snapshot, workload) if (gang.index or 0) not in kept)
-    replaced = [pod.spec for gang in afresh for pod in gang.pods.values() if not pod.finished]
-    members = [(shape.first.spec, 1), (shape.rest.spec, shape.size - 1)]
-    return allowance(_quotas_in(snapshot, workload.metadata.namespace), members, replaced)
-
-
-def _keep_or_release(snapshot: Snapshot, room: Room, workload: Workload, demand: Demand) -> dict[int, GroupFit]:
-    wanted, kept = {rank: dict(needs.footprint) for rank, needs in demand.members}, {}
-    for gang in _gangs_of(snapshot, workload):
-        index = gang.index or 0
+def _keep_or_release(
+    room: Room, gangs: Sequence[Gang], shape: GangShape, demand: Demand
+) -> tuple[list[GroupFit], list[PodSpec]]:
+    """The groups that stay, and the pods of the others, which quota charges even while they are gated."""
+    wanted = {rank: dict(needs.footprint) for rank, needs in demand.members}
+    kept: list[GroupFit] = []
+    released: list[PodSpec] = []
+    for gang in gangs:
+        index = len(kept) if gang.role or gang.index is None else gang.index
         bound = {rank: pod for rank, pod in gang.pods.items() if holds_room(pod)}
         held = {rank: dict(held_by_pod(pod)) for rank, pod in bound.items()}
         is_as_asked = held.keys() == wanted.keys() and all(
@@ -177,14 +186,14 @@ def _keep_or_release(snapshot: Snapshot, room: Room, workload: Workload, demand:
             for name in nodes
             if name in room.nodes
         }
-        if is_as_asked and index < workload.shape.gangs and (len(domains) == 1 or demand.preferred):
-            kept[index] = GroupFit(
-                index, nodes, dict(zip(demand.labels, *domains, strict=True)) if len(domains) == 1 else {}, placed=True
-            )
+        if is_as_asked and index < shape.gangs and (len(domains) == 1 or demand.preferred):
+            domain = dict(zip(demand.labels, *domains, strict=True)) if len(domains) == 1 else {}
+            kept.append(GroupFit(index, nodes, domain, placed=True, role=gang.role))
         else:
+            released += [pod.spec for pod in gang.pods.values() if not pod.finished]
             for pod in bound.values():
                 room.release(pod)
-    return kept
+    return kept, released
 
 
 def fits_of(
@@ -208,7 +217,7 @@ def fits_of(
         raise InputError(
             f"{target} was not found{Selection(namespace).where}"
             if target
-            else "the files hold no LeaderWorkerSet or StatefulSet"
+            else "the files hold no LeaderWorkerSet, DisaggregatedSet or StatefulSet"
         )
     room = room_of(snapshot)
     return [workload_fit(snapshot, room, each, accelerators) for each in workloads]

@@ -20,7 +20,7 @@ from lwsctl.incidents.history import (
     times_of,
 )
 from lwsctl.incidents.model import Incident
-from lwsctl.incidents.recovery import advise
+from lwsctl.incidents.recovery import advice_from
 from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.inputs.text import natural_order
 from lwsctl.inputs.times import later
@@ -97,7 +97,10 @@ def judge_gangs(
         recorded = count_since(snapshot.incidents_by_gang.get(key, ()), now - _HOUR)
         restarts = recorded or (past.last_hour if past else 0)
         blank = GangVerdict(namespace, name, workload, Cause.HEALTHY, Severity.OK, "is ready", restarts=restarts)
-        if (
+        if gang and (stopped := gang.stopped_for_good):
+            why = f"{stopped[0]}; {past.summary}" if past else stopped[0]
+            found.append(_saying(blank, Cause.RESTART_LOOP, Severity.FAILING, why, stopped[1], own=True))
+        elif (
             past
             and is_in_restart_loop(past.times, gang, now)
             and (gang or _is_due(snapshot, namespace, name, workload))
@@ -154,7 +157,7 @@ def _at_present(
 def _recovery_wait(gang: Gang | None, incidents: Sequence[Incident], now: datetime) -> str:
     if gang is None or not (incidents and any(map(is_gated, gang.pods.values())) and placement_of(gang, []).recover):
         return ""
-    advice = advise(incidents, gang.revision, now)
+    advice = advice_from(incidents, gang, now)
     if advice.not_before is None:
         return ""
     left = span((advice.not_before - now).total_seconds())

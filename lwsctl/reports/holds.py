@@ -8,11 +8,12 @@ from lwsctl.gangs.admission.podgroup import MISSING_CRD, MISSING_CRD_HINT, POD_G
 from lwsctl.gangs.placement.planner import is_placed_here
 from lwsctl.gangs.placement.record import record_of
 from lwsctl.gangs.settings import placement_of
-from lwsctl.incidents.recovery import advise
+from lwsctl.incidents.recovery import advice_from
 from lwsctl.kube.listing import Gap
 from lwsctl.kube.resources import CONFIG_MAPS
 from lwsctl.pods.verdict import Cause, Finding
 from lwsctl.reports.snapshot import Snapshot
+from lwsctl.rollouts.gate.hold import held_back
 from lwsctl.runtime.store import Store
 from lwsctl.wording import counted, span
 from lwsctl.workloads.model import Gang
@@ -24,10 +25,12 @@ def hold_of(gang: Gang, snapshot: Snapshot, now: datetime) -> Finding | None:
     """None if no pod is gated, or nothing is known to hold them."""
     if not any(map(is_gated, gang.pods.values())):
         return None
+    if gang.applied and (why := held_back(gang, snapshot.finder.objects, Store.of(snapshot.all(CONFIG_MAPS)))):
+        return _waiting(why, f"lwsctl rollout status {gang.workload} follows the rollout.")
     admission, settings = decide(gang, [], default_scheduler_ok=False), placement_of(gang, [])
     if admission.needs_crd and snapshot.gaps.get(POD_GROUPS.kind) is Gap.NOT_INSTALLED:
         return Finding(Cause.SCHEDULING_GATED, f"stays gated: {MISSING_CRD}", MISSING_CRD_HINT)
-    advice = advise(snapshot.incidents_by_gang.get(gang.key, ()), gang.revision, now)
+    advice = advice_from(snapshot.incidents_by_gang.get(gang.key, ()), gang, now)
     if settings.recover and advice.not_before:
         after = f"after {advice.failures} failures in a row"
         return _waiting(

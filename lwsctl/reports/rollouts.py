@@ -9,23 +9,25 @@ from typing import NamedTuple
 import msgspec
 
 from lwsctl.errors import InputError
+from lwsctl.inputs.targets import Kind
 from lwsctl.kube.client import Client, Scope
 from lwsctl.kube.decoding import UNDECODABLE, without_nulls
-from lwsctl.kube.listing import try_listing
 from lwsctl.kube.resources import PODS
-from lwsctl.kube.types.meta import Json, meta_of
-from lwsctl.lws.labels import LWS_NAME, LWS_REVISION, LWS_WORKER_INDEX
-from lwsctl.lws.types import LEADER_WORKER_SETS, RAW_LEADER_WORKER_SETS, LeaderWorkerSet, as_lws
+from lwsctl.kube.types.meta import Json
+from lwsctl.lws.disaggregated import SET_REVISION
+from lwsctl.lws.labels import LWS_REVISION, LWS_WORKER_INDEX
+from lwsctl.rollouts.gate.observe import members_selector, target_of
 from lwsctl.rollouts.guard.history import changes_between, kept_revisions
 from lwsctl.rollouts.guard.obstacles import obstacle_of
 from lwsctl.rollouts.guard.settings import is_guarded
 from lwsctl.rollouts.guard.state import state_of, why_unguardable
+from lwsctl.rollouts.guard.subject import Subject, replicas_of, resource_of
 from lwsctl.rollouts.lws_commands.changes import current_revision
+from lwsctl.rollouts.lws_commands.reading import list_whole, live_subject
 from lwsctl.rollouts.service.changes import crd_installed
 from lwsctl.rollouts.service.model import ROLLING_SERVICES, ReplicationController, RollingService
 from lwsctl.rollouts.service.revisions import revision_of, stored_template
 from lwsctl.rollouts.templates import images_of
-from lwsctl.workloads.labels import GUARD
 
 
 class RolloutRow(NamedTuple):
@@ -45,19 +47,24 @@ class RolloutRow(NamedTuple):
 
 
 def read_rollouts(client: Client, namespace: str | None) -> list[Json]:
-    """Every RollingService, and then every guarded LeaderWorkerSet, whole."""
+    """Every RollingService, and then every guarded workload, whole."""
     scope = Scope(namespace)
     with crd_installed():
         services: list[Json] = client.list_all(ROLLING_SERVICES.decoded_as(dict), scope)
-    sets = try_listing(lambda: client.list_all(RAW_LEADER_WORKER_SETS, scope)).items
-    return [*services, *(each for each in sets if meta_of(each).annotations.get(GUARD) == "true")]
+    guarded = []
+    for whole in list_whole(client, namespace):
+        with suppress(InputError):
+            guarded += [whole] if is_guarded(live_subject(client, whole)) else []
+    return [*services, *guarded]
 
 
-def rollout_rows(objects: Iterable[Json]) -> Iterator[RolloutRow]:
+def rollout_rows(client: Client, objects: Iterable[Json]) -> Iterator[RolloutRow]:
     for obj in objects:
         with suppress(InputError, *UNDECODABLE):  # the controller skips such an object too, with a Warning
-            is_lws = obj.get("kind") == LEADER_WORKER_SETS.kind
-            yield _lws_row(as_lws(obj)) if is_lws else _service_row(msgspec.convert(without_nulls(obj), RollingService))
+            if obj.get("kind") == ROLLING_SERVICES.kind:
+                yield _service_row(msgspec.convert(without_nulls(obj), RollingService))
+            else:
+                yield _lws_row(live_subject(client, obj), obj)
 
 
 def _service_row(service: RollingService) -> RolloutRow:
@@ -70,11 +77,13 @@ def _service_row(service: RollingService) -> RolloutRow:
     )
 
 
-def _lws_row(lws: LeaderWorkerSet) -> RolloutRow:
+def _lws_row(lws: Subject, whole: Json) -> RolloutRow:
     meta, state, why = lws.metadata, state_of(lws), why_unguardable(lws)
-    names = (meta.namespace, f"lws/{meta.name}", f"leaderworkerset/{meta.name}")
-    counts = (lws.status.ready_replicas, lws.spec.replicas, lws.status.updated_replicas)
-    images = _group_images(msgspec.to_builtins(lws.spec))
+    names = (meta.namespace, str(target_of(lws)), f"{resource_of(lws).kind.lower()}/{meta.name}")
+    status = without_nulls(whole).get("status", {})
+    parts = status.get("roleStatuses", [status])
+    ready, updated = (sum(part.get(name, 0) for part in parts) for name in ("readyReplicas", "updatedReplicas"))
+    counts, images = (ready, replicas_of(lws), updated), _group_images(whole["spec"])
     phase = "(cannot be guarded)" if why else state.phase if state else None
     cause = state.failure.cause if state and state.failure else None
     message = state.message if state else None
@@ -84,12 +93,10 @@ def _lws_row(lws: LeaderWorkerSet) -> RolloutRow:
 
 
 def _group_images(spec: Json) -> list[str]:
-    group = spec.get("leaderWorkerTemplate", {})
-    return list(
-        dict.fromkeys(
-            image for name in ("leaderTemplate", "workerTemplate") for image in images_of(group.get(name) or {})
-        )
-    )
+    specs = [role["spec"] for role in spec.get("roles", ())] or [spec]
+    groups = (each.get("leaderWorkerTemplate", {}) for each in specs)
+    templates = (group.get(name) or {} for group in groups for name in ("leaderTemplate", "workerTemplate"))
+    return list(dict.fromkeys(image for template in templates for image in images_of(template)))
 
 
 def service_history(service: RollingService, history: Iterable[ReplicationController]) -> list[Json]:
@@ -111,14 +118,13 @@ def service_history(service: RollingService, history: Iterable[ReplicationContro
 
 def lws_history(client: Client, raw: Json) -> list[Json]:
     """With the same fields, where `replicas` counts groups, and the `changes` since the revision before."""
-    lws = as_lws(raw)
+    lws = live_subject(client, raw)
     history, state = kept_revisions(client, lws), state_of(lws)
     if not history and not is_guarded(lws):
-        raise InputError(f"lws/{lws.metadata.name} has no history: LWS keeps none, and it is not guarded")
-    leaders = client.list_all(
-        PODS, Scope(lws.metadata.namespace, f"{LWS_NAME}={lws.metadata.name},{LWS_WORKER_INDEX}=0")
-    )
-    groups = Counter(pod.metadata.labels.get(LWS_REVISION) for pod in leaders if pod.active)
+        raise InputError(f"{target_of(lws)} has no history: LWS keeps none, and it is not guarded")
+    leaders = client.list_all(PODS, Scope(lws.metadata.namespace, f"{members_selector(lws)},{LWS_WORKER_INDEX}=0"))
+    label = LWS_REVISION if target_of(lws).kind is Kind.LWS else SET_REVISION
+    groups = Counter(pod.metadata.labels.get(label) for pod in leaders if pod.active)
     current = current_revision(client, lws)
     return [
         {

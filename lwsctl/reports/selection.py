@@ -7,12 +7,13 @@ from lwsctl.incidents.model import INCIDENTS
 from lwsctl.inputs.selectors import Matcher
 from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.kube.client import Scope, named
-from lwsctl.kube.resources import EVENTS, PODS
+from lwsctl.kube.resources import CONFIG_MAPS, EVENTS, PODS
 from lwsctl.kube.types.meta import ObjectMeta
 from lwsctl.kube.types.pod import Pod
+from lwsctl.lws.labels import LWS_NAME
 from lwsctl.reports.snapshot import Want
 from lwsctl.rollouts.service.model import REPLICATION_CONTROLLERS, ROLLING_SERVICES
-from lwsctl.workloads.labels import SERVICE
+from lwsctl.workloads.labels import RECORD, SERVICE
 from lwsctl.workloads.registry import gang_name_of, kind_named, owner_resources, workload_of
 from lwsctl.workloads.statefulsets import StatefulSets
 
@@ -58,6 +59,7 @@ class Selection:
         names = {
             Kind.POD: meta.name,
             Kind.STATEFUL_SET: owner.name if owner and owner.kind == "StatefulSet" else None,
+            Kind.LWS: meta.labels.get(LWS_NAME),
             Kind.GANG: gang_name_of(pod),
             Kind.SERVICE: meta.labels.get(SERVICE),
         }
@@ -91,6 +93,7 @@ class Selection:
             Want(PODS, named(self.namespace, self.name) if self.kind is Kind.POD else everything, required=True),
             Want(EVENTS, everything, "mount, sandbox and probe failures may go unexplained"),
             *owner_wants(everything),
+            Want(CONFIG_MAPS, Scope(self.namespace, RECORD)),
             Want(INCIDENTS, everything, "earlier failures of a gang are not known"),
         ]
         if self.kind is Kind.SERVICE:

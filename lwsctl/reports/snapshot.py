@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from lwsctl.capacity.devices import Devices
 from lwsctl.gangs.admission.gate import is_gated
 from lwsctl.gangs.admission.podgroup import POD_GROUPS
+from lwsctl.incidents.history import past_of
 from lwsctl.incidents.model import Incident
 from lwsctl.kube.client import EVERYTHING, Client, Scope
 from lwsctl.kube.listing import Gap, Listing, try_listing
@@ -20,6 +21,7 @@ from lwsctl.kube.types.pod import Pod
 from lwsctl.rollouts.service.model import ReplicationController, RollingService
 from lwsctl.runtime.election import Lease
 from lwsctl.runtime.follower import Follower
+from lwsctl.runtime.store import Store
 from lwsctl.workloads.finder import GangFinder
 from lwsctl.workloads.model import Gang, Workload
 from lwsctl.workloads.registry import owner_resources
@@ -107,6 +109,9 @@ class Snapshot:
                 or present.get((owner.kind, join_key(owner.namespace, owner.name)), owner.uid) == owner.uid
             ):
                 found.setdefault(join_key(incident.metadata.namespace, incident.report.gang), []).append(incident)
+        if any(incident.report.lineage for incident in self.incidents):
+            current = Store.of([incident for own in found.values() for incident in own])
+            found |= {gang.key: past for gang in self.gangs if gang.lineage and (past := past_of(gang, current))}
         return found
 
 

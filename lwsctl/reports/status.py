@@ -7,29 +7,41 @@ from datetime import datetime
 import msgspec
 
 from lwsctl.hardware.accelerators import Accelerators
-from lwsctl.incidents.model import INCIDENTS
+from lwsctl.incidents.history import count_since
+from lwsctl.incidents.model import INCIDENTS, Incident
 from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.inputs.text import natural_order
+from lwsctl.inputs.times import later
 from lwsctl.kube.client import Scope, named
 from lwsctl.kube.listing import Gap
-from lwsctl.kube.resources import STATEFUL_SETS
+from lwsctl.kube.resources import CONFIG_MAPS, STATEFUL_SETS
 from lwsctl.kube.types.meta import MANAGER
+from lwsctl.lws.disaggregated import DISAGGREGATED_SETS
 from lwsctl.lws.labels import LWS_REVISION
-from lwsctl.lws.types import LEADER_WORKER_SETS, LeaderWorkerSet
+from lwsctl.lws.types import LEADER_WORKER_SETS
 from lwsctl.pods.verdict import SEVERITY_ORDER, Cause, Severity
 from lwsctl.reports.gang_verdicts import GangVerdict
 from lwsctl.reports.selection import Selection
 from lwsctl.reports.snapshot import Snapshot, Want
 from lwsctl.reports.survey import survey
+from lwsctl.rollouts.gate.observe import target_of
 from lwsctl.rollouts.guard.obstacles import CANNOT_GUARD, Reason, obstacle_of, why_unattended
 from lwsctl.rollouts.guard.state import holds_partition, state_of
+from lwsctl.rollouts.guard.subject import Subject, subjects_of
 from lwsctl.rollouts.service.model import ROLLING_SERVICES, RollingService
 from lwsctl.rollouts.state import Phase
 from lwsctl.runtime.election import LEASES, is_held
+from lwsctl.runtime.store import Store
 from lwsctl.wording import counted, some_of
 from lwsctl.workloads.model import Gang, Workload
 
 _ON_ITS_WAY = (Cause.STARTING, Cause.TERMINATING, Cause.GANG_INCOMPLETE, Cause.SCHEDULING_GATED)
+
+
+class RoleStatus(msgspec.Struct, frozen=True):
+    name: str
+    ready: int
+    desired: int
 
 
 class WorkloadStatus(msgspec.Struct, frozen=True):
@@ -45,6 +57,7 @@ class WorkloadStatus(msgspec.Struct, frozen=True):
     cause: str | None = None
     severity: Severity = Severity.OK
     summary: str = ""
+    roles: tuple[RoleStatus, ...] = ()
 
 
 def status_wants(namespace: str | None) -> list[Want]:
@@ -64,12 +77,17 @@ def statuses(snapshot: Snapshot, now: datetime, accelerators: Accelerators) -> l
     for gang in snapshot.gangs:
         gangs[gang.namespace, str(gang.workload)].append(gang)
     replicated = {place: workload for place, workload in snapshot.workloads.items() if workload.replicated}
-    sets = {
-        (lws.metadata.namespace, f"{Kind.LWS}/{lws.metadata.name}"): lws for lws in snapshot.all(LEADER_WORKER_SETS)
-    }
+    config_maps = Store.of(snapshot.all(CONFIG_MAPS))
+    subjects = subjects_of(snapshot.all(LEADER_WORKER_SETS), snapshot.all(DISAGGREGATED_SETS), config_maps)
+    sets = {(each.metadata.namespace, str(target_of(each))): each for each in subjects}
+    recorded: defaultdict[tuple[str, str], dict[str, Incident]] = defaultdict(dict)
+    for incident in (incident for own in snapshot.incidents_by_gang.values() for incident in own):
+        recorded[incident.metadata.namespace, incident.report.workload][incident.metadata.name] = incident
     rows = []
     for place in {*gangs, *replicated}:
         row = _of_gangs(*place, replicated.get(place), gangs[place], verdicts[place])
+        if any(gang.lineage or gang.role for gang in gangs[place]):  # its failed gangs may be gone
+            row = msgspec.structs.replace(row, restarts=count_since(recorded[place].values(), later(now, -3600)))
         rows.append(_with_guard(row, sets[place], gangs[place], snapshot, now) if place in sets else row)
     rows += [_of_service(each) for each in snapshot.services]
     return sorted(
@@ -107,6 +125,10 @@ def _of_gangs(
         next(iter(revisions), None),
         Phase.HEALTHY,
         sum(each.restarts for each in verdicts),
+        roles=tuple(
+            RoleStatus(role, sum(gang.ready for gang in gangs if gang.role == role), shape.gangs)
+            for role, shape in (applied.roles.items() if applied else ())
+        ),
     )
     worst = verdicts[0] if verdicts and verdicts[0].severity is not Severity.OK else None
     if worst:
@@ -124,7 +146,7 @@ def _of_gangs(
 
 
 def _with_guard(
-    row: WorkloadStatus, lws: LeaderWorkerSet, gangs: Sequence[Gang], snapshot: Snapshot, now: datetime
+    row: WorkloadStatus, lws: Subject, gangs: Sequence[Gang], snapshot: Snapshot, now: datetime
 ) -> WorkloadStatus:
     """What is wrong now comes first. A failing group outranks a rollout that is under way, or was rolled back."""
 

@@ -35,7 +35,7 @@ SERVICE_ACCOUNTS: Resource[Json] = Resource("v1", "serviceaccounts", "ServiceAcc
 def default_crds(real_lws: RealLws | None = None) -> list[Json]:
     return [
         *own_crds(),
-        *(real_lws.crds() if real_lws else [shapes.lws_crd()]),
+        *(real_lws.crds() if real_lws else [shapes.lws_crd(), shapes.disaggregated_set_crd()]),
         shapes.minimal_crd(shapes.POD_GROUPS),
     ]
 

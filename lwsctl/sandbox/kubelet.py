@@ -12,13 +12,13 @@ from lwsctl.kube.resources import PODS, WHOLE_NODES
 from lwsctl.kube.types.meta import join_key, split_key
 from lwsctl.kube.types.node import Node
 from lwsctl.kube.types.pod import Pod, by_node
-from lwsctl.lws.labels import LWS_REVISION
+from lwsctl.lws.labels import LWS_GROUP_IDENTITY, LWS_REVISION
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.runtime.controller import RequeueAfter
 from lwsctl.runtime.handlers import Change
 from lwsctl.runtime.manager import Manager
 from lwsctl.sandbox.jobs import ENDINGS, STARTED_LOG, Crash, Job, doom_of
-from lwsctl.sandbox.scripts import pod_status, scene_at, script_of
+from lwsctl.sandbox.scripts import is_group_ready, pod_status, scene_at, script_of
 from lwsctl.workloads.registry import gang_name_of
 
 LOGS = "sandbox.lwsctl.io/logs"
@@ -38,6 +38,7 @@ class _Life:
     addresses: list[str]
     shown: tuple[str, int] | None = None
     job: Job | None = None
+    group_ready: bool = True
 
 
 class Kubelet:
@@ -136,10 +137,11 @@ class Kubelet:
             if was_running and job.died_of(doom):
                 self._spread(pod, Crash(now, life.addresses[0]))
             scene = replace(job.scene, lasts=None if due is None else due - now)
-        if life.shown != (scene.state, scene.restarts):
+        if life.shown != (scene.state, scene.restarts) or life.group_ready != is_group_ready(pod):
+            is_hash = LWS_GROUP_IDENTITY in pod.metadata.annotations  # then LWS writes a condition too
             status = pod_status(pod, scene, life.addresses, REAL_CLOCK.now())
-            self._client.patch(PODS, pod, {"status": status}, subresource="status")
-            life.shown = (scene.state, scene.restarts)
+            self._client.patch(PODS, pod, {"status": status}, subresource="status", if_unchanged=is_hash)
+            life.shown, life.group_ready = (scene.state, scene.restarts), is_group_ready(pod)
         return None if scene.lasts is None else RequeueAfter(scene.lasts)
 
     def _spread(self, pod: Pod, crash: Crash) -> None:

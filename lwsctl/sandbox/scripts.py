@@ -4,9 +4,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+import msgspec
+
 from lwsctl.inputs.times import timestamp
 from lwsctl.kube.types.meta import Json
 from lwsctl.kube.types.pod import Container, Pod
+from lwsctl.lws.labels import GROUP_READY, LWS_GROUP_IDENTITY, LWS_SIZE, is_lws_leader
+from lwsctl.lws.types import HASH
 
 SCRIPT = "sandbox.lwsctl.io/script"
 SCRIPTS = ("healthy", "slow", "missing", "oom", "crash", "never-ready", "slow-stop", "manual", "job", "rank-crash")
@@ -56,6 +60,17 @@ def scene_at(script: str, age: float) -> Scene:
     return Scene(script if script in ("missing", "never-ready") else "ready")
 
 
+def is_group_ready(pod: Pod) -> bool:
+    """The one readiness gate that the sandbox knows is that of a leader under Hash."""
+    meta, condition = pod.metadata, pod.condition(GROUP_READY)
+    has_gate = (
+        is_lws_leader(meta)
+        and meta.annotations.get(LWS_GROUP_IDENTITY) == HASH
+        and meta.annotations.get(LWS_SIZE) != "1"
+    )
+    return not has_gate or (condition is not None and condition.status == "True")
+
+
 def pod_status(pod: Pod, scene: Scene, addresses: list[str], now: datetime) -> Json:
     at = timestamp(now)
     first, *others = pod.spec.containers
@@ -78,7 +93,8 @@ def pod_status(pod: Pod, scene: Scene, addresses: list[str], now: datetime) -> J
             condition("PodScheduled", True),
             condition("Initialized", True),
             condition("ContainersReady", ready),
-            condition("Ready", ready),
+            condition("Ready", ready and is_group_ready(pod)),
+            *(msgspec.to_builtins(each) for each in pod.status.conditions if each.type == GROUP_READY),
         ],
         "initContainerStatuses": [
             _container(each, Scene("ready" if each.is_sidecar else "done"), at) for each in pod.spec.init_containers

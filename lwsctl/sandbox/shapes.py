@@ -8,6 +8,7 @@ from pathlib import Path
 from lwsctl.gangs.admission.podgroup import POD_GROUPS as TYPED_POD_GROUPS
 from lwsctl.kube.resources import Resource
 from lwsctl.kube.types.meta import Json
+from lwsctl.lws.disaggregated import DISAGGREGATED_SETS as TYPED_DISAGGREGATED_SETS
 from lwsctl.lws.labels import (
     LWS_EXCLUSIVE_TOPOLOGY,
     LWS_GROUP_INDEX,
@@ -21,6 +22,7 @@ from lwsctl.lws.labels import (
 from lwsctl.lws.types import LEADER_WORKER_SETS as TYPED_LEADER_WORKER_SETS
 
 LEADER_WORKER_SETS: Resource[Json] = TYPED_LEADER_WORKER_SETS.decoded_as(dict)
+DISAGGREGATED_SETS: Resource[Json] = TYPED_DISAGGREGATED_SETS.decoded_as(dict)
 POD_GROUPS: Resource[Json] = TYPED_POD_GROUPS.decoded_as(dict)
 
 
@@ -47,6 +49,12 @@ def lws_crd() -> Json:
         "labelSelectorPath": ".status.hpaPodSelector",
     }
     crd["spec"]["versions"][0]["subresources"] = {"status": {}, "scale": scale}
+    return crd
+
+
+def disaggregated_set_crd() -> Json:
+    crd = minimal_crd(DISAGGREGATED_SETS)
+    crd["spec"]["versions"][0]["subresources"] = {"status": {}}
     return crd
 
 

@@ -11,20 +11,26 @@ from lwsctl.kube.resources import PODS, STATEFUL_SETS
 from lwsctl.kube.types.meta import Object, ObjectReference, owner_of
 from lwsctl.kube.types.objects import StatefulSet
 from lwsctl.kube.types.pod import Pod, PodTemplate
+from lwsctl.lws.disaggregated import SET_NAME
 from lwsctl.lws.labels import (
     LWS_EXCLUSIVE_TOPOLOGY,
+    LWS_GROUP_IDENTITY,
+    LWS_GROUP_INDEX,
     LWS_GROUP_KEY,
+    LWS_LEADER_NAME,
     LWS_NAME,
+    LWS_RECOVER,
+    LWS_RESTART_COUNT,
     LWS_REVISION,
     LWS_SUBGROUP_EXCLUSIVE_TOPOLOGY,
     LWS_WORKER_INDEX,
     is_lws_leader,
     leaders_by_lws,
 )
-from lwsctl.lws.types import LEADER_WORKER_SETS, LeaderWorkerSet
+from lwsctl.lws.types import HASH, LEADER_WORKER_SETS, LeaderWorkerSet
 from lwsctl.runtime.store import Lister, Store
 from lwsctl.workloads.kind import WorkloadKind
-from lwsctl.workloads.labels import GANG, GUARD
+from lwsctl.workloads.labels import GANG, GUARD, pod_opts_in
 from lwsctl.workloads.model import GangShape, Start, Subgroups, Workload
 from lwsctl.workloads.objects import Objects
 from lwsctl.workloads.statefulsets import (
@@ -74,7 +80,48 @@ class LwsGroup(StatefulSetGang):
 
     @property
     def index(self) -> int | None:
-        return _index_in(self.name)
+        return None if self.is_hash else _index_in(self.name)
+
+    @property
+    def is_hash(self) -> bool:
+        if self.leader_pod:
+            return self.leader_pod.metadata.annotations.get(LWS_GROUP_IDENTITY) == HASH
+        return self.lws is not None and self.lws.is_hash
+
+    @property
+    def lineage(self) -> str:
+        return ":".join(filter(None, (*self.workload, self.role))) if self.is_hash else ""
+
+    @property
+    def rolls_by_the_gate(self) -> bool:
+        was_guarded = self.leader_pod is not None and GUARD in self.leader_pod.metadata.annotations
+        return self.is_hash or was_guarded
+
+    @property
+    def owner_backs_off(self) -> bool:
+        return self.lws is not None and self.lws.spec.leader_worker_template.restart_backoff is not None
+
+    @property
+    def stopped_for_good(self) -> tuple[str, str] | None:
+        lws, leader = self.lws, self.leader_pod
+        if lws is None or leader is None or not lws.has_stopped_a_group:
+            return None
+        most = lws.spec.leader_worker_template.max_group_restarts
+        if most is None or (whole_number(leader.metadata.annotations.get(LWS_RESTART_COUNT)) or 0) < most:
+            return None
+        statuses = (status for pod in self.pods.values() for status in pod.status.container_statuses)
+        if self.ready and not any(status.restart_count for status in statuses):
+            return None
+        how = (
+            f"kubectl annotate pod -n {self.namespace} {self.name} {LWS_RECOVER}=true"
+            if leader.metadata.finalizers
+            else f"raise maxGroupRestarts, or run lwsctl gang restart {self.name}"
+        )
+        return f"LWS restarts it no more, since it has used up maxGroupRestarts ({most})", f"To resume it: {how}"
+
+    @property
+    def unknown_setting(self) -> str | None:
+        return self.lws.spec.unknown_setting if self.lws else None
 
     @property
     def is_replica(self) -> bool:
@@ -85,7 +132,10 @@ class LwsGroup(StatefulSetGang):
         if self.lws and self.lws.workers_wait_for_ready_leader:
             return Start.ONCE_LEADER_IS_READY
         was_exclusive = self.leader_pod is not None and LWS_EXCLUSIVE_TOPOLOGY in self.leader_pod.metadata.annotations
-        return Start.ONCE_LEADER_IS_PLACED if was_exclusive or self.exclusive_topology is not None else super().start
+        # Under Hash the workers are given the leader's address, so it must have one first.
+        if was_exclusive or self.exclusive_topology is not None or self.is_hash:
+            return Start.ONCE_LEADER_IS_PLACED
+        return super().start
 
     @property
     def is_recreated_whole(self) -> bool:
@@ -96,6 +146,8 @@ class LwsGroup(StatefulSetGang):
         return pod.metadata.labels.get(LWS_REVISION) or super().revision_of(pod)
 
     def template_for(self, rank: int) -> PodTemplate | None:
+        if rank == 0 and self.is_hash and self.lws:
+            return self.lws.spec.templates[0]
         if rank == 0:
             return self.leaders.spec.template if self.leaders else None
         # Under exclusive topology, LWS writes this incarnation's domain into the StatefulSet.
@@ -139,18 +191,37 @@ def as_workload(lws: LeaderWorkerSet) -> Workload:
 
 
 def groups_of(lws: LeaderWorkerSet, statefulsets: Lister[StatefulSet], pods: Lister[Pod]) -> dict[int, LwsGroup]:
-    """By index, without the groups of a predecessor of the same name."""
+    """By index, without the groups of a predecessor of the same name. Those that have no index count from 0."""
     objects = Objects({LEADER_WORKER_SETS.kind: Store.of([lws]), STATEFUL_SETS.kind: statefulsets, PODS.kind: pods})
-    kind, groups = LeaderWorkerSets(), {}
+    kind, groups = LeaderWorkerSets(), dict[int, LwsGroup]()
     for name in kind.gangs_under(lws, objects):
         group = kind.find(objects, lws.metadata.namespace, name, with_pods=True)
-        if group and group.leader and group.leaders and group.index is not None and group.is_of(lws):
+        if group and group.leader and group.is_hash:
+            groups[len(groups)] = group
+        elif group and group.leader and group.leaders and group.index is not None and group.is_of(lws):
             groups[group.index] = group
     return dict(sorted(groups.items()))
 
 
 def _opts_in(lws: LeaderWorkerSet | None) -> bool:
     return lws is not None and "true" in (lws.metadata.labels.get(GANG), lws.metadata.annotations.get(GUARD))
+
+
+def _group_opts_in(incarnation: Incarnation, leaders: StatefulSet | None, lws: LeaderWorkerSet | None) -> bool:
+    """LWS copies its labels to the StatefulSets and leaves them there, so those count only if it cannot be read."""
+    if lws is None:
+        return incarnation.opts_in or statefulset_opts_in(leaders)
+    templates = [each.spec.template for each in (incarnation.namesake, leaders) if each]
+    return _opts_in(lws) or any(map(pod_opts_in, filter(None, (incarnation.leader, *templates))))
+
+
+def _workers_by_another_name(objects: Objects, namespace: str, leader_name: str) -> StatefulSet | None:
+    """Later releases name the workers' StatefulSet after the leader's hostname."""
+    leader = objects.get(PODS, namespace, leader_name)
+    if leader is None or not is_lws_leader(leader.metadata):
+        return None
+    labels = {key: leader.metadata.labels[key] for key in (LWS_NAME, LWS_GROUP_INDEX) if key in leader.metadata.labels}
+    return next(iter(objects.owned_by(STATEFUL_SETS, leader.metadata, labels)), None)
 
 
 def _index_in(gang_name: str) -> int | None:
@@ -162,15 +233,18 @@ class LeaderWorkerSets(WorkloadKind):
     resource = LEADER_WORKER_SETS
     parts = (STATEFUL_SETS,)
 
-    def workload(self, applied: LeaderWorkerSet) -> Workload:
-        return as_workload(applied)
+    def workload(self, applied: LeaderWorkerSet) -> Workload | None:
+        return None if SET_NAME in applied.metadata.labels else as_workload(applied)
 
     def find(self, objects: Objects, namespace: str, name: str, *, with_pods: bool) -> LwsGroup | None:
         statefulset = objects.get(STATEFUL_SETS, namespace, name)
         if statefulset and stands_alone(statefulset):
             return None
+        statefulset = statefulset or _workers_by_another_name(objects, namespace, name)
         workers: Iterable[Pod] = ()
         if statefulset and (owner := leader_of(statefulset)):
+            if owner.name != name:
+                return None
             # Workers are read before the leader. A dying StatefulSet can still make a fresh worker, but only once its
             # leader is terminating, so in this order such a worker is never seen beside a leader that looks alive.
             workers = pods_of(statefulset, objects) if with_pods else ()
@@ -198,7 +272,7 @@ class LeaderWorkerSets(WorkloadKind):
             name,
             size,
             incarnation.owner,
-            opted_in=incarnation.opts_in or statefulset_opts_in(leaders) or _opts_in(lws),
+            opted_in=_group_opts_in(incarnation, leaders, lws),
             workload=TargetName(self.name, lws_name),
             statefulset=incarnation.workers,
             leader_pod=leader,
@@ -211,6 +285,8 @@ class LeaderWorkerSets(WorkloadKind):
             return [pod.metadata.name for pod in objects.lister(PODS).by_index(leaders_by_lws, obj.metadata.key)]
         if isinstance(obj, StatefulSet) and makes_leaders(obj):
             return [pod.metadata.name for pod in pods_of(obj, objects)]
+        if isinstance(obj, StatefulSet) and LWS_NAME in obj.metadata.labels and (leader := leader_of(obj)):
+            return (leader.name,)
         return ()
 
     def claimed_gang(self, pod: Pod) -> str | None:
@@ -219,7 +295,9 @@ class LeaderWorkerSets(WorkloadKind):
         if is_lws_leader(pod.metadata):
             return pod.metadata.name
         owner = pod.metadata.controller
-        return owner.name if owner and owner.kind == "StatefulSet" else None
+        if owner is None or owner.kind != "StatefulSet":
+            return None
+        return pod.metadata.annotations.get(LWS_LEADER_NAME, owner.name)
 
     def claimed_workload(self, pod: Pod) -> str | None:
         return pod.metadata.labels.get(LWS_NAME)
@@ -233,7 +311,8 @@ class LeaderWorkerSets(WorkloadKind):
         return obj.spec.startup_policy, obj.spec.leader_worker_template, obj.exclusive_topology, _opts_in(obj)
 
     def wants_gang(self, workload: Workload, name: str) -> bool:
-        return (_index_in(name) or 0) < workload.shape.gangs
+        index = _index_in(name)
+        return index is not None and name == f"{workload.target.name}-{index}" and index < workload.shape.gangs
 
     def could_have_pod(self, workload_name: str, pod_name: str) -> bool:
         return re.fullmatch(rf"{re.escape(workload_name)}-\d+(-\d+)?", pod_name) is not None

@@ -64,7 +64,10 @@ class GangShape(NamedTuple):
 
 @dataclass(frozen=True)
 class Workload:
-    """One that is `replicated` runs several gangs that can stand in for each other, `max_unavailable` of them down."""
+    """One that is `replicated` runs several gangs that can stand in for each other, `max_unavailable` of them down.
+
+    One that has `roles` runs gangs of several shapes. Its own `shape` is the first, with the number of them all.
+    """
 
     target: TargetName
     metadata: ObjectMeta
@@ -72,6 +75,11 @@ class Workload:
     shape: GangShape
     replicated: bool = False
     max_unavailable: int | str = 1
+    roles: Mapping[str, GangShape] = field(default_factory=dict)
+
+    @property
+    def shapes(self) -> Mapping[str, GangShape]:
+        return self.roles or {"": self.shape}
 
 
 @dataclass(frozen=True)
@@ -139,6 +147,35 @@ class Gang(ABC):
     def role(self) -> str:
         """Empty where all of its workload's gangs do the same work."""
         return ""
+
+    @property
+    def lineage(self) -> str:
+        """Where a restarted gang has a new name, what it shares with its predecessors and their fellows. Else empty."""
+        return ""
+
+    @property
+    def born(self) -> datetime | None:
+        """When this incarnation was made."""
+        return self.lifelines[0].metadata.creation_timestamp if self.lifelines else None
+
+    @property
+    def rolls_by_the_gate(self) -> bool:
+        """Whether the gate is how its workload's rollouts are held, and so does not ask for a PodGroup by itself."""
+        return False
+
+    @property
+    def owner_backs_off(self) -> bool:
+        return False
+
+    @property
+    def stopped_for_good(self) -> tuple[str, str] | None:
+        """If its owner restarts it no more: why, and how to resume it."""
+        return None
+
+    @property
+    def unknown_setting(self) -> str | None:
+        """One of its workload's, under which lwsctl cannot tell what a hold would do."""
+        return None
 
     @property
     def workload_selector(self) -> str | None:

@@ -6,18 +6,20 @@ from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.kube.resources import Resource
 from lwsctl.kube.types.meta import Object
 from lwsctl.kube.types.pod import Pod
-from lwsctl.workloads import lws, statefulsets
+from lwsctl.workloads import disaggregated, lws, statefulsets
 from lwsctl.workloads.kind import WorkloadKind
 
 # The first to claim a pod or a gang has it, so one that builds on another comes before it.
 KINDS: list[WorkloadKind] = [
+    disaggregated.DisaggregatedSets(),
     lws.LeaderWorkerSets(),
     statefulsets.StatefulSets(),
 ]
 
 
 def kind_names() -> list[Kind]:
-    return [kind.name for kind in KINDS]
+    """A bare name is of the first, so that is the commonest."""
+    return sorted((kind.name for kind in KINDS), key=lambda name: name is not Kind.LWS)
 
 
 def kind_named(name: str) -> WorkloadKind | None:

@@ -171,6 +171,8 @@ class StatefulSets(WorkloadKind):
         owner = leader_of(statefulset)
         if statefulset is None or not (owner or stands_alone(statefulset)):
             return None
+        if owner and LWS_NAME in statefulset.metadata.labels:
+            return None  # a group's workers, under another name than their leader's
         workers = pods_of(statefulset, objects) if with_pods else ()
         target = TargetName(self.name, name)
         if owner:

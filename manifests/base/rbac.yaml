@@ -18,6 +18,7 @@ rules:
 - {apiGroups: [""], resources: [events], verbs: [list, create, patch]}
 - {apiGroups: [apps], resources: [statefulsets], verbs: [list, watch]}
 - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
+- {apiGroups: [disaggregatedset.x-k8s.io], resources: [disaggregatedsets], verbs: [list, watch]}
 - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaimtemplates], verbs: [list, watch]}
 - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch, create, patch, delete]}
 - {apiGroups: [lwsctl.io], resources: [rollingservices], verbs: [get, list, watch]}
@@ -25,6 +26,8 @@ rules:
 - {apiGroups: [lwsctl.io], resources: [incidents], verbs: [list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [pods/log], verbs: [get]}
 - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get, patch]}
+- {apiGroups: [disaggregatedset.x-k8s.io], resources: [disaggregatedsets], verbs: [get, patch]}
+- {apiGroups: [apps], resources: [deployments], verbs: [list, watch, patch]}
 - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list, create, patch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -167,7 +167,7 @@ def answered(client, cases):
         refusal = pod.condition("PodScheduled")
         assert pod.spec.node_name or (
             refusal and refusal.reason == "Unschedulable" and "resourceclaim" not in refusal.message.lower()
-        )
+        ), pod
     return own
 
 

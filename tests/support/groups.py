@@ -9,13 +9,13 @@ from pathlib import Path
 from lwsctl.gangs.keys import TOPOLOGY
 from lwsctl.kube.client import Scope
 from lwsctl.kube.resources import NODES, PODS, STATEFUL_SETS
-from lwsctl.lws.labels import LWS_GROUP_INDEX
 from lwsctl.runtime.informer import SharedInformer
 from lwsctl.sandbox import RealLws, shapes
 from lwsctl.sandbox.jobs import CRASH_AFTER, CRASH_RANK, CRASH_WITH
 from lwsctl.sandbox.shapes import LEADER_WORKER_SETS as RAW_SETS
 from lwsctl.workloads.finder import GangFinder
 from lwsctl.workloads.labels import GANG
+from lwsctl.workloads.registry import gang_name_of
 from tests.support.cluster import Space
 from tests.support.waiting import eventually
 
@@ -41,6 +41,7 @@ class GroupSpace(Space):
         try:
             super().close()
         finally:
+            self.kubectl("delete", "disaggregatedsets", "--all", "--wait=false", check=False)
             self.kubectl("delete", "leaderworkersets,statefulsets", "--all", "--wait=false")
             for node in self.nodes:
                 self.delete(NODES, node)
@@ -123,7 +124,7 @@ class ReadyGroups:
         informer.synced.wait()
 
         def count(_):
-            ready = Counter(pod.metadata.labels[LWS_GROUP_INDEX] for pod in informer.lister.list() if pod.ready)
+            ready = Counter(gang_name_of(pod) for pod in informer.lister.list() if pod.ready)
             self.fewest = min(self.fewest, sum(number == size for number in ready.values()))
 
         informer.add_handler(count, inline=True)

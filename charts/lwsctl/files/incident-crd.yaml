@@ -26,7 +26,9 @@ spec:
           report:
             type: object
             properties:
-              workload: {type: string, description: lws/NAME or sts/NAME.}
+              workload: {type: string, description: "Such as lws/NAME."}
+              lineage: {type: string, description: "Where a restarted gang has a new name, its workload and role."}
+              born: {type: string, format: date-time, description: When such a gang was made.}
               gang: {type: string}
               revision: {type: string, description: The hash of the template that failed.}
               count:

@@ -22,6 +22,7 @@ rules:
 - {apiGroups: [""], resources: [events], verbs: [list, create, patch]}
 - {apiGroups: [apps], resources: [statefulsets], verbs: [list, watch]}
 - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
+- {apiGroups: [disaggregatedset.x-k8s.io], resources: [disaggregatedsets], verbs: [list, watch]}
 - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaimtemplates], verbs: [list, watch]}
 {{- if $on.podGroups }}
 - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch, create, patch, delete]}
@@ -39,6 +40,8 @@ rules:
 {{- end }}
 {{- if $on.guard }}
 - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get, patch]}
+- {apiGroups: [disaggregatedset.x-k8s.io], resources: [disaggregatedsets], verbs: [get, patch]}
+- {apiGroups: [apps], resources: [deployments], verbs: [list, watch, patch]}
 - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list, create, patch, delete]}
 {{- end }}
 ---

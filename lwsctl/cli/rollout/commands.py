@@ -31,14 +31,15 @@ from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.kube.client import Client
 from lwsctl.kube.errors import ApiError, NotFound
 from lwsctl.kube.types.meta import Json, meta_of
-from lwsctl.lws.types import LeaderWorkerSet, as_lws
+from lwsctl.rollouts.gate.observe import target_of
 from lwsctl.rollouts.guard.settings import guard_settings
+from lwsctl.rollouts.guard.subject import AtTheGate, Subject, resource_of
 from lwsctl.rollouts.lws_commands.changes import (
     LwsEdit,
     abort_lws,
     change_lws,
-    get_lws,
     guarded_or_held,
+    let_go_at_the_gate,
     pause_lws,
     rejected_revision,
     release_lws,
@@ -47,6 +48,7 @@ from lwsctl.rollouts.lws_commands.changes import (
     undo_lws,
     upgrade_lws,
 )
+from lwsctl.rollouts.lws_commands.reading import GUARDABLE, get_whole, live_subject
 from lwsctl.rollouts.service import edits
 from lwsctl.rollouts.service.changes import (
     change_service,
@@ -87,7 +89,9 @@ _writer_options: Callable[[Any], Any] = stack(
 @namespace_options
 @cluster_options
 def command() -> None:
-    """Roll a RollingService, or a LeaderWorkerSet as lws/NAME, to a new version, and back by itself if that is bad.
+    """Roll a workload to a new version, and back by itself if that is bad.
+
+    Name a LeaderWorkerSet as lws/NAME, a DisaggregatedSet as dset/NAME, and a RollingService by its bare name.
 
     Commands that change something follow the rollout, and exit with 3 if it fails. Ctrl-C only stops watching.
     """
@@ -119,15 +123,17 @@ def _change_either(
     done: str,
     goal: Goal,
     service_edit: Callable[[Client, RollingService], Json],
-    lws_edit: Callable[[Client, LeaderWorkerSet, Json], Json],
+    lws_edit: Callable[[Client, Subject, Json], Json],
     flags: dict[str, Any],
 ) -> None:
     client = open_client()
     if target.kind is Kind.SERVICE:
         _change(client, target.name, done, goal, partial(service_edit, client), flags)
         return
-    raw, changed = change_lws(client, one_namespace(client), target.name, partial(lws_edit, client), flags["dry_run"])
-    click.echo(f"leaderworkerset/{target.name} {done if changed else 'unchanged'}{dry_run_suffix(flags['dry_run'])}")
+    raw, changed = change_lws(client, one_namespace(client), target, partial(lws_edit, client), flags["dry_run"])
+    click.echo(
+        f"{raw['kind'].lower()}/{target.name} {done if changed else 'unchanged'}{dry_run_suffix(flags['dry_run'])}"
+    )
     if flags["dry_run"] or flags["no_wait"]:
         return
     if goal is Goal.ROLLED_OUT and changed and guard_settings(meta_of(raw).annotations).paused:
@@ -247,13 +253,13 @@ def stop(name: str, **flags: Any) -> None:
 
 
 @command.command()
-@click.argument("target", metavar="[lws/NAME]", required=False, type=TargetType(Kind.LWS))
-@click.option("--all", "everything", is_flag=True, help="Every LeaderWorkerSet that is guarded or still held.")
+@click.argument("target", metavar="[lws/NAME|dset/NAME]", required=False, type=TargetType(*GUARDABLE))
+@click.option("--all", "everything", is_flag=True, help="Every workload that is guarded or still held.")
 @dry_run_option
 @namespace_options
 @cluster_options
 def release(target: TargetName | None, everything: bool, dry_run: str | None) -> None:
-    """Stop guarding, and hand the partition back to LWS. It needs no controller.
+    """Stop guarding, and undo every hold: the partition, the pause and the gates. It needs no controller.
 
     LWS then rolls out the template in the spec by itself. If that has failed or was aborted, --all first writes the
     stable one back, whereas lws/NAME lets it go to every group.
@@ -262,12 +268,14 @@ def release(target: TargetName | None, everything: bool, dry_run: str | None) ->
         raise click.UsageError("give lws/NAME, or --all")
     client, failed = open_client(), False
     if target:
-        sets = [as_lws(get_lws(client, one_namespace(client), target.name))]
+        sets = [live_subject(client, get_whole(client, one_namespace(client), target))]
     else:
         sets = guarded_or_held(client, chosen_namespace(client))
     for lws in sets:
         meta = lws.metadata
-        name = f"leaderworkerset/{meta.name}" + (f" in {meta.namespace}" if given("all_namespaces") else "")
+        name = f"{resource_of(lws).kind.lower()}/{meta.name}" + (
+            f" in {meta.namespace}" if given("all_namespaces") else ""
+        )
         try:
             _release(client, lws, name, dry_run, ships_rejected=target is not None)
         except (ApiError, InputError) as error:
@@ -278,10 +286,10 @@ def release(target: TargetName | None, everything: bool, dry_run: str | None) ->
     sys.exit(ExitCode.COULD_NOT if failed else ExitCode.FINE)
 
 
-def _release(client: Client, lws: LeaderWorkerSet, name: str, dry_run: str | None, *, ships_rejected: bool) -> None:
+def _release(client: Client, lws: Subject, name: str, dry_run: str | None, *, ships_rejected: bool) -> None:
     remark = ""
 
-    def edit(current: LeaderWorkerSet, spec: Json) -> Json:
+    def edit(current: Subject, spec: Json) -> Json:
         nonlocal remark
         remark = ""
         if (rejected := rejected_revision(client, current)) is None:
@@ -298,7 +306,13 @@ def _release(client: Client, lws: LeaderWorkerSet, name: str, dry_run: str | Non
         remark = f", with stable revision {stable.hash} written back over failed {revision}; Git needs the same revert"
         return release_lws(current, spec, stable)
 
-    _, changed = change_lws(client, lws.metadata.namespace, lws.metadata.name, edit, dry_run)
+    _, changed = change_lws(client, lws.metadata.namespace, target_of(lws), edit, dry_run)
+    if isinstance(lws, AtTheGate) and not dry_run:
+        # The groups that wait after a write-back are the failed revision's, and their controller removes them.
+        for released in let_go_at_the_gate(client, lws, lift_gates=not remark):
+            if released.error:
+                note(f"Warning: {released.target} stays gated: {released.error}")
+        note("Its pod templates keep the gate, so new pods need the controller, or lwsctl gang release.")
     click.echo(f"{name} {'released' if changed else 'unchanged'}{remark}{dry_run_suffix(dry_run)}")
 
 

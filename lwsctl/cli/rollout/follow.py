@@ -11,19 +11,23 @@ from lwsctl.cli.live import Screen
 from lwsctl.cli.output import SEVERITY_COLOURS, coloured, note, structured, table
 from lwsctl.cli.text import one_line
 from lwsctl.cli.verdicts import milestone_marks
-from lwsctl.errors import ExitCode, LwsctlError
+from lwsctl.errors import ExitCode, InputError, LwsctlError
+from lwsctl.inputs.targets import Kind
 from lwsctl.kube.client import Client, Scope, named
 from lwsctl.kube.listing import try_listing
 from lwsctl.kube.resources import PODS, Resource
 from lwsctl.kube.types.meta import MANAGER, Json, meta_of
 from lwsctl.kube.types.pod import Pod
-from lwsctl.lws.labels import LWS_NAME
-from lwsctl.lws.types import RAW_LEADER_WORKER_SETS
 from lwsctl.pods.diagnosis import diagnose
 from lwsctl.pods.status import MILESTONES, status_of
 from lwsctl.pods.verdict import PodVerdict, root_cause_first
+from lwsctl.rollouts.gate.observe import members_selector, target_of
+from lwsctl.rollouts.guard.settings import is_guarded
+from lwsctl.rollouts.guard.subject import AtTheGate, raw_resource_of
 from lwsctl.rollouts.lws_commands.follow import clock_of
+from lwsctl.rollouts.lws_commands.reading import live_subject
 from lwsctl.rollouts.lws_commands.watching import LwsWatch
+from lwsctl.rollouts.lws_commands.watching_gate import GateWatch
 from lwsctl.rollouts.service.follow import ServiceFollower
 from lwsctl.rollouts.service.model import ROLLING_SERVICES, RollingService
 from lwsctl.rollouts.service.revisions import revision_of
@@ -66,17 +70,34 @@ def follow_service(
 
 
 def follow_lws(
-    client: Client, lws: Json, goal: Goal, *, timeout: float | None, output: str | None = None, **options: Any
+    client: Client,
+    whole: Json,
+    goal: Goal,
+    *,
+    timeout: float | None,
+    output: str | None = None,
+    image: str | None = None,
+    pinned: bool = False,
+    soak: float = 0.0,
+    deadline: float | None = None,
 ) -> None:
-    """`options` are those of LwsWatch."""
+    """`whole` is a LeaderWorkerSet or a DisaggregatedSet."""
+    subject = live_subject(client, whole)
+    target = target_of(subject)
     with Follower(client) as follower:
-        watch = LwsWatch(client, follower, lws, goal, **options)
+        watch: LwsWatch | GateWatch
+        if isinstance(subject, AtTheGate) and is_guarded(subject):
+            watch = GateWatch(follower, subject, goal, image=image, pinned=pinned, soak=soak)
+        elif target.kind is Kind.LWS:
+            watch = LwsWatch(client, follower, whole, goal, image=image, pinned=pinned, soak=soak, deadline=deadline)
+        else:
+            raise InputError(f"{target} is not guarded, so its rollout has no verdict; lwsctl status -w shows it")
         controller = "lwsctl" if watch.follows_guard else "LeaderWorkerSet"
         watcher = _Watcher(client, follower, controller, output, lambda _: _group_table(watch))
-        watcher.run(RAW_LEADER_WORKER_SETS, lws, f"{LWS_NAME}={watch.lws.metadata.name}", watch.look, timeout)
+        watcher.run(raw_resource_of(whole), whole, members_selector(subject), watch.look, timeout)
 
 
-def _group_table(watch: LwsWatch) -> list[str]:
+def _group_table(watch: LwsWatch | GateWatch) -> list[str]:
     now, gangs = REAL_CLOCK.now(), sorted(watch.gangs.values(), key=lambda gang: gang.ready)
     rows = [
         (

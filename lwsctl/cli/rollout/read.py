@@ -22,12 +22,12 @@ from lwsctl.cli.text import printable
 from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.kube.types.meta import Json
 from lwsctl.reports.rollouts import RolloutRow, lws_history, read_rollouts, rollout_rows, service_history
-from lwsctl.rollouts.lws_commands.changes import get_lws
+from lwsctl.rollouts.lws_commands.reading import GUARDABLE, get_whole
 from lwsctl.rollouts.service.changes import get_service, list_history
 from lwsctl.rollouts.waiting import Goal
 from lwsctl.wording import brief
 
-target_argument = click.argument("target", metavar="NAME|lws/NAME", type=TargetType(Kind.SERVICE, Kind.LWS))
+target_argument = click.argument("target", metavar="lws/NAME|dset/NAME|NAME", type=TargetType(Kind.SERVICE, *GUARDABLE))
 timeout_option = click.option("--timeout", type=DURATION, help="Give up waiting after this long, such as 90s or 10m.")
 
 _LIST_COLUMNS: dict[str, Callable[[RolloutRow], object]] = {
@@ -81,8 +81,8 @@ def status(
     if target.kind is Kind.SERVICE and (soak or progress_deadline):
         raise click.UsageError("--soak and --progress-deadline are for lws/NAME; a RollingService has them in its spec")
     client = open_client()
-    if target.kind is Kind.LWS:
-        lws = get_lws(client, one_namespace(client), target.name)
+    if target.kind in GUARDABLE:
+        lws = get_whole(client, one_namespace(client), target)
         follow_lws(client, lws, Goal.ROLLED_OUT, image=image, soak=soak or 0.0, deadline=progress_deadline, **flags)
     else:
         follow_service(
@@ -95,18 +95,23 @@ def status(
 @namespace_options
 @cluster_options
 def list_rollouts(output: str | None) -> None:
-    """List the RollingServices and the guarded LeaderWorkerSets, with their phases."""
+    """List the guarded workloads and the RollingServices, with their phases."""
     client = open_client()
     namespace = chosen_namespace(client)
     objects = read_rollouts(client, namespace)
     if output in ("json", "yaml"):
         click.echo(structured({"items": objects}, output))
     elif output == "name" and objects:
-        click.echo("\n".join(printable(row.reference) for row in rollout_rows(objects)))
+        click.echo("\n".join(printable(row.reference) for row in rollout_rows(client, objects)))
     else:
         hidden = {"NAMESPACE"} if namespace else set()
         print_items(
-            list(rollout_rows(objects)), output, "rollingservice", _LIST_COLUMNS, wide_only={"MESSAGE"}, hidden=hidden
+            list(rollout_rows(client, objects)),
+            output,
+            "rollingservice",
+            _LIST_COLUMNS,
+            wide_only={"MESSAGE"},
+            hidden=hidden,
         )
 
 
@@ -125,7 +130,7 @@ def history(target: TargetName, output: str | None) -> None:
         if service.status.failure and output is None:
             note(service.status.message or "")
         return
-    items = lws_history(client, get_lws(client, one_namespace(client), target.name))
+    items = lws_history(client, get_whole(client, one_namespace(client), target))
     if output or not items:
         print_items(items, output, "controllerrevision", _HISTORY_COLUMNS, hidden={"PODS"})
         return

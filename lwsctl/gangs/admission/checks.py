@@ -9,6 +9,8 @@ from lwsctl.workloads.model import Gang, Start
 
 def startup_warnings(gang: Gang) -> list[ConfigWarning]:
     """Ways in which the order of starting makes a pod that waits for its peers wait for ever."""
+    if gang.unknown_setting:
+        return [ConfigWarning("UnknownSetting", f"lwsctl does not know {gang.unknown_setting}, so it holds no pod")]
     if gang.start is Start.ONE_BY_ONE:
         message = (
             "an OrderedReady StatefulSet makes each pod only once the one before is ready, so it cannot be placed "

@@ -64,7 +64,7 @@ def decide(gang: Gang, warnings: list[ConfigWarning], *, default_scheduler_ok: b
     gated = [pod for pod in enrolled.values() if is_gated(pod)]
     if gang.terminating or not gang.owner_alive:
         return Admission(decided=False)
-    if gang.start is Start.ONE_BY_ONE:
+    if gang.start is Start.ONE_BY_ONE or gang.unknown_setting:
         return Admission(alone=gated)
     if workers and POD_GROUP in workers.selector:
         message = f"the selector uses the label {POD_GROUP}, which lwsctl would have to change; the pods go ungrouped"
@@ -75,7 +75,8 @@ def decide(gang: Gang, warnings: list[ConfigWarning], *, default_scheduler_ok: b
 
     wishes = placement_of(gang, warnings)
     on_default = all(pod.spec.scheduler_name == DEFAULT_SCHEDULER for pod in active.values())
-    admission = Admission(groupless=on_default and (wishes.place or wishes.recover))
+    has_own_use = wishes.place or wishes.recover or (gang.rolls_by_the_gate and not default_scheduler_ok)
+    admission = Admission(groupless=on_default and has_own_use)
     leader_first = gang.leader is not None and gang.leader_goes_first
     if leader_first and gang.leader and is_gated(gang.leader):
         admission.alone, admission.workers_follow = [enrolled.pop(0)], gang.size > 1

@@ -79,7 +79,8 @@ class Steps:
 
 
 def is_placed_here(gang: Gang, settings: PlacementSettings) -> bool:
-    return settings.place and gang.start is not Start.ONE_BY_ONE and other_placer(gang) is None
+    can_be_held = gang.start is not Start.ONE_BY_ONE and not gang.unknown_setting
+    return settings.place and can_be_held and other_placer(gang) is None
 
 
 def plan_placement(situation: Situation, warnings: list[ConfigWarning]) -> Steps:
@@ -112,7 +113,7 @@ class _Planner:
             steps.held = True
             steps.wake_at.append(advice.not_before or later(self.now, _PENDING_SECONDS))
             return steps
-        wish = avoid_wishes(gang.applied.metadata if gang.applied else None, self.now).get(gang.name)
+        wish = avoid_wishes(gang.applied.metadata if gang.applied else None, self.now).get(gang.lineage or gang.name)
         steps.avoid = frozenset() if other == KUEUE else advice.avoid.union(wish.nodes if wish else ())
         if given.settings.place and other:
             message = f"{other} places its pods, so {keys.PLACE} and {keys.TOPOLOGY} are ignored"

@@ -7,16 +7,15 @@ import msgspec
 
 from lwsctl.kube.client import Api
 from lwsctl.kube.decoding import UNDECODABLE
-from lwsctl.kube.errors import NotFound
+from lwsctl.kube.errors import AlreadyExists, NotFound
 from lwsctl.kube.resources import CONFIG_MAPS
 from lwsctl.kube.types.meta import MANAGED_BY, MANAGER, Json, OwnerReference, Slim, Time
 from lwsctl.kube.types.objects import ConfigMap
 from lwsctl.runtime.clock import Clock
 from lwsctl.runtime.mutation_cache import MutationCache
 from lwsctl.runtime.store import Lister
+from lwsctl.workloads.labels import RECORD
 from lwsctl.workloads.model import Gang
-
-PLACEMENT_RECORD = "lwsctl.io/placement-record"
 
 _KEY = "placement.json"
 
@@ -63,10 +62,16 @@ class PlacementRecords:
                 self.lister.wrote(self._api.patch(CONFIG_MAPS, stored, {"metadata": metadata, "data": data}))
                 return
         metadata |= {"name": _name(gang), "namespace": gang.namespace}
-        metadata["labels"] = {MANAGED_BY: MANAGER, PLACEMENT_RECORD: "true"}
-        self.lister.wrote(self._api.create(CONFIG_MAPS, {"metadata": metadata, "data": data}))
+        metadata["labels"] = {MANAGED_BY: MANAGER, RECORD: "placement"}
+        try:
+            self.lister.wrote(self._api.create(CONFIG_MAPS, {"metadata": metadata, "data": data}))
+        except AlreadyExists:
+            if not (gang.lineage or gang.role):  # otherwise a fellow was first
+                raise
 
 
 def _name(gang: Gang) -> str:
-    digest = hashlib.sha256(gang.name.encode()).hexdigest()[:6]
-    return f"{gang.name[:200].rstrip('.-')}-placement-{digest}"
+    """Gangs whose names do not outlast a restart, or a revision, share their role's."""
+    name = f"{gang.workload.name}-{gang.role}" if gang.lineage or gang.role else gang.name
+    digest = hashlib.sha256(name.encode()).hexdigest()[:6]
+    return f"{name[:200].rstrip('.-')}-placement-{digest}"

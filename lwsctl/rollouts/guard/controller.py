@@ -1,6 +1,6 @@
 """Joins the guard to a Manager: its informers, watches and metrics."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from prometheus_client.core import Metric
 
@@ -17,6 +17,7 @@ from lwsctl.lws.labels import by_lws
 from lwsctl.lws.types import LEADER_WORKER_SETS, LeaderWorkerSet
 from lwsctl.pods.tracking import PodTracking
 from lwsctl.pods.verdict import PodVerdict
+from lwsctl.rollouts.gate.controller import GateGuard
 from lwsctl.rollouts.guard.observe import GuardCaches
 from lwsctl.rollouts.guard.state import release_patch, state_of
 from lwsctl.rollouts.guard.sync import GuardReconciler
@@ -25,11 +26,13 @@ from lwsctl.runtime.handlers import Change
 from lwsctl.runtime.manager import Manager
 from lwsctl.runtime.metrics import gauge_family, with_zeros
 from lwsctl.workloads.labels import GUARD
+from lwsctl.workloads.model import Gang
 
 
 def add_guard(
     manager: Manager, pods: PodTracking, incidents: IncidentTracking, accelerators: Accelerators, *, workers: int
-) -> None:
+) -> Callable[[Gang], bool]:
+    """Returns what tells whether the guard keeps a gang at the gate."""
     sets, statefulsets = (
         manager.informers.informer(LEADER_WORKER_SETS, optional=True),
         manager.informers.informer(STATEFUL_SETS),
@@ -39,6 +42,8 @@ def add_guard(
         sets.lister, statefulsets.lister, pods.informer.lister, incidents.lister, nodes.lister, devices.current
     )
     reconciler = GuardReconciler(manager.client, manager.recorder, caches, pods.failures.verdict, accelerators)
+
+    gate = GateGuard(manager, pods, caches, incidents.informer, workers)
 
     def guarded(keys: Iterable[str], *, also_at_rest: bool) -> Iterator[str]:
         for key in keys:
@@ -73,17 +78,20 @@ def add_guard(
             controller.queue.add(key)
 
     def metrics() -> Iterator[Metric]:
-        phases = ((each.metadata.namespace, state.phase) for each in sets.lister.list() if (state := state_of(each)))
+        phases = ((each.metadata.namespace, state.phase) for each in gate.subjects() if (state := state_of(each)))
         yield gauge_family(
-            "lwsctl_guarded_rollouts", "Guarded LeaderWorkerSets.", ("namespace", "phase"), with_zeros(phases, Phase)
+            "lwsctl_guarded_rollouts", "Guarded workloads.", ("namespace", "phase"), with_zeros(phases, Phase)
         )
         blocked = {(*split_key(key), obstacle.reason): 1 for key, obstacle in reconciler.obstacles().items()}
+        for key, obstacle in gate.reconciler.obstacles().items():
+            blocked[key.partition("/")[0], key.rpartition("/")[2], obstacle.reason] = 1
         yield gauge_family(
             "lwsctl_guard_blocked", "1 while the guard cannot act.", ("namespace", "workload", "reason"), blocked
         )
 
     pods.on_any_failure(on_failure)
     manager.add_metrics(metrics)
+    return gate.holds
 
 
 def _is_at_rest(lws: LeaderWorkerSet) -> bool:

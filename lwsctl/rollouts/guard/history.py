@@ -20,8 +20,8 @@ from lwsctl.kube.errors import NotFound
 from lwsctl.kube.patches import difference
 from lwsctl.kube.types.meta import MANAGED_BY, MANAGER, Json, Slim
 from lwsctl.lws.revisions import CONTROLLER_REVISIONS, VERSIONED_FIELDS, ControllerRevision, versioned_spec
-from lwsctl.lws.types import LEADER_WORKER_SETS, LeaderWorkerSet
 from lwsctl.rollouts.guard.state import ROLLOUT, GuardState, decode_state, lasting_part
+from lwsctl.rollouts.guard.subject import Subject, reference_to
 from lwsctl.rollouts.state import REVISION, WAS_HEALTHY
 from lwsctl.runtime.store import by_owner_uid
 
@@ -47,22 +47,22 @@ class KeptRevision:
         return versioned_spec(self.copy)
 
 
-def kept_revisions(api: Api, lws: LeaderWorkerSet) -> list[KeptRevision]:
+def kept_revisions(api: Api, lws: Subject) -> list[KeptRevision]:
     """Oldest first, read live."""
     return _kept(api, lws, _read_record(api, lws))
 
 
-def kept_revision(api: Api, lws: LeaderWorkerSet, revision: str | None) -> KeptRevision | None:
+def kept_revision(api: Api, lws: Subject, revision: str | None) -> KeptRevision | None:
     return next((each for each in kept_revisions(api, lws) if each.hash == revision), None)
 
 
-def recorded_state(api: Api, lws: LeaderWorkerSet) -> GuardState | None:
+def recorded_state(api: Api, lws: Subject) -> GuardState | None:
     """The lasting part of the state, as it was last recorded. It is read live."""
     record = _read_record(api, lws)
     return decode_state(record.metadata.annotations.get(ROLLOUT, "")) if record else None
 
 
-def keep(api: Api, lws: LeaderWorkerSet, specs: Mapping[str, Json], state: GuardState) -> None:
+def keep(api: Api, lws: Subject, specs: Mapping[str, Json], state: GuardState) -> None:
     """Copies the stable and the current revision from `specs`, records the state, and deletes the oldest copies."""
     record = _read_record(api, lws)
     kept = {each.hash: each for each in _kept(api, lws, record)}
@@ -95,12 +95,12 @@ def keep(api: Api, lws: LeaderWorkerSet, specs: Mapping[str, Json], state: Guard
             api.delete(CONTROLLER_REVISIONS, oldest.copy)
 
 
-def _read_record(api: Api, lws: LeaderWorkerSet) -> ControllerRevision | None:
+def _read_record(api: Api, lws: Subject) -> ControllerRevision | None:
     found = api.list_all(CONTROLLER_REVISIONS, named(lws.metadata.namespace, _name(lws, "state")))
     return next((each for each in found if lws.metadata.uid in by_owner_uid(each)), None)
 
 
-def _kept(api: Api, lws: LeaderWorkerSet, record: ControllerRevision | None) -> list[KeptRevision]:
+def _kept(api: Api, lws: Subject, record: ControllerRevision | None) -> list[KeptRevision]:
     standings: dict[str, _Standing] = {}
     if record:
         with suppress(*UNDECODABLE):
@@ -116,29 +116,40 @@ def _kept(api: Api, lws: LeaderWorkerSet, record: ControllerRevision | None) -> 
     return sorted(kept, key=lambda each: each.number)
 
 
-def _name(lws: LeaderWorkerSet, what: str) -> str:
+def _name(lws: Subject, what: str) -> str:
     """With part of the UID, since a predecessor's objects may still be waiting for the garbage collector."""
     return f"{lws.metadata.name}-guard-{what}-{lws.metadata.uid[:5]}".rstrip("-")
 
 
-def _metadata(lws: LeaderWorkerSet, name: str, labels: Json) -> Json:
+def _metadata(lws: Subject, name: str, labels: Json) -> Json:
     return {
         "name": name,
         "namespace": lws.metadata.namespace,
         "labels": {MANAGED_BY: MANAGER} | labels,
-        "ownerReferences": [msgspec.to_builtins(LEADER_WORKER_SETS.reference(lws).as_controller())],
+        "ownerReferences": [msgspec.to_builtins(reference_to(lws).as_controller())],
     }
 
 
-def _copy(lws: LeaderWorkerSet, revision: str, spec: Json, number: int) -> Json:
+def _copy(lws: Subject, revision: str, spec: Json, number: int) -> Json:
     metadata = _metadata(lws, _name(lws, revision), {GUARDED: lws.metadata.name, REVISION: revision})
     return {"metadata": metadata, "revision": number, "data": {"spec": spec}}
 
 
 def template_patch(spec: Json, kept: KeptRevision) -> Json:
-    """The patch that gives an LWS's spec the version that was kept."""
+    """The patch that gives a spec the version that was kept."""
+    if "roles" in kept.spec:
+        return _roles_patch(without_nulls(spec.get("roles", [])), kept.spec["roles"])
     present = {name: spec[name] for name in VERSIONED_FIELDS if name in spec}
     return difference(without_nulls(present), {name: part for name, part in kept.spec.items() if part})
+
+
+def _roles_patch(present: list[Json], kept: list[Json]) -> Json:
+    """A role that is still there keeps its number of groups, and whatever else is no part of a version."""
+    by_name, roles = {role["name"]: role for role in present}, []
+    for old in kept:
+        role = by_name.get(old["name"], old)
+        roles.append(role | {"spec": role["spec"] | {"leaderWorkerTemplate": old["spec"]["leaderWorkerTemplate"]}})
+    return {} if roles == present else {"roles": roles}
 
 
 def changes_between(before: KeptRevision, after: KeptRevision) -> list[str]:

@@ -1,7 +1,7 @@
 """Turns a LeaderWorkerSet's StatefulSets, pods and incidents into what the guard's planner reads."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from lwsctl.capacity.devices import NO_DEVICES, Devices
@@ -130,34 +130,41 @@ def observe_set(
         status.observed_generation >= leaders.metadata.generation
         and leaders.metadata.labels.get(LWS_REVISION) == revision
     )
-    recorded = caches.incidents.by_index(by_workload, f"{lws.metadata.namespace}/{Kind.LWS}/{lws.metadata.name}")
-    incidents = [each for each in recorded if lws.metadata.uid in by_owner_uid(each)]
     gangs = groups_of(lws, caches.statefulsets, caches.pods)
-    groups = {index: _group(gang, incidents, caches.nodes, verdict_of, now) for index, gang in gangs.items()}
-    lost_gangs = {gangs[index].name for index, group in groups.items() if group.disrupted}
-    lost_gangs |= {each.report.gang for each in incidents if _was_on_a_lost_node(each, caches.nodes, now)}
-    failed = {each.report.incarnation for each in incidents}
-    return ObservedSet(
+    partition = spec.update_strategy.rolling_update.partition
+    outline = ObservedSet(
         revision,
         replicas,
-        Leaders(
-            spec.replicas,
-            spec.update_strategy.rolling_update.partition,
-            status.current_revision,
-            status.update_revision,
-            settled,
-        ),
-        groups,
+        Leaders(spec.replicas, partition, status.current_revision, status.update_revision, settled),
+        {},
         share_of(config.max_unavailable, replicas, round_up=False),
         min(replicas, share_of(config.max_surge, replicas, round_up=True)),
         lws.spec.leader_worker_template.size,
         lws.is_old_release,
-        incidents,
-        lws.layout,
-        partition_for_asking(lws),
-        lost_gangs,
-        {gang.owner.uid for gang in gangs.values() if gang.owner.uid in failed and is_any_member_silent(gang, now)},
+        layout=lws.layout,
+        asking_partition=partition_for_asking(lws),
     )
+    return with_groups(outline, lws.metadata, Kind.LWS, gangs, caches, verdict_of, now)
+
+
+def with_groups(
+    outline: ObservedSet,
+    workload: ObjectMeta,
+    kind: Kind,
+    gangs: Mapping[int, Gang],
+    caches: GuardCaches,
+    verdict_of: Callable[[Pod], PodVerdict],
+    now: datetime,
+) -> ObservedSet:
+    """Each of the `gangs` must have its leader."""
+    recorded = caches.incidents.by_index(by_workload, f"{workload.namespace}/{kind}/{workload.name}")
+    incidents = [each for each in recorded if workload.uid in by_owner_uid(each)]
+    groups = {index: _group(gang, incidents, caches.nodes, verdict_of, now) for index, gang in gangs.items()}
+    lost_gangs = {gangs[index].name for index, group in groups.items() if group.disrupted}
+    lost_gangs |= {each.report.gang for each in incidents if _was_on_a_lost_node(each, caches.nodes, now)}
+    failed = {each.report.incarnation for each in incidents}
+    silent = {gang.owner.uid for gang in gangs.values() if gang.owner.uid in failed and is_any_member_silent(gang, now)}
+    return replace(outline, groups=groups, incidents=incidents, lost_gangs=lost_gangs, silent=silent)
 
 
 def _group(

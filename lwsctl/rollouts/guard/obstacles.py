@@ -6,9 +6,9 @@ from datetime import datetime
 from enum import StrEnum
 
 from lwsctl.kube.types.objects import Event
-from lwsctl.lws.types import LEADER_WORKER_SETS, LeaderWorkerSet
 from lwsctl.rollouts.guard.settings import guard_settings
 from lwsctl.rollouts.guard.state import ROLLOUT, Obstacle, state_of, why_unguardable
+from lwsctl.rollouts.guard.subject import Subject, reference_to
 from lwsctl.runtime.election import Lease, leader_for, runs_feature
 from lwsctl.runtime.events import Note
 from lwsctl.workloads.labels import GUARD
@@ -27,7 +27,7 @@ class Reason(StrEnum):
     TEMPLATE_LOST = "TemplateLost"
 
 
-def evident_obstacle(lws: LeaderWorkerSet) -> Obstacle | None:
+def evident_obstacle(lws: Subject) -> Obstacle | None:
     """One that the object itself shows, with or without a controller."""
     if lws.metadata.annotations.get(GUARD, "false") == "false":
         return None
@@ -38,7 +38,7 @@ def evident_obstacle(lws: LeaderWorkerSet) -> Obstacle | None:
     return None
 
 
-def obstacle_of(lws: LeaderWorkerSet, events: Iterable[Event] = ()) -> Obstacle | None:
+def obstacle_of(lws: Subject, events: Iterable[Event] = ()) -> Obstacle | None:
     """The present one. `events` matter where the guard may not write to the LeaderWorkerSet at all."""
     if evident := evident_obstacle(lws):
         return evident
@@ -54,15 +54,13 @@ def obstacle_of(lws: LeaderWorkerSet, events: Iterable[Event] = ()) -> Obstacle 
     return None
 
 
-def note_instead_of_state(lws: LeaderWorkerSet, obstacle: Obstacle) -> Note:
+def note_instead_of_state(lws: Subject, obstacle: Obstacle) -> Note:
     """The Event for an obstacle that could not be stored. It counts until the spec or the state next changes."""
     facts = ((_ABOUT_STATE, _state_digest(lws)),)
-    return Note(
-        LEADER_WORKER_SETS.reference(lws), "Warning", CANNOT_GUARD, obstacle.message, facts=facts, standing=True
-    )
+    return Note(reference_to(lws), "Warning", CANNOT_GUARD, obstacle.message, facts=facts, standing=True)
 
 
-def _state_digest(lws: LeaderWorkerSet) -> str:
+def _state_digest(lws: Subject) -> str:
     meta = lws.metadata
     return hashlib.sha256(f"{meta.uid} {meta.generation} {meta.annotations.get(ROLLOUT)}".encode()).hexdigest()[:16]
 

@@ -24,19 +24,25 @@ _RECHECK_BLAME_SECONDS = 5
 
 @dataclass
 class GuardPlan:
-    """The state to store, with its partition. `delete` has group indexes; `revert` writes the stable template back."""
+    """The state to store, with its partition. `delete` has group indexes; `revert` writes the stable template back.
+
+    `pause` is whether the Deployment of its leaders, if it has one, is to be paused. None leaves that as it is.
+    """
 
     state: GuardState
     delete: list[int] = field(default_factory=list)
     revert: bool = False
+    pause: bool | None = None
     wake_at: list[datetime | None] = field(default_factory=list)
 
 
 def plan_guard(settings: GuardSettings, state: GuardState, seen: ObservedSet, now: datetime) -> GuardPlan:
-    return _Planner(settings, state, seen, now).decide()
+    return Planner(settings, state, seen, now).decide()
 
 
-class _Planner:
+class Planner:
+    """Holds by the partition. A subclass that holds in another way replaces the steps, and keeps the judgement."""
+
     def __init__(self, settings: GuardSettings, state: GuardState, seen: ObservedSet, now: datetime) -> None:
         self.settings, self.seen, self.now = settings, seen, now
         self.plan = GuardPlan(state)
@@ -120,7 +126,7 @@ class _Planner:
 
     def _begin(self, **changes: object) -> None:
         self.set(partition=HELD, started=self.now.replace(microsecond=0), progress=None, soak_since=None, excused={})
-        self.set(canaries=None, awaits_approval=False, canary_passed=False)
+        self.set(canaries=None, admitted=(), awaits_approval=False, canary_passed=False)
         self.set(**changes)
 
     def _forget_failure(self) -> None:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from lwsctl.inputs.text import whole_number
 from lwsctl.inputs.times import parse_duration
-from lwsctl.lws.types import LeaderWorkerSet
 from lwsctl.rollouts.amounts import share_of
+from lwsctl.rollouts.guard.subject import Subject
 from lwsctl.runtime.config_warnings import ConfigWarning
 from lwsctl.wording import quoted
 from lwsctl.workloads.labels import GUARD
@@ -51,7 +51,7 @@ class GuardSettings:
         return max(1, share_of(whole_number(self.canary) or self.canary, replicas, round_up=True))
 
 
-def is_guarded(lws: LeaderWorkerSet) -> bool:
+def is_guarded(lws: Subject) -> bool:
     return lws.metadata.annotations.get(GUARD) == "true"
 
 

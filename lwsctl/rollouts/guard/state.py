@@ -10,8 +10,8 @@ import msgspec
 from lwsctl.kube.decoding import UNDECODABLE
 from lwsctl.kube.types.meta import Json, Slim, Time
 from lwsctl.lws.revisions import ABOVE_EVERY_GROUP
-from lwsctl.lws.types import LeaderWorkerSet
 from lwsctl.rollouts.guard.settings import COMMANDS, RETRY_TOKEN, WRITTEN_BACK
+from lwsctl.rollouts.guard.subject import AtTheGate, Subject
 from lwsctl.rollouts.state import Failure, Phase, Progress
 
 ROLLOUT = "lwsctl.io/rollout"
@@ -58,6 +58,8 @@ class GuardState(Slim, frozen=True, kw_only=True, omit_defaults=True):
     progress: Progress | None = None
     canaries: tuple[int, ...] | None = None
     """The indexes of the groups that try the new revision, once they are chosen."""
+    admitted: tuple[str, ...] = ()
+    """At the gate, the names of the groups that may try it."""
     awaits_approval: bool = False
     canary_passed: bool = False
     soak_since: Time | None = None
@@ -82,7 +84,7 @@ class GuardState(Slim, frozen=True, kw_only=True, omit_defaults=True):
         return self.phase is Phase.HEALTHY and self.partition == HELD
 
 
-def first_state(lws: LeaderWorkerSet) -> GuardState:
+def first_state(lws: Subject) -> GuardState:
     token = lws.metadata.annotations.get(RETRY_TOKEN, "")
     return GuardState(
         version=STATE_VERSION,
@@ -120,29 +122,33 @@ def decode_state(text: str) -> GuardState | None:
     return state if state.version == STATE_VERSION else None
 
 
-def stored_state(lws: LeaderWorkerSet) -> GuardState | None:
+def stored_state(lws: Subject) -> GuardState | None:
     """Even one that was copied from a predecessor, as a restore from a backup does."""
     text = lws.metadata.annotations.get(ROLLOUT)
     return None if text is None else decode_state(text)
 
 
-def state_of(lws: LeaderWorkerSet) -> GuardState | None:
+def state_of(lws: Subject) -> GuardState | None:
     state = stored_state(lws)
     return state if state and state.uid == lws.metadata.uid else None
 
 
-def holds_partition(lws: LeaderWorkerSet) -> bool:
+def holds_partition(lws: Subject) -> bool:
     """Whether the partition is above 0 by the guard's doing."""
+    if isinstance(lws, AtTheGate):
+        return False
     partition, state = lws.rolling_update.partition, stored_state(lws)
     return partition == HELD or (partition > 0 and state is not None and partition == state.partition)
 
 
-def why_unguardable(lws: LeaderWorkerSet) -> str | None:
-    owner, state, partition = lws.metadata.controller, state_of(lws), lws.rolling_update.partition
-    if owner and owner.kind == "DisaggregatedSet":
-        return f"DisaggregatedSet {owner.name} rolls it, and allows no partition"
+def why_unguardable(lws: Subject) -> str | None:
     if ROLLOUT in lws.metadata.annotations and stored_state(lws) is None:
         return f"annotation {ROLLOUT} cannot be read; remove it"
+    if isinstance(lws, AtTheGate):
+        return lws.flaw
+    owner, state, partition = lws.metadata.controller, state_of(lws), lws.rolling_update.partition
+    if owner and owner.kind == "DisaggregatedSet":
+        return f"DisaggregatedSet {owner.name} rolls it, and allows no partition; guard disaggregatedset/{owner.name}"
     if partition and not holds_partition(lws):
         return f"someone else set its partition to {partition}; remove that from the manifest"
     if state is None or lws.metadata.annotations.get(RETRY_TOKEN, "") not in ("", state.retry_token):
@@ -158,7 +164,7 @@ def partition_patch(partition: int | None) -> Json:
     return {"rolloutStrategy": {"rollingUpdateConfiguration": {"partition": partition}}}
 
 
-def release_patch(lws: LeaderWorkerSet) -> Json:
+def release_patch(lws: Subject) -> Json:
     """Removes every trace of the guard but its settings and history. Empty if there is none."""
     annotations = dict.fromkeys(lws.metadata.annotations.keys() & {ROLLOUT, WRITTEN_BACK, *COMMANDS})
     patch: Json = {"metadata": {"annotations": annotations}} if annotations else {}

@@ -1,6 +1,6 @@
 """The guard's reconciler."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -13,7 +13,7 @@ from lwsctl.inputs.times import later
 from lwsctl.kube.client import Api, Scope
 from lwsctl.kube.errors import Conflict, Forbidden, Invalid, NotFound
 from lwsctl.kube.resources import PODS, STATEFUL_SETS
-from lwsctl.kube.types.meta import Json, ObjectReference, meta_of, split_key
+from lwsctl.kube.types.meta import Json, meta_of, split_key
 from lwsctl.kube.types.pod import Pod
 from lwsctl.lws.labels import LWS_NAME, LWS_REVISION
 from lwsctl.lws.revisions import (
@@ -29,30 +29,29 @@ from lwsctl.rollouts.guard.history import keep, kept_revision, recorded_state, t
 from lwsctl.rollouts.guard.misfit import misfit_of
 from lwsctl.rollouts.guard.observe import GuardCaches, ObservedSet, observe_set
 from lwsctl.rollouts.guard.obstacles import CANNOT_GUARD, Reason, evident_obstacle, note_instead_of_state
+from lwsctl.rollouts.guard.outcome import TemplateLost, announcements, is_unrecorded, obstacle_from, without_revert
 from lwsctl.rollouts.guard.planner import GuardPlan, plan_guard
 from lwsctl.rollouts.guard.settings import WRITTEN_BACK, guard_settings, is_guarded, written_back_mark
 from lwsctl.rollouts.guard.state import (
-    HELD,
     MOST_RESETS,
     ROLLOUT,
     GuardState,
     Obstacle,
     first_state,
-    lasting_part,
+    holds_partition,
     partition_patch,
     release_patch,
     state_of,
     stored_state,
 )
+from lwsctl.rollouts.guard.subject import AtTheGate, subject_of
 from lwsctl.rollouts.guard.write_back import changes_template, hand_over, write_template
-from lwsctl.rollouts.state import failure_message
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.runtime.config_warnings import ConfigWarning, WarningReporter
 from lwsctl.runtime.controller import RequeueAfter
-from lwsctl.runtime.events import Note, Recorder
+from lwsctl.runtime.events import Recorder
 from lwsctl.runtime.mutation_cache import MutationCache
 from lwsctl.runtime.store import Store, by_owner_uid
-from lwsctl.wording import brief
 from lwsctl.workloads.labels import GUARD
 from lwsctl.workloads.lws import groups_of
 
@@ -64,10 +63,6 @@ _NOT_SEEN = (
     "LWS has not acted on the latest spec, so it is not known which revision that is; "
     "check that the LWS controller runs, and the Events of the LeaderWorkerSet"
 )
-
-
-class _TemplateLost(LwsctlError):
-    """The stable template has to be written back, and its copy is gone."""
 
 
 @dataclass(frozen=True)
@@ -128,16 +123,19 @@ class GuardReconciler:
         except Exception as error:
             if isinstance(error, Forbidden):
                 self._refused.add(key)
-            will_last = isinstance(error, Forbidden | Invalid | _TemplateLost)
+            will_last = isinstance(error, Forbidden | Invalid | TemplateLost)
             if will_last or self._patience_left(key) <= 0:
-                self._report_alone(self._sets.get(*split_key(key)) or lws, _obstacle_from(error))
+                self._report_alone(self._sets.get(*split_key(key)) or lws, obstacle_from(error))
             if isinstance(error, NotFound):
                 raise Conflict(str(error)) from None
             raise
 
     def _sync(self, lws: LeaderWorkerSet) -> RequeueAfter | None:
         meta, obstacle = lws.metadata, evident_obstacle(lws)
-        if meta.annotations.get(GUARD, "false") == "false":
+        is_at_the_gate = isinstance(subject_of(lws, Store()), AtTheGate)
+        if is_at_the_gate and not holds_partition(lws):
+            return None
+        if is_at_the_gate or meta.annotations.get(GUARD, "false") == "false":
             if patch := release_patch(lws):
                 self._sets.wrote(self._api.patch(LEADER_WORKER_SETS, lws, patch, if_unchanged=True))
             self._announce(lws, None)
@@ -246,7 +244,7 @@ class GuardReconciler:
         if state.partition != lws.rolling_update.partition:
             patch["spec"] = partition_patch(state.partition)
         trouble: LwsctlError | None = None
-        if live and state.stable_revision and _is_unrecorded(before, state):
+        if live and state.stable_revision and is_unrecorded(before, state):
             try:
                 keep(self._api, lws, live.specs, state)  # first, since LWS deletes its own revisions at partition 0
             except (Forbidden, Invalid) as error:
@@ -259,10 +257,10 @@ class GuardReconciler:
                 patch["spec"] = patch.get("spec", {}) | template_patch(live.raw["spec"], stable)
                 patch["metadata"] = {"annotations": {WRITTEN_BACK: written_back_mark(lws.metadata.annotations)}}
             else:
-                trouble = _TemplateLost(f"the copy of stable revision {state.stable_revision} is gone")
-                state = _without_revert(state)
+                trouble = TemplateLost(f"the copy of stable revision {state.stable_revision} is gone")
+                state = without_revert(state)
 
-        obstacle = _obstacle_from(trouble) if trouble else obstacle
+        obstacle = obstacle_from(trouble) if trouble else obstacle
         generation = lws.metadata.generation + (1 if patch.get("spec") else 0)
         # Until LWS has seen the template, the generation stays unobserved, so that the next sync looks again.
         is_known = state.stable_revision is not None and (live is None or live.seen.revision is not None)
@@ -273,7 +271,7 @@ class GuardReconciler:
         state = msgspec.structs.replace(state, blocked=blocked)
         if patch or state != before:
             lws = self._store(lws, state, patch, live)
-            for note in _announcements(LEADER_WORKER_SETS.reference(lws), before, state):
+            for note in announcements(LEADER_WORKER_SETS.reference(lws), before, state):
                 self._recorder.record(note)
             if lws.rolling_update.partition != state.partition:
                 self._store(lws, msgspec.structs.replace(state, unsupported=True), {})
@@ -334,36 +332,7 @@ class GuardReconciler:
         self._reporter.report(key, LEADER_WORKER_SETS.reference(lws), warnings)
 
 
-def _obstacle_from(error: Exception) -> Obstacle:
-    if isinstance(error, _TemplateLost):
-        return Obstacle(Reason.TEMPLATE_LOST, f"the guard cannot go back, since {error}; apply that version yourself")
-    if isinstance(error, LwsctlError):
-        return Obstacle(
-            Reason.REQUEST_FAILED, f"the guard cannot act, since a request failed: {brief(str(error), 500)}"
-        )
-    return Obstacle(Reason.REQUEST_FAILED, f"the guard cannot act, since it crashes with {type(error).__name__}")
-
-
-def _without_revert(state: GuardState) -> GuardState:
-    message = failure_message(state.failure, "it cannot be rolled back") if state.failure else state.message
-    return msgspec.structs.replace(state, reverted=None, awaits_revert=False, message=message)
-
-
-def _is_unrecorded(before: GuardState | None, after: GuardState) -> bool:
-    return before is None or not before.recorded or lasting_part(before) != lasting_part(after)
-
-
 def _needs_confirming(before: GuardState, plan: GuardPlan) -> bool:
     after = plan.state
-    decides = after.stable_revision is not None and _is_unrecorded(before, after)
+    decides = after.stable_revision is not None and is_unrecorded(before, after)
     return bool(plan.delete) or plan.revert or after.partition < before.partition or decides
-
-
-def _announcements(about: ObjectReference, before: GuardState | None, after: GuardState) -> Iterator[Note]:
-    if after.failure and (before is None or (after.failure, after.reverted) != (before.failure, before.reverted)):
-        yield Note(about, "Warning", after.failure.cause, after.message, essential=True)
-    if before and before.stable_revision and after.stable_revision != before.stable_revision:
-        yield Note(about, "Normal", "RolloutComplete", after.message, essential=True)
-    if before and after.partition < min(HELD, before.partition):
-        message = f"groups from {after.partition} up go to revision {after.update_revision}"
-        yield Note(about, "Normal", "RolloutStep", message, essential=True)

@@ -1,4 +1,4 @@
-"""Changes an LWS's templates so that its owner's next server-side apply meets no conflict.
+"""Changes a workload's templates so that its owner's next server-side apply meets no conflict.
 
 Whoever changes a field owns it, and an apply that differs from another owner's value fails. Merely giving the fields up
 would leave one that the next manifest omits in place for ever. So they are handed to whoever applies the manifest.
@@ -11,30 +11,31 @@ from lwsctl.kube.errors import Conflict
 from lwsctl.kube.retry import retry_on_conflict
 from lwsctl.kube.types.meta import Json, meta_of
 from lwsctl.lws.revisions import VERSIONED_FIELDS
-from lwsctl.lws.types import RAW_LEADER_WORKER_SETS
 from lwsctl.rollouts.guard.settings import WRITTEN_BACK
+from lwsctl.rollouts.guard.subject import raw_resource_of
 
 # Apart from lwsctl's own name, under which `lwsctl enable` adds fields that an apply must not remove.
 TEMPLATE_MANAGER = "lwsctl-rollout"
 
+_WRITTEN = (*VERSIONED_FIELDS, "roles")
 _HANDED_OVER = (
-    *(("f:spec", f"f:{name}") for name in VERSIONED_FIELDS),
+    *(("f:spec", f"f:{name}") for name in _WRITTEN),
     ("f:metadata", "f:annotations", f"f:{WRITTEN_BACK}"),
 )
 
 
 def changes_template(patch: Json) -> bool:
-    return not patch.get("spec", {}).keys().isdisjoint(VERSIONED_FIELDS)
+    return not patch.get("spec", {}).keys().isdisjoint(_WRITTEN)
 
 
 def write_template(api: Api, before: Json, patch: Json) -> Json:
-    """Returns the LeaderWorkerSet as the patch left it. Raises Conflict if it has changed since it was read."""
-    written = api.patch(RAW_LEADER_WORKER_SETS, before, patch, if_unchanged=True, manager=TEMPLATE_MANAGER)
+    """Returns the workload as the patch left it. Raises Conflict if it has changed since it was read."""
+    written = api.patch(raw_resource_of(before), before, patch, if_unchanged=True, manager=TEMPLATE_MANAGER)
     meta = meta_of(written)
     try:
         return hand_over(api, written)
     except Conflict:
-        retry_on_conflict(lambda: hand_over(api, api.get(RAW_LEADER_WORKER_SETS, meta.namespace, meta.name)))
+        retry_on_conflict(lambda: hand_over(api, api.get(raw_resource_of(before), meta.namespace, meta.name)))
         return written
 
 
@@ -44,7 +45,7 @@ def hand_over(api: Api, lws: Json) -> Json:
     wanted = _handed_over(entries)
     if wanted == entries:
         return lws
-    return api.patch(RAW_LEADER_WORKER_SETS, lws, {"metadata": {"managedFields": wanted}}, if_unchanged=True)
+    return api.patch(raw_resource_of(lws), lws, {"metadata": {"managedFields": wanted}}, if_unchanged=True)
 
 
 def _handed_over(entries: list[Json]) -> list[Json]:

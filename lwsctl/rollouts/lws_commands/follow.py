@@ -6,12 +6,13 @@ from datetime import datetime
 from lwsctl.errors import InputError
 from lwsctl.inputs.times import later
 from lwsctl.kube.types.objects import Event
-from lwsctl.lws.types import LeaderWorkerSet
 from lwsctl.pods.verdict import general_hint
 from lwsctl.rollouts import progress as clocks
+from lwsctl.rollouts.gate.hold import has_started
 from lwsctl.rollouts.guard.obstacles import obstacle_of
 from lwsctl.rollouts.guard.settings import GuardSettings, guard_settings
 from lwsctl.rollouts.guard.state import GuardState, state_of
+from lwsctl.rollouts.guard.subject import AtTheGate, Subject, replicas_of
 from lwsctl.rollouts.state import Phase, failure_message
 from lwsctl.rollouts.waiting import Goal, WaitResult, WaitState
 from lwsctl.wording import span
@@ -27,9 +28,7 @@ class GuardFollower:
         self._soak = soak
         self._revision: str | None = None
 
-    def look(
-        self, lws: LeaderWorkerSet, gangs: Mapping[int, Gang], events: Iterable[Event], now: datetime
-    ) -> WaitResult:
+    def look(self, lws: Subject, gangs: Mapping[int, Gang], events: Iterable[Event], now: datetime) -> WaitResult:
         """Raises InputError if the awaited revision has been superseded."""
         state, settings = state_of(lws), guard_settings(lws.metadata.annotations)
         retry_is_due = state is not None and settings.retry_token not in ("", state.retry_token)
@@ -49,7 +48,7 @@ class GuardFollower:
         if failure and self._goal is not Goal.ROLLED_BACK:
             return WaitResult(WaitState.FAILED, state.message, hint=failure.hint or general_hint(failure.cause))
 
-        regular = [gang for index, gang in gangs.items() if index < lws.spec.replicas]
+        regular = [gang for index, gang in gangs.items() if index < replicas_of(lws) or isinstance(lws, AtTheGate)]
         settled = (state.phase is Phase.HEALTHY or failure is not None) and all(
             each.revision == state.stable_revision for each in gangs.values()
         )
@@ -58,20 +57,20 @@ class GuardFollower:
             for gang in regular
             if gang.ready_since and (not self._soak or now >= later(gang.ready_since, self._soak))
         ]
-        if settled and len(soaked) == lws.spec.replicas:
+        if settled and len(soaked) >= replicas_of(lws):
             return WaitResult(
                 WaitState.SUCCEEDED,
                 failure_message(failure, f"rolled back to {state.stable_revision}") if failure else state.message,
             )
         return WaitResult(
             WaitState.WAITING,
-            f"{state.message}; {len(soaked)} of {lws.spec.replicas} groups ready"
+            f"{state.message}; {len(soaked)} of {replicas_of(lws)} groups ready"
             if settled and not failure
             else state.message,
         )
 
 
-def _has_answered(lws: LeaderWorkerSet, state: GuardState, settings: GuardSettings) -> bool:
+def _has_answered(lws: Subject, state: GuardState, settings: GuardSettings) -> bool:
     """Commands are annotations, which raise no generation."""
     abort_is_due = settings.aborted == state.update_revision != state.stable_revision and state.failure is None
     pause_is_due = settings.paused and state.phase not in (Phase.PAUSED, Phase.DEGRADED)
@@ -79,11 +78,13 @@ def _has_answered(lws: LeaderWorkerSet, state: GuardState, settings: GuardSettin
     return state.observed_generation >= lws.metadata.generation and not (abort_is_due or pause_is_due or retry_is_due)
 
 
-def clock_of(lws: LeaderWorkerSet, gang: Gang, now: datetime) -> str:
+def clock_of(lws: Subject, gang: Gang, now: datetime) -> str:
     """What a group is waiting on, for a person to read."""
     state, settings = state_of(lws), guard_settings(lws.metadata.annotations)
     if state is None or state.failure or gang.revision != state.update_revision:
         return ""
+    if isinstance(lws, AtTheGate) and not (has_started(gang) or state.canary_passed or gang.name in state.admitted):
+        return "the canary"
     if gang.ready:
         ends = later(state.soak_since, settings.soak or 0) if state.soak_since else None
         return f"soak, {span((ends - now).total_seconds())} left" if ends else ""

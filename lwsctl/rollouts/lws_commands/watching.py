@@ -14,6 +14,7 @@ from lwsctl.kube.types.pod import Pod, PodTemplate
 from lwsctl.lws.labels import LWS_NAME, LWS_REVISION
 from lwsctl.lws.revisions import CONTROLLER_REVISIONS, own_revisions_scope, resembles_spec
 from lwsctl.lws.types import LeaderWorkerSet, as_lws
+from lwsctl.rollouts.gate.revisions import revision_of_leaders
 from lwsctl.rollouts.guard.obstacles import CANNOT_GUARD, obstacle_of
 from lwsctl.rollouts.guard.settings import is_guarded
 from lwsctl.rollouts.guard.state import state_of, why_unguardable
@@ -69,7 +70,7 @@ class LwsWatch:
 
     @property
     def follows_guard(self) -> bool:
-        return is_guarded(self.lws) and why_unguardable(self.lws) is None
+        return is_guarded(self.lws) and not self.lws.is_hash and why_unguardable(self.lws) is None
 
     def look(self, raw: Json, pods: Sequence[Pod]) -> WaitResult:
         lws, now = as_lws(raw), REAL_CLOCK.now()
@@ -93,6 +94,10 @@ class LwsWatch:
         return replace(result, message=f"{result.message}; {obstacle.message}") if obstacle else result
 
     def _seen_revision(self, lws: LeaderWorkerSet, spec: Json) -> str | None:
+        if lws.is_hash:
+            if self._confirmed[0] != lws.metadata.generation and (seen := revision_of_leaders(self._client, lws)):
+                self._confirmed = (lws.metadata.generation, seen)
+            return self._confirmed[1] if self._confirmed[0] == lws.metadata.generation else None
         leaders = self._statefulsets.get(lws.metadata.namespace, lws.metadata.name)
         revisions = self._revisions.list() if self._revisions is not None else ()
         if leaders is None:

@@ -18,6 +18,7 @@ from lwsctl.kube.resources import NODES, PODS, STATEFUL_SETS, Resource
 from lwsctl.kube.types.meta import Json, join_key, meta_of, split_key
 from lwsctl.kube.types.pod import Pod
 from lwsctl.lws.labels import (
+    LWS_GROUP_IDENTITY,
     LWS_GROUP_INDEX,
     LWS_NAME,
     LWS_REVISION,
@@ -25,6 +26,7 @@ from lwsctl.lws.labels import (
     RECREATE_GROUP,
     by_lws,
     is_lws_leader,
+    leaders_by_lws,
 )
 from lwsctl.lws.revisions import CONTROLLER_REVISIONS, VERSIONED_FIELDS, versioned_spec
 from lwsctl.lws.types import LeaderWorkerSet, as_lws
@@ -35,6 +37,8 @@ from lwsctl.runtime.manager import Manager
 from lwsctl.runtime.mutation_cache import MutationCache
 from lwsctl.runtime.store import by_owner_uid
 from lwsctl.sandbox import shapes
+from lwsctl.sandbox.lws.disaggregated import add_set_stand_in
+from lwsctl.sandbox.lws.hashed import RAW_DEPLOYMENTS, report_group_ready, sync_deployment
 from lwsctl.sandbox.lws.pace import GroupState, Limits, group_count, lowest_to_update
 from lwsctl.sandbox.shapes import LEADER_WORKER_SETS
 from lwsctl.workloads.registry import gang_name_of
@@ -45,6 +49,7 @@ _STATEFUL_SETS: Resource[Json] = STATEFUL_SETS.decoded_as(dict)
 
 def add_stand_in(manager: Manager) -> None:
     _StandIn(manager)
+    add_set_stand_in(manager)
 
 
 def _lws_keys(change: Change[Any]) -> Iterable[str]:
@@ -65,10 +70,14 @@ class _StandIn:
         workloads.watch(statefulsets, _lws_keys)
         workloads.watch(pods, lambda change: _lws_keys(change) if is_lws_leader(change.sides[-1].metadata) else ())
         workloads.needs(revisions)
+        deployments = informer(RAW_DEPLOYMENTS, labels=own)
+        self._deployments = deployments.lister
+        workloads.watch(deployments, _lws_keys)
         self._groups = manager.controller("stand-in-groups", self._sync_group, workers=4)
         self._groups.watch(pods, self._group_keys)
         self._groups.watch(statefulsets)
         self._groups.needs(sets, revisions)
+        self._groups.watch(revisions, self._hash_leaders, replay=False)
         # The pod that restarted or is being deleted, by its group. It may be gone before a worker looks.
         self._fallen: dict[str, Pod] = {}
 
@@ -83,6 +92,9 @@ class _StandIn:
             return
         lws = as_lws(raw)
         revision = self._store_revision(raw)
+        if lws.is_hash:
+            sync_deployment(self._client, raw, revision, self._deployments.get(*split_key(key)), self._forget_others)
+            return
         leaders = self._statefulsets.get(*split_key(key))
         if leaders is None:
             self._statefulsets.wrote(self._client.create(_STATEFUL_SETS, shapes.leader_statefulset(raw, revision)))
@@ -93,11 +105,14 @@ class _StandIn:
         self._steer(raw, lws, leaders, revision, groups)
         self._report(raw, lws, leaders, groups)
         if not lws.rolling_update.partition and sum(map(all, groups[: lws.spec.replicas])) == lws.spec.replicas:
-            for each in self._revisions.by_index(by_lws, key):
-                if each.metadata.labels[LWS_REVISION] != revision and lws.metadata.uid in by_owner_uid(each):
-                    with suppress(NotFound):
-                        self._client.delete(CONTROLLER_REVISIONS, each)
-                    self._revisions.deleted(each)
+            self._forget_others(raw, revision)
+
+    def _forget_others(self, raw: Json, revision: str) -> None:
+        for each in self._revisions.by_index(by_lws, meta_of(raw).key):
+            if each.metadata.labels[LWS_REVISION] != revision and meta_of(raw).uid in by_owner_uid(each):
+                with suppress(NotFound):
+                    self._client.delete(CONTROLLER_REVISIONS, each)
+                self._revisions.deleted(each)
 
     def _store_revision(self, raw: Json) -> str:
         spec, meta = raw["spec"], meta_of(raw)
@@ -188,12 +203,20 @@ class _StandIn:
             message = f"Worker pod {fallen.metadata.name} failed, deleted leader pod {leader.metadata.name}"
             message += f" to recreate group {group}"
             self._recorder.record(Note(LEADER_WORKER_SETS.reference(raw), "Normal", RECREATE_GROUP, message))
-        elif workers is None and (leader.ready or not lws.workers_wait_for_ready_leader):
+        elif lws.is_hash and workers:
+            report_group_ready(self._client, leader, workers)
+        elif workers is None and _is_due_its_workers(lws, leader):
             self._add_workers(raw, lws, leader)
+
+    def _hash_leaders(self, change: Change[Any]) -> Iterable[str]:
+        pods = (pod for key in _lws_keys(change) for pod in self._pods.by_index(leaders_by_lws, key))
+        return [pod.metadata.key for pod in pods if LWS_GROUP_IDENTITY in pod.metadata.annotations]
 
     def _add_workers(self, raw: Json, lws: LeaderWorkerSet, leader: Pod) -> None:
         revision = leader.metadata.labels[LWS_REVISION]
-        stored = self._revisions.get(lws.metadata.namespace, f"{lws.metadata.name}-{revision}-1")
+        kept = (each for each in self._revisions.by_index(by_lws, lws.metadata.key) if "spec" in each.data)
+        own = (each for each in kept if lws.metadata.uid in by_owner_uid(each))
+        stored = next((each for each in own if each.metadata.labels[LWS_REVISION] == revision), None)
         if stored is None or (lws.exclusive_topology and not leader.spec.node_name):
             return
         then = raw | {"spec": versioned_spec(stored)}
@@ -210,6 +233,10 @@ class _StandIn:
         except Invalid as error:
             message = f"Failed to create worker statefulset for leader pod {leader.metadata.name}: {error}"
             self._recorder.record(Note(LEADER_WORKER_SETS.reference(raw), "Warning", "FailedCreate", message))
+
+
+def _is_due_its_workers(lws: LeaderWorkerSet, leader: Pod) -> bool:
+    return bool(leader.status.pod_ip) if lws.is_hash else leader.ready or not lws.workers_wait_for_ready_leader
 
 
 def _is_member(pod: Pod, leader: Pod, workers: Json | None) -> bool:

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import uuid
 from pathlib import Path
 
 from lwsctl.kube.client import Client
@@ -34,10 +35,11 @@ def review_pod(_path: str, _query: dict[str, str], body: bytes) -> tuple[int, by
 
 def _changes(namespace: str, pod: Json) -> list[Json]:
     meta = pod["metadata"]
-    labels, ordinal = dict(meta["labels"]), meta["name"].rpartition("-")[2]
+    name = meta.get("name") or uuid.uuid4().hex  # a Deployment's pod has none yet
+    labels, ordinal = dict(meta["labels"]), name.rpartition("-")[2]
     affinity = pod["spec"].get("affinity", {})
     if labels.get(LWS_WORKER_INDEX) == "0":
-        group_key = hashlib.sha1(f"{namespace}/{meta['name']}".encode()).hexdigest()
+        group_key = hashlib.sha1(f"{namespace}/{name}".encode()).hexdigest()
         labels |= {LWS_GROUP_INDEX: ordinal, LWS_GROUP_KEY: group_key}
         if topology := meta.get("annotations", {}).get(LWS_EXCLUSIVE_TOPOLOGY):
             affinity |= _exclusive(topology, group_key)

@@ -1,0 +1,3 @@
+"""The guard for workloads that allow no partition. It holds a new revision's groups at the scheduling gate."""
+
+__all__: list[str] = []
