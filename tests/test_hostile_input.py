@@ -14,9 +14,9 @@ from lwsctl.errors import LwsctlError
 from lwsctl.gangs.peers.reading import parse_peers
 from lwsctl.gangs.settings import placement_settings
 from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS
-from lwsctl.incidents.logs.masking import masked
 from lwsctl.incidents.logs.scan import scan_text
 from lwsctl.inputs.documents import yaml_documents
+from lwsctl.inputs.masking import masked
 from lwsctl.inputs.selectors import parse_selector
 from lwsctl.inputs.targets import Kind, parse_target
 from lwsctl.inputs.times import parse_duration, parse_time

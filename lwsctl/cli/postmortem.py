@@ -1,18 +1,19 @@
 """`lwsctl postmortem`."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from ipaddress import ip_address
 from typing import Any
 
 import click
 
 from lwsctl.cli.options import cluster_options
-from lwsctl.cli.output import structured
-from lwsctl.cli.text import one_line
+from lwsctl.cli.output import structured, warn
+from lwsctl.cli.text import one_line, printable
 from lwsctl.errors import ExitCode
-from lwsctl.incidents.logs.excerpt import fit_to_keep
-from lwsctl.incidents.postmortem import assign_ranks, postmortem
+from lwsctl.incidents.logs.culprit import LogVerdict, judge
+from lwsctl.incidents.logs.excerpt import fit_to_keep, lines_to_keep
+from lwsctl.incidents.postmortem import assign_ranks, read_ranks
 from lwsctl.inputs.text import whole_number
 from lwsctl.wording import counted
 
@@ -54,17 +55,32 @@ def command(files: tuple[str, ...], exit_codes: dict[int, int], addresses: dict[
     Files without a RANK are ranks 0, 1, 2 and so on.
     """
     by_rank = assign_ranks(files)
-    found = postmortem(by_rank, exit_codes, addresses)
+    found = judge(ranks := read_ranks(by_rank, exit_codes, addresses))
+    warn([f"{by_rank[each.rank]} is empty" for each in ranks if each.scan and not each.scan.tail])
     line = fit_to_keep(found.line) if found.line else None
+    evidence = [{"rank": each.rank, "lines": lines_to_keep(each.lines)} for each in found.evidence]
     if output:
-        culprit = None if found.rank is None else {"rank": found.rank, "line": line}
-        click.echo(structured({"signature": found.signature, "culprit": culprit, "hint": found.hint}, output))
-    elif found.failed:
-        who = "The logs name no rank" if found.rank is None else f"Rank {found.rank} started it"
-        where = f" ({by_rank[found.rank]})" if found.rank in by_rank else ""
-        click.echo(one_line(f"{who}{where}: {found.signature or 'no known signature'}"))
-        for detail in filter(None, (line, f"-> {found.hint}")):
-            click.echo(f"  {one_line(detail)}")
+        culprit = None if found.rank is None else {"rank": found.rank, "line": line, "signal": found.signal}
+        verdict = {"signature": found.signature, "culprit": culprit, "hint": found.hint, "evidence": evidence}
+        click.echo(structured(verdict, output))
     else:
-        click.echo(f"No failure shows in {counted(len(by_rank), 'log')}.")
+        _show(found, by_rank)
     sys.exit(ExitCode.FOUND_PROBLEMS if found.failed else ExitCode.FINE)
+
+
+def _show(found: LogVerdict, files: Mapping[int, str]) -> None:
+    if found.failed:
+        who = "The logs name no rank" if found.rank is None else f"Rank {found.rank} started it"
+        where = f" ({files[found.rank]})" if found.rank is not None and found.rank in files else ""
+        what = ", ".join(filter(None, (found.signature or "no known signature", found.signal)))
+        click.echo(one_line(f"{who}{where}: {what}"))
+    else:
+        click.echo(f"No failure is recognised in {counted(len(files), 'log')}. This is how each ends.")
+    for each in found.evidence:
+        click.echo(
+            "\n".join(
+                [f"  Rank {each.rank}:", *(f"    {printable(it.expandtabs())}" for it in lines_to_keep(each.lines))]
+            )
+        )
+    if found.hint:
+        click.echo(f"  -> {one_line(found.hint)}")

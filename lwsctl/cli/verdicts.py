@@ -28,7 +28,7 @@ def survey_text(found: Survey, now: datetime, *, wide: bool = False, with_namesp
         groups = list(rows.values())
         header = ("CAUSE", "PODS", "NODES", "FOR", "SUMMARY")
         cells = [_row(group, now, with_namespace) for group in groups]
-        hints = [[f"-> {group[0].hint}"] if group[0].hint else [] for group in groups]
+        hints = [_notes(group[0]) for group in groups]
         lines += [*table(header, cells, [SEVERITY_COLOURS[group[0].severity] for group in groups], notes=hints), ""]
     tally = Counter(each.cause.lower() if each.severity == Severity.OK else each.severity for each in found.verdicts)
     lines.append(f"{counted(len(found.verdicts), 'pod')}: " + ", ".join(f"{n} {what}" for what, n in tally.items()))
@@ -39,6 +39,11 @@ def survey_text(found: Survey, now: datetime, *, wide: bool = False, with_namesp
         ]
         lines += ["", "Recent failures of earlier pods:", *table(("NODE", "FAILURES", "CAUSES", "PODS"), earlier)]
     return "\n".join(lines).removesuffix(": ")
+
+
+def _notes(verdict: PodVerdict) -> list[str]:
+    block = [f"| {line}" for line in verdict.lines] if len(verdict.lines) > 1 else []
+    return [*block, f"-> {verdict.hint}"] if verdict.hint else block
 
 
 def _gang_lines(gangs: Sequence[GangVerdict], with_namespace: bool) -> list[str]:

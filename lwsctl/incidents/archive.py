@@ -57,6 +57,23 @@ class Archive:
             raise Conflict(str(error)) from None  # the cache is behind
         return is_new
 
+    def retract(self, owner: ObjectReference, report: WholeReport, *, unless: WholeReport) -> None:
+        """Takes a failure out of its Incident, `unless` a better verdict on it has been folded into the same one."""
+        name = _name_of(owner, report)
+        stored = self.lister.get(owner.namespace, name)
+        if name == _name_of(owner, unless) or stored is None or stored.report.first_failure != report.first_failure:
+            return
+        before = stored.report
+        with suppress(NotFound):
+            if before.count == 1:
+                self._api.delete(INCIDENTS, stored)
+                self.lister.deleted(stored)
+                return
+            recent = before.recent[:-1]
+            last_seen = recent[-1] if recent else before.first_seen
+            changes = {"count": before.count - 1, "recent": recent, "lastSeen": last_seen, "firstFailure": None}
+            self.lister.wrote(self._api.patch(INCIDENTS, stored, {"report": changes}, if_unchanged=True))
+
     def prune(self, gang_key: str) -> float | None:
         """Deletes what the gang's workload has too much of. Returns the seconds until the gang's next one expires."""
         own, now = self.lister.by_index(by_gang_key, gang_key), self._clock.now()

@@ -14,8 +14,8 @@ from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.incidents.archive import Archive
 from lwsctl.incidents.evidence import LogEvidence, read_evidence
 from lwsctl.incidents.history import is_in_restart_loop, of_present_revision, past_of, times_of
-from lwsctl.incidents.model import INCIDENTS, Incident, by_gang_key
-from lwsctl.incidents.recorder import IncidentRecorder, RecorderQueues
+from lwsctl.incidents.model import INCIDENTS, KEEP_LOGS, Incident, by_gang_key
+from lwsctl.incidents.recorder import IncidentRecorder, RecorderQueues, allows_logs
 from lwsctl.incidents.recovery import advice_from
 from lwsctl.incidents.suspects import Suspect, find_suspects
 from lwsctl.kube.types.devices import RESOURCE_SLICES
@@ -30,7 +30,7 @@ from lwsctl.workloads.informers import OwnerInformers
 from lwsctl.workloads.model import Gang
 
 _WRITERS = 4
-_FIRST_LOG_WORKERS = 8
+_FIRST_LOG_WORKERS = 24
 _OTHER_LOG_WORKERS = 16
 _SUSPECTS_FRESH_SECONDS = 5.0
 
@@ -52,8 +52,17 @@ class IncidentTracking:
         archive = Archive(manager.client, self.informer.lister, REAL_CLOCK)
         self.lister: Lister[Incident] = archive.lister
         self._recorder = IncidentRecorder(
-            self._finder, pods.informer.lister, archive, manager.recorder, self._read_log, queues, keep_logs=keep_logs
+            self._finder,
+            pods.informer.lister,
+            archive,
+            manager.recorder,
+            self._read_log,
+            queues,
+            keep_logs=keep_logs,
+            accelerators=accelerators,
         )
+        self.keep_logs = keep_logs
+        pods.failures.may_quote = self._may_quote
         self._suspects: tuple[float, list[Suspect]] = (-math.inf, [])
         manager.add_metrics(self._metrics)
 
@@ -81,6 +90,11 @@ class IncidentTracking:
             return RecoveryAdvice(pending=True)
         advice = advice_from(past_of(gang, self.lister), gang, REAL_CLOCK.now())
         return replace(advice, avoid=advice.avoid.union(each.name for each in self._current_suspects()))
+
+    def _may_quote(self, pod: Pod) -> bool:
+        gangs = (self._finder.outline(pod.metadata.namespace, name) for name in self._finder.names_for(pod))
+        is_wished = pod.metadata.annotations.get(KEEP_LOGS, "true") == "true"
+        return self.keep_logs and is_wished and all(allows_logs(gang) for gang in gangs if gang)
 
     def _read_log(self, pod: Pod, container: str, previous: bool, lines: int) -> LogEvidence:
         if "incident-logs" in self._manager.disabled:

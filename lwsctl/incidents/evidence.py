@@ -2,9 +2,11 @@
 
 import re
 from dataclasses import dataclass
+from datetime import datetime
 
 from lwsctl.incidents.logs.excerpt import Excerpt, excerpt_of
 from lwsctl.incidents.logs.scan import Scan, scan_text
+from lwsctl.inputs.times import parse_time
 from lwsctl.kube.client import Client
 from lwsctl.kube.errors import ApiError, Forbidden, TransportError
 from lwsctl.kube.types.pod import Pod
@@ -27,11 +29,13 @@ class LogEvidence:
     excerpt: Excerpt | None = None
     missing: str | None = None
     forbidden: bool = False
+    began: datetime | None = None
+    """By the kubelet's stamp on the first line."""
 
     @classmethod
     def of(cls, text: str) -> "LogEvidence":
         scan = scan_text(text)
-        return cls(scan, excerpt_of(text, scan))
+        return cls(scan, excerpt_of(text, scan), began=parse_time(text[:40].partition(" ")[0]))
 
     @property
     def worth(self) -> int:

@@ -22,6 +22,12 @@ class Culprit(Slim, frozen=True):
     container: str | None = None
     exit_code: int | None = None
     line: str | None = None
+    signal: str | None = None
+
+
+class EvidenceBlock(Slim, frozen=True):
+    rank: int
+    lines: tuple[str, ...] = ()
 
 
 class MemberReport(Slim, frozen=True, omit_defaults=True):
@@ -83,6 +89,7 @@ class WholeReport(Report, frozen=True):
 
     members: tuple[MemberReport, ...] = ()
     members_left_out: int = 0
+    evidence: tuple[EvidenceBlock, ...] = ()
 
 
 class Incident(Object, frozen=True):

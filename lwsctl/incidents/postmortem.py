@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 
 from lwsctl.errors import InputError
-from lwsctl.incidents.logs.culprit import LogVerdict, RankEvidence, judge
+from lwsctl.incidents.logs.culprit import RankEvidence
 from lwsctl.incidents.logs.scan import Scan, scan_log
 from lwsctl.inputs.files import naming_input, open_text_stream
 from lwsctl.inputs.text import natural_order, whole_number
@@ -27,19 +27,19 @@ def assign_ranks(arguments: Sequence[str]) -> dict[int, str]:
     return dict(sorted((files | dict(zip(free, unranked, strict=False))).items()))
 
 
-def postmortem(files: Mapping[int, str], exit_codes: Mapping[int, int], addresses: Mapping[int, str]) -> LogVerdict:
+def read_ranks(
+    files: Mapping[int, str], exit_codes: Mapping[int, int], addresses: Mapping[int, str]
+) -> list[RankEvidence]:
     """A rank that has an exit code or an address, and no file, is one whose log is lost."""
-    return judge(
-        [
-            RankEvidence(
-                rank,
-                _scan_file(files[rank]) if rank in files else None,
-                exit_codes.get(rank),
-                (addresses[rank],) if rank in addresses else (),
-            )
-            for rank in sorted({*files, *exit_codes, *addresses})
-        ]
-    )
+    return [
+        RankEvidence(
+            rank,
+            _scan_file(files[rank]) if rank in files else None,
+            exit_codes.get(rank),
+            (addresses[rank],) if rank in addresses else (),
+        )
+        for rank in sorted({*files, *exit_codes, *addresses})
+    ]
 
 
 def _scan_file(filename: str) -> Scan:

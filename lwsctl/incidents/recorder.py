@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 
 from prometheus_client import Counter as CounterMetric
 
+from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS, Accelerators
 from lwsctl.incidents.archive import Archive
 from lwsctl.incidents.evidence import LogEvidence
 from lwsctl.incidents.failures import (
@@ -37,9 +38,10 @@ _SETTLE_SECONDS = 5.0
 _CLOSE_SECONDS = 45.0
 _GIVE_UP_SECONDS = 600.0
 _HEAD_START_SECONDS = 0.5
-# Eight local ranks print a traceback each, and their launcher one more.
-_FIRST_LINES = 3000
-_OTHER_LINES = 600
+# In a mass failure, reads queue up. Recovery waits for the verdict, so that does not wait for them for long.
+_QUEUED_SECONDS = 20.0
+# Eight local ranks print a traceback each, and a shutdown may add thousands of lines. A read keeps the last MiB.
+_LINES = 10_000
 
 _INCIDENTS = CounterMetric(
     "lwsctl_incidents", "Failures of gangs.", ("namespace", "cause", "signature"), registry=REGISTRY
@@ -71,6 +73,7 @@ class IncidentRecorder:
         queues: RecorderQueues,
         *,
         keep_logs: bool = True,
+        accelerators: Accelerators = KNOWN_ACCELERATORS,
         clock: Clock = REAL_CLOCK,
     ) -> None:
         self.queues = queues
@@ -80,6 +83,7 @@ class IncidentRecorder:
         self._recorder = recorder
         self._read_log = read_log
         self._keep_logs = keep_logs
+        self._accelerators = accelerators
         self._clock = clock
         self._lock = threading.Lock()
         self._open: dict[str, list[Recording]] = {}
@@ -89,7 +93,7 @@ class IncidentRecorder:
     def is_deciding(self, gang: Gang) -> bool:
         """Whether a failure of this gang, or of one that it may replace, is known and about to be written."""
         with self._lock:
-            soon = self._clock.monotonic() - _SETTLE_SECONDS - 1
+            soon = self._clock.monotonic() - _QUEUED_SECONDS - 1
             recordings = self._open.get(gang.key, [])
             if gang.lineage:
                 recordings = [each for own in self._open.values() for each in own if each.gang.pool == gang.pool]
@@ -139,7 +143,7 @@ class IncidentRecorder:
         found = first_new_failure(gang, now, last=self._last_incident(key), judged=judged, removals=removals)
         past.judged = frozenset(each.identity for pod in gang.pods.values() for each in failures_of(pod, now))
         if found:
-            recording = Recording(gang, *found, now, self._clock.monotonic())
+            recording = Recording(gang, *found, now, self._clock.monotonic(), self._accelerators)
             self._open.setdefault(key, []).append(recording)
             for member in recording.members.values():
                 delay = 0 if member.rank == recording.first_rank else _HEAD_START_SECONDS
@@ -180,11 +184,13 @@ class IncidentRecorder:
             pod, container, previous = member.pod, member.container, member.is_previous
         is_first = member.rank == recording.first_rank
         try:
-            found = self._read_log(pod, container, previous, _FIRST_LINES if is_first else _OTHER_LINES)
+            found = self._read_log(pod, container, previous, _LINES)
+            if not previous and member.is_of_a_later_run(found):
+                found = self._read_log(pod, container, True, _LINES)
             if found.scan or found.forbidden:
                 self.may_read_logs = not found.forbidden
             namesake = self._pods.get(pod.metadata.namespace, pod.metadata.name)
-            is_its_own = namesake is None or namesake.metadata.uid == pod.metadata.uid
+            is_its_own = found.scan is None or namesake is None or namesake.metadata.uid == pod.metadata.uid
             if is_its_own and (member.log is None or found.worth >= member.log.worth):
                 member.log = found
         finally:
@@ -200,7 +206,10 @@ class IncidentRecorder:
             age = self._clock.monotonic() - recording.opened
             with self._lock:
                 closing = recording.is_complete or age >= _CLOSE_SECONDS
-                due = closing or (recording.stored is None and (age >= _SETTLE_SECONDS or recording.is_decided))
+                is_queued = recording.members[recording.first_rank].wanted
+                settles = _QUEUED_SECONDS if is_queued else _SETTLE_SECONDS
+                is_due_again = recording.stored is not None and recording.has_a_better_verdict
+                due = closing or is_due_again or (recording.stored is None and (age >= settles or recording.is_decided))
             if due and age < _GIVE_UP_SECONDS:
                 self._write(recording)
             if closing:
@@ -209,7 +218,7 @@ class IncidentRecorder:
                     if not self._open[key]:
                         del self._open[key]
             elif recording.stored is None:
-                return RequeueAfter(_SETTLE_SECONDS - age)
+                return RequeueAfter(min(_SETTLE_SECONDS, settles - age))
             else:
                 delays.append(_CLOSE_SECONDS - age)
         delays += filter(None, [self._archive.prune(key)])
@@ -218,7 +227,7 @@ class IncidentRecorder:
     def _write(self, recording: Recording) -> None:
         gang = recording.gang
         with self._lock:
-            report = recording.report(with_logs=self._keep_logs and _allows_logs(gang))
+            report = recording.report(with_logs=self._keep_logs and allows_logs(gang))
         if report == recording.stored:
             return
         owner = gang.workload_reference
@@ -227,8 +236,14 @@ class IncidentRecorder:
         superseded = recording.stored is not None and (
             latest is None or latest.report.first_failure != report.first_failure
         )
-        if not superseded and self._archive.store(owner, report):
-            _INCIDENTS.labels(gang.namespace, report.cause, report.signature or "").inc()
+        if superseded:
+            recording.stored = report
+            return
+        is_new = self._archive.store(owner, report)
+        if recording.stored:
+            self._archive.retract(owner, recording.stored, unless=report)
+        if is_new:
+            _INCIDENTS.labels(gang.namespace, report.cause, report.signature or "").inc(recording.stored is None)
             self._recorder.record(Note(owner, "Warning", "Incident", f"gang {gang.name}: {report.headline}"))
         recording.stored = report
 
@@ -237,7 +252,7 @@ def _read_key(gang_key: str, member: MemberRecord) -> str:
     return f"{gang_key}:{member.rank}"
 
 
-def _allows_logs(gang: Gang) -> bool:
+def allows_logs(gang: Gang) -> bool:
     """Anything but "true" keeps text out, and so does a workload that cannot be read, whose wish is not known."""
     if gang.is_replica and gang.applied is None:
         return False

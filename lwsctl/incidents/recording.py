@@ -7,13 +7,15 @@ from datetime import datetime
 
 import msgspec
 
-from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS
+from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS, Accelerators
 from lwsctl.incidents.evidence import LogEvidence
 from lwsctl.incidents.failures import MemberFailure, failures_of
-from lwsctl.incidents.logs.culprit import LogVerdict, RankEvidence, judge
-from lwsctl.incidents.logs.excerpt import fit_to_keep, stored_size
-from lwsctl.incidents.logs.signatures import Role
-from lwsctl.incidents.model import KEPT_NODES, KEPT_TIMES, MAX_BYTES, Culprit, MemberReport, WholeReport
+from lwsctl.incidents.logs.culprit import LogVerdict, RankEvidence, judge, with_evidence
+from lwsctl.incidents.logs.excerpt import fit_to_keep, lines_to_keep, stored_size
+from lwsctl.incidents.logs.signals import signal_of_exit
+from lwsctl.incidents.logs.signatures import Role, Signature
+from lwsctl.incidents.model import KEPT_NODES, KEPT_TIMES, MAX_BYTES, Culprit, EvidenceBlock, MemberReport, WholeReport
+from lwsctl.inputs.times import later
 from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.verdict import TAKEN_AWAY, Cause, general_hint
 from lwsctl.workloads.model import Gang
@@ -46,6 +48,11 @@ class MemberRecord:
         statuses = self.pod.status.init_container_statuses + self.pod.status.container_statuses
         return any(each.name == self.container and each.restart_count > self.run for each in statuses)
 
+    def is_of_a_later_run(self, log: LogEvidence) -> bool:
+        """The kubelet may restart a container between a status and the read that follows it."""
+        ended = self.failure.at if self.failure and self.failure.container else None
+        return ended is not None and log.began is not None and log.began > later(ended, 1)
+
     @property
     def exit_code(self) -> int | None:
         return self.failure.exit_code if self.failure else None
@@ -65,12 +72,20 @@ class MemberRecord:
 
 
 class Recording:
-    def __init__(self, gang: Gang, rank: int, first: MemberFailure, now: datetime, opened: float) -> None:
+    def __init__(
+        self,
+        gang: Gang,
+        rank: int,
+        first: MemberFailure,
+        now: datetime,
+        opened: float,
+        accelerators: Accelerators = KNOWN_ACCELERATORS,
+    ) -> None:
         self.gang = gang
         self.first_rank = rank
         self.first = first
         self.opened = opened
-        self.members = {rank: _following(rank, pod) for rank, pod in gang.pods.items()}
+        self.members = {rank: _following(rank, pod, accelerators) for rank, pod in gang.pods.items()}
         self._by_uid = {each.pod.metadata.uid: each for each in self.members.values()}
         self.stored: WholeReport | None = None
         self._verdict: LogVerdict | None = None
@@ -128,9 +143,18 @@ class Recording:
         all_read = not any(each.busy for each in self.members.values())
         return (all_read or (scan is not None and Role.LOCAL in scan.clues)) and self._judge().certain
 
+    @property
+    def has_a_better_verdict(self) -> bool:
+        """Than that of the last report. It is looked for only while that one could be improved."""
+        before = self._verdict
+        return before is not None and not before.certain and _strength(self._judge()) > _strength(before)
+
     def report(self, *, with_logs: bool) -> WholeReport:
-        """As a first occurrence. The first call settles the culprit, so that an incident never changes its name."""
-        verdict = self._verdict = self._verdict or self._judge()
+        """As a first occurrence. Logs that came since the last call change the verdict only to improve it."""
+        verdict, before = self._judge(), self._verdict
+        if before and _strength(verdict) <= _strength(before):
+            verdict = with_evidence(before, self._ranks())
+        self._verdict = verdict
         culprit = self.members.get(verdict.rank) if verdict.rank is not None else None
         cause = (culprit.failure if culprit and culprit.failure and not culprit.stopped else self.first).cause
         line = fit_to_keep(verdict.line) if verdict.line and (with_logs or self.first.container is None) else None
@@ -138,8 +162,11 @@ class Recording:
             report_from_status(self.gang, self.first_rank, self.first),
             cause=cause.value,
             signature=verdict.signature,
-            culprit=_culprit(culprit, line) if culprit else None,
-            hint=verdict.hint if verdict.signature or cause is Cause.EXITED_WITH_ERROR else general_hint(cause),
+            culprit=_culprit(culprit, line, verdict.signal) if culprit else None,
+            evidence=tuple(EvidenceBlock(it.rank, lines_to_keep(it.lines)) for it in verdict.evidence if with_logs),
+            hint=verdict.hint
+            if verdict.signature or cause not in _SPEAKS_FOR_ITSELF | {Cause.CRASH_LOOP_BACK_OFF}
+            else general_hint(cause),
         )
         order = sorted(
             self.members.values(), key=lambda each: (each is not culprit, each.rank != self.first_rank, each.rank)
@@ -150,12 +177,27 @@ class Recording:
         if self.first.cause in _SPEAKS_FOR_ITSELF:
             scan = self.members[self.first_rank].evidence.scan
             line = self.first.message or (scan.last_line if scan else None)
-            return LogVerdict(True, None, self.first_rank, line, certain=True)
-        found = judge([_as_rank(each) for each in self.members.values()])
-        if not found.failed:  # it exited with 0, which only a pod that should run for ever gets restarted for
-            scan = self.members[self.first_rank].evidence.scan
-            return LogVerdict(True, None, self.first_rank, scan.last_line if scan else None)
+            return with_evidence(LogVerdict(True, None, self.first_rank, line, certain=True), self._ranks())
+        found, first = judge(self._ranks()), _as_rank(self.members[self.first_rank])
+        # Nobody was deleting it, so what stopped it, or let it exit with 0, is a probe or its own doing.
+        was_stopped = first.clue(Role.STOPPED) or first.signal == "SIGTERM" or self.first.exit_code == 0
+        if not found.failed or (found.rank is None and was_stopped and not first.complains):
+            advice = "It was told to stop while nobody was deleting it: check its liveness probe." * bool(
+                self.first.exit_code
+            )
+            verdict = LogVerdict(
+                True, None, self.first_rank, first.scan.last_line if first.scan else None, advice=advice
+            )
+            return with_evidence(verdict, self._ranks())
         return found
+
+    def _ranks(self) -> list[RankEvidence]:
+        return [_as_rank(each) for each in self.members.values()]
+
+
+def _strength(verdict: LogVerdict) -> tuple[bool, bool, bool, bool]:
+    names_a_cause = verdict.signature not in (None, Signature.PEER_LOST)
+    return verdict.certain, verdict.rank is not None, names_a_cause, bool(verdict.line)
 
 
 def report_from_status(gang: Gang, rank: int, first: MemberFailure) -> WholeReport:
@@ -180,9 +222,13 @@ def report_from_status(gang: Gang, rank: int, first: MemberFailure) -> WholeRepo
     )
 
 
-def _following(rank: int, pod: Pod) -> MemberRecord:
-    """Until a container dies, it is the one that holds the accelerators whose log matters."""
-    names = [each.name for each in pod.spec.containers if any(map(KNOWN_ACCELERATORS.includes, each.resources.limits))]
+def _following(rank: int, pod: Pod, accelerators: Accelerators) -> MemberRecord:
+    """Until a container dies, the log that matters is of the init container that runs, or else of the accelerators'."""
+    sidecars = {each.name for each in pod.spec.init_containers if each.is_sidecar}
+    for status in pod.status.init_container_statuses:
+        if status.name not in sidecars and not status.ready and (status.state.running or status.restart_count):
+            return MemberRecord(rank, pod, status.name, status.restart_count)
+    names = [each.name for each in pod.spec.containers if any(map(accelerators.includes, each.resources.limits))]
     names += filter(None, [pod.metadata.annotations.get(_DEFAULT_CONTAINER)])
     container = next(iter([*names, *(each.name for each in pod.spec.containers)]), "")
     run = next((each.restart_count for each in pod.status.container_statuses if each.name == container), 0)
@@ -196,10 +242,17 @@ def _as_rank(member: MemberRecord) -> RankEvidence:
     return RankEvidence(member.rank, member.evidence.scan, exit_code, hosts, member.seen_dying)
 
 
-def _culprit(member: MemberRecord, line: str | None) -> Culprit:
+def _culprit(member: MemberRecord, line: str | None, signal: str | None = None) -> Culprit:
     meta = member.pod.metadata
     return Culprit(
-        member.rank, meta.name, meta.uid, member.pod.spec.node_name or None, member.container, member.exit_code, line
+        member.rank,
+        meta.name,
+        meta.uid,
+        member.pod.spec.node_name or None,
+        member.container,
+        member.exit_code,
+        line,
+        signal or signal_of_exit(member.exit_code),
     )
 
 

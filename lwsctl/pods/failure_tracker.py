@@ -1,7 +1,7 @@
 """Keeps a current verdict for the pods that the controller manages, without watching every Event in the cluster."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 import structlog
@@ -12,6 +12,7 @@ from lwsctl.kube.client import Api, Scope
 from lwsctl.kube.resources import EVENTS
 from lwsctl.kube.types.objects import Event
 from lwsctl.kube.types.pod import Pod
+from lwsctl.pods.container_text import fit_to_repeat, without_messages
 from lwsctl.pods.diagnosis import diagnose
 from lwsctl.pods.status import PodStatusCache
 from lwsctl.pods.verdict import Cause, PodVerdict
@@ -56,13 +57,21 @@ class FailureTracker:
         self._on_failure = on_failure
         self._accelerators = accelerators
         self._clock = clock
+        self.may_quote: Callable[[Pod], bool] = lambda _: True
         self._lock = threading.Lock()
         self._tracked: dict[str, _Tracked] = {}
 
     def verdict(self, pod: Pod) -> PodVerdict:
         """With the Events that were last listed for the pod. It makes no request."""
         entry = self._tracked.get(pod.metadata.uid)
-        return diagnose(pod, entry.events if entry else (), self._clock.now(), accelerators=self._accelerators)
+        return self._diagnose(pod, entry.events if entry else ())
+
+    def _diagnose(self, pod: Pod, events: Iterable[Event]) -> PodVerdict:
+        """Every verdict that the controller repeats, in an Event, a status or its log, is made here."""
+        keep_text = pod.ready or self.may_quote(pod)
+        events = [fit_to_repeat(event, keep_text=keep_text) for event in events]
+        pod = pod if keep_text else without_messages(pod)
+        return diagnose(pod, events, self._clock.now(), accelerators=self._accelerators)
 
     def failing(self) -> list[tuple[str, Cause]]:
         """The namespace and cause of each managed pod that is failing."""

@@ -110,7 +110,7 @@ class PodVerdict(msgspec.Struct, frozen=True):
     """Why one pod is as it is. `container` is set if one is at fault; `resources` are those that decided the cause.
 
     `drained` tells an eviction that someone asked for, by a drain or a taint, from one by the kubelet.
-    `signature` and `line` are from the container's log, where that was read.
+    `signature`, `line` and the block of `lines` around it are from the container's log, where that was read.
     """
 
     namespace: str
@@ -130,6 +130,7 @@ class PodVerdict(msgspec.Struct, frozen=True):
     drained: bool = False
     signature: str | None = None
     line: str | None = None
+    lines: tuple[str, ...] = ()
 
     @property
     def failing(self) -> bool:

@@ -1,4 +1,4 @@
-"""Adds to a verdict on a container that failed what the end of its log says."""
+"""Adds to a verdict on a container that failed, or is stuck, what the end of its log says."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -8,7 +8,7 @@ import msgspec
 
 from lwsctl.incidents.evidence import read_evidence
 from lwsctl.incidents.logs.culprit import RankEvidence, judge
-from lwsctl.incidents.logs.excerpt import fit_to_keep
+from lwsctl.incidents.logs.excerpt import fit_to_keep, lines_to_keep
 from lwsctl.incidents.logs.scan import scan_text
 from lwsctl.inputs.files import MIB
 from lwsctl.kube.client import Client
@@ -17,8 +17,10 @@ from lwsctl.pods.verdict import Cause, PodVerdict
 from lwsctl.reports.snapshot import Snapshot
 
 MOST_LOGS = 16
-_LINES = 500
-_TOLD_BY_A_LOG = (Cause.EXITED_WITH_ERROR, Cause.KILLED)
+_LINES = 5000
+_SHOWN_LINES = 12
+_ENDED = (Cause.EXITED_WITH_ERROR, Cause.KILLED, Cause.CRASH_LOOP_BACK_OFF, Cause.LIVENESS_PROBE_FAILED)
+_STUCK = (Cause.NOT_READY, Cause.STARTING)
 
 LogKey = tuple[str, str, str]
 
@@ -30,12 +32,14 @@ def read_exit_logs(client: Client, snapshot: Snapshot, verdicts: Iterable[PodVer
         turns[gang := (verdict.namespace, verdict.gang or verdict.pod)] += 1
         ranked.append((turns[gang], verdict))
     keys = [_key(verdict) for _, verdict in sorted(ranked, key=lambda each: each[0])[:MOST_LOGS]]
+    ended = {_key(verdict) for _, verdict in ranked if verdict.cause in _ENDED}
     pods = {pod.metadata.key: pod for pod in snapshot.pods} if keys else {}
 
     def read(key: LogKey) -> str | None:
         pod, container = pods[join_key(*key[:2])], key[2]
         statuses = pod.status.init_container_statuses + pod.status.container_statuses
-        previous = not any(each.state.terminated for each in statuses if each.name == container)
+        own = [each for each in statuses if each.name == container]
+        previous = key in ended and not any(each.state.terminated for each in own)
         found = read_evidence(client, pod, container, previous=previous, lines=_LINES).excerpt
         return found.within(MIB) if found else None
 
@@ -47,18 +51,24 @@ def with_exit_log(verdict: PodVerdict, logs: Mapping[LogKey, str]) -> PodVerdict
     if not (_wants_its_log(verdict) and (text := logs.get(_key(verdict)))):
         return verdict
     scan = scan_text(text)
-    judged = judge([RankEvidence(0, scan, exit_code=1)])
+    judged = judge([rank := RankEvidence(0, scan, exit_code=1 if verdict.cause in _ENDED else None)])
     if not (line := fit_to_keep(judged.line or scan.last_line)):
         return verdict
     said = f"{judged.signature}: {line}" if judged.signature else f"its log ends: {line}"
     hint = f"{judged.hint} {verdict.hint}" if judged.signature else verdict.hint
     return msgspec.structs.replace(
-        verdict, signature=judged.signature, line=line, summary=f"{verdict.summary}; {said}", hint=hint
+        verdict,
+        signature=judged.signature,
+        line=line,
+        lines=lines_to_keep(rank.block(_SHOWN_LINES)),
+        summary=f"{verdict.summary}; {said}",
+        hint=hint,
     )
 
 
 def _wants_its_log(verdict: PodVerdict) -> bool:
-    return verdict.cause in _TOLD_BY_A_LOG and verdict.container is not None
+    is_stuck = verdict.cause in _STUCK and verdict.failing
+    return (verdict.cause in _ENDED or is_stuck) and verdict.container is not None
 
 
 def _key(verdict: PodVerdict) -> LogKey:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from lwsctl.capacity.demand import Demand
 from lwsctl.capacity.fit import fit
-from lwsctl.capacity.needs import PORT
+from lwsctl.capacity.needs import PORT, needs_of
 from lwsctl.capacity.room import Room
 from lwsctl.capacity.shortfall import Shortage, explain
 from lwsctl.gangs import keys
@@ -16,6 +16,7 @@ from lwsctl.gangs.placement.plan import MOST_MEMBERS
 from lwsctl.gangs.placement.planner import AUTOSCALER_NOTE
 from lwsctl.gangs.settings import PlacementSettings, placement_of
 from lwsctl.hardware.accelerators import Accelerators
+from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.rules.scheduler_messages import resource_cause
 from lwsctl.pods.verdict import Cause, Finding, PodVerdict
 from lwsctl.reports.fit import held_in_words, holders_of, room_of
@@ -77,6 +78,13 @@ class RoomJudge:
         if found and any(map(is_gated, gang.pods.values())):
             return replace(found, hint=f"{found.hint} It waits at the gate; {AUTOSCALER_NOTE}.")
         return found
+
+    def alone(self, pod: Pod) -> Finding | None:
+        """Why one pod has no node, going by the nodes."""
+        demand = Demand(((0, needs_of(pod.spec, pod.metadata)),))
+        if self._snapshot.nodes and demand not in self._known:
+            self._known[demand] = None if fit(self._room, demand) else self._verdict(demand)
+        return self._known.get(demand)
 
     def _verdict(self, demand: Demand) -> Finding:
         short = explain(self._room, demand, self._accelerators)

@@ -10,7 +10,6 @@ import msgspec
 
 from lwsctl.gangs.admission.gate import is_gated
 from lwsctl.gangs.settings import placement_of
-from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.incidents.history import (
     HEALED_SECONDS,
     LOOP_INCIDENTS,
@@ -77,7 +76,7 @@ class _Past:
 
 
 def judge_gangs(
-    snapshot: Snapshot, selection: Selection, verdicts: Sequence[PodVerdict], now: datetime, accelerators: Accelerators
+    snapshot: Snapshot, selection: Selection, verdicts: Sequence[PodVerdict], now: datetime, room: RoomJudge
 ) -> list[GangVerdict]:
     """A verdict for each gang that exists, and for each that is between two incarnations of a restart loop."""
     of_pods: defaultdict[str, list[PodVerdict]] = defaultdict(list)
@@ -88,7 +87,7 @@ def judge_gangs(
         key: past for key, past in _from_events(snapshot, now).items() if key not in snapshot.incidents_by_gang
     }
     pasts = from_events | _from_incidents(snapshot, gangs, now)
-    found, room = [], RoomJudge(snapshot, accelerators)
+    found = []
     for key in gangs.keys() | pasts.keys():
         gang, past, (namespace, name) = gangs.get(key), pasts.get(key), split_key(key)
         workload = str(gang.workload) if gang else pasts[key].workload

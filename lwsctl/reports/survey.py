@@ -20,9 +20,10 @@ from lwsctl.lws.types import LEADER_WORKER_SETS
 from lwsctl.pods.diagnosis import diagnose
 from lwsctl.pods.rules.input import refuses_workers_of
 from lwsctl.pods.rules.scheduling import refusal_cause
-from lwsctl.pods.verdict import Cause, Evidence, Finding, PodVerdict, Severity, root_cause_first
+from lwsctl.pods.verdict import SHORT_OF_ROOM, Cause, Evidence, Finding, PodVerdict, Severity, root_cause_first
 from lwsctl.reports.earlier_failures import EarlierFailures, earlier_failures
 from lwsctl.reports.exit_logs import with_exit_log
+from lwsctl.reports.gang_room import RoomJudge
 from lwsctl.reports.gang_verdicts import GangVerdict, judge_gangs
 from lwsctl.reports.holds import gated_share_of_quota, hold_of
 from lwsctl.reports.selection import Selection
@@ -65,6 +66,8 @@ def survey(
     verdicts = [diagnose(pod, events.get(pod.metadata.name, ()), now, accelerators=accelerators) for pod in chosen]
     if snapshot.logs:
         verdicts = [with_exit_log(verdict, snapshot.logs) for verdict in verdicts]
+    room = RoomJudge(snapshot, accelerators)
+    verdicts = [_with_nodes(verdict, pod, room) for pod, verdict in zip(chosen, verdicts, strict=True)]
     verdicts = _with_holds(verdicts, snapshot, now)
     for pod, refusal in (*_never_created(snapshot), *_refused_leaders(snapshot)):
         if selection.includes(pod):
@@ -79,7 +82,7 @@ def survey(
     return Survey(
         sorted(verdicts, key=root_cause_first),
         earlier_failures(snapshot, verdicts, wanted, now),
-        judge_gangs(snapshot, selection, verdicts, now, accelerators),
+        judge_gangs(snapshot, selection, verdicts, now, room),
     )
 
 
@@ -97,6 +100,12 @@ def refused_creation(blank: PodVerdict, refusal: Event) -> PodVerdict:
         if quota
         else "Change the pod template, or the policy that refuses it.",
     )
+
+
+def _with_nodes(verdict: PodVerdict, pod: Pod, room: RoomJudge) -> PodVerdict:
+    if not (verdict.cause in SHORT_OF_ROOM and verdict.failing and (found := room.alone(pod))):
+        return verdict
+    return msgspec.structs.replace(verdict, summary=f"{verdict.summary}; by the nodes: {found.summary}")
 
 
 def _with_holds(verdicts: list[PodVerdict], snapshot: Snapshot, now: datetime) -> list[PodVerdict]:

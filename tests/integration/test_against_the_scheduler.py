@@ -28,6 +28,7 @@ BATCH = 40
 GPU, SERVED_GPU = "nvidia.com/gpu", "example.com/gpu"
 FLAGS = (
     "--feature-gates=DRAExtendedResource=true,DRADeviceTaints=true",
+    "--runtime-config=resource.k8s.io/v1alpha3=true",
     "--enable-admission-plugins=ExtendedResourceToleration",
 )
 

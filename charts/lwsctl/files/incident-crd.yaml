@@ -55,6 +55,15 @@ spec:
                   container: {type: string}
                   exitCode: {type: integer}
                   line: {type: string}
+                  signal: {type: string, description: "Such as SIGSEGV."}
+              evidence:
+                type: array
+                description: The first fatal block of the culprit, and then of others. 30 lines in all.
+                items:
+                  type: object
+                  properties:
+                    rank: {type: integer}
+                    lines: {type: array, items: {type: string}}
               members:
                 type: array
                 description: Of the latest failure, the culprit first.

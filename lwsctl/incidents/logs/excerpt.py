@@ -2,13 +2,14 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import msgspec
 
-from lwsctl.incidents.logs.masking import masked
 from lwsctl.incidents.logs.scan import MAX_LINE, Scan, plain
 from lwsctl.incidents.logs.signatures import Role
+from lwsctl.inputs.masking import masked
 from lwsctl.wording import brief
 
 _LINES_BEFORE = 40
@@ -48,6 +49,13 @@ def stored_size(value: object) -> int:
 def fit_to_keep(line: str) -> str:
     """Masked before it is cut, so that the cut cannot hide what a secret is."""
     return brief(masked(line), _MAX_LINE // 2)
+
+
+def lines_to_keep(lines: Sequence[str]) -> tuple[str, ...]:
+    """Masked together, since a key spans several. Of a long one both ends stay, as a launcher's verdict comes last."""
+    half = _MAX_LINE // 4
+    each = masked("\n".join(lines)).split("\n")
+    return tuple(line if len(line) <= 2 * half else f"{line[:half]} {GAP} {line[-half:]}" for line in each)
 
 
 def excerpt_of(text: str, scan: Scan) -> Excerpt:

@@ -14,7 +14,7 @@ KEYWORDS = (
     *("error", "exception", "fail", "fatal", "fault", "warn", "abort", "kill", "signal", "died", "dead", "exceed"),
     *("timeout", "timed out", "times out", "memory", "unable", "not ", "no ", "closed", "reset by", "refused"),
     *("denied", "xid", "fallen", "mismatch", "insufficient", "gated", "too old", "invalid", "must be", "lost "),
-    *("vendor err", "_exc_err", "forbidden", "unreachable"),
+    *("vendor err", "_exc_err", "forbidden", "unreachable", "non-zero"),
 )
 """Every phrase holds one of these. A line with none is never looked at, which is what makes a scan quick."""
 
@@ -33,17 +33,38 @@ _ROWS: tuple[tuple[Role, S | None, str], ...] = (
         {out of memory,no space left,connection refused,timed out}*{will retry,retrying,skipping,falling back}
         {caught,recovered from}*out of memory*{retry,skip,reduc,halv}
         {if you,in case you,to avoid,to prevent,may lead to,may cause,might cause}*out of memory error
+        exception ignored in
+        terminate called after throwing*error
+        """,
+    ),
+    (
+        Role.COMPLAINED,
+        None,
+        """
+        nccl error in:*{unhandled cuda error,invalid usage}
+        ncclunhandledcudaerror
+        """,
+    ),
+    (
+        Role.MISMATCHED,
+        S.COLLECTIVE_MISMATCH,
+        """
+        enforce fail*{preamble.length,match expected size}
+        detected mismatch between collectives
+        nccl warn*message truncated
+        """,
+    ),
+    (
+        Role.SUMMARY,
+        None,
+        """
         childfailederror
         engine core initialization failed
         workerproc initialization failed
         {enginedeaderror,asyncenginedeaderror,mqenginedeaderror,cancellederror,calledprocesserror}
         engine process failed to start
         {processraisedexception,raytaskerror}
-        exception ignored in
         runtimeerror: {cancelled,event loop is closed,executor failed}
-        nccl error in:*{unhandled cuda error,invalid usage}
-        ncclunhandledcudaerror
-        terminate called after throwing*error
         """,
     ),
     (
@@ -262,7 +283,7 @@ _ROWS: tuple[tuple[Role, S | None, str], ...] = (
         got completion*{with error,vendor err}
         call to ibv_*failed
         {ibv_wc_retry_exc_err,transport retry counter exceeded}
-        nccl warn*{net/ib,net/ofi,message truncated,wrong type}
+        nccl warn*{net/ib,net/ofi,wrong type}
         {socketstartconnect,socketpollconnect}*{no route to host,network is unreachable,timed out,exceeded}
         {getting socket times out,wait socket establish timeout}
         {ei0006,ei0009,ei0013,error cqe}*{error,fail,timeout}
@@ -330,12 +351,21 @@ _ROWS: tuple[tuple[Role, S | None, str], ...] = (
         Role.KILLED,
         None,
         """
-        failed (exitcode: -{9,11})
-        {terminated with,exited on} signal {sigkill,sigsegv,9,11}
-        {fatal python error: segmentation fault,segmentation fault (core dumped)}
-        error*exits with return code = -{9,11}
+        failed (exitcode: -{4,6,7,8,9,11})
+        {terminated with,exited on} signal {sigkill,sigsegv,sigbus,sigabrt,sigill,4,6,7,9,11}
+        {segmentation fault,aborted,bus error} (core dumped)
+        error*exits with return code = -{4,6,7,8,9,11}
         is killed by signal: killed
         : line *: * killed
+        """,
+    ),
+    (
+        Role.SUMMARY,
+        None,
+        """
+        failed (exitcode:
+        error*exits with return code
+        {mpirun,prterun} detected that one or more processes exited with non-zero
         """,
     ),
 )

@@ -15,6 +15,9 @@ class Signature(StrEnum):
     DISK_FULL = "DiskFull"
     BAD_ARGUMENTS = "BadArguments"
     PEER_LOST = "PeerLost"
+    NATIVE_CRASH = "NativeCrash"
+    COLLECTIVE_MISMATCH = "CollectiveMismatch"
+    STALLED = "Stalled"
 
 
 class Role(Enum):
@@ -24,6 +27,10 @@ class Role(Enum):
     """A known error of its own."""
     TRACEBACK = auto()
     """An error that no signature knows."""
+    CRASHED = auto()
+    """A signal's banner, which the stack follows."""
+    MISMATCHED = auto()
+    """It was sent another size than it expected, and may be the victim."""
     KILLED = auto()
     """Its launcher saw a process die of a signal."""
     SHARED = auto()
@@ -34,6 +41,10 @@ class Role(Enum):
     """Another rank went away."""
     STOPPED = auto()
     """It was told to stop, so what follows is noise."""
+    COMPLAINED = auto()
+    """A line at the level of an error, which need not have been fatal."""
+    SUMMARY = auto()
+    """A launcher says that something failed, and not what."""
     NOISE = auto()
     """It looks like an error, and explains nothing."""
 
@@ -49,5 +60,8 @@ HINTS = {
     Signature.MODEL_ACCESS_DENIED: "Check the model's name, the token, and that its owner has accepted the licence.",
     Signature.DISK_FULL: "Free or enlarge the volume that it writes to.",
     Signature.BAD_ARGUMENTS: "Correct the command line or the configuration.",
-    Signature.PEER_LOST: "A rank died without a word. Look for an OOM kill, an eviction or a fault on its node.",
+    Signature.PEER_LOST: "The ranks lost each other. See how the missing one's pod ended, and check the network.",
+    Signature.NATIVE_CRASH: "Native code crashed: the top frames name the library. PYTHONFAULTHANDLER=1 adds Python's.",
+    Signature.COLLECTIVE_MISMATCH: "A collective got different sizes. TORCH_DISTRIBUTED_DEBUG=DETAIL names it.",
+    Signature.STALLED: "It was ready and made no progress. lwsctl gang stacks shows where each rank stands.",
 }

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import msgspec
 
+from lwsctl.inputs.masking import masked
 from lwsctl.kube.types.meta import Condition, Object, ObjectMeta, Slim, Time, find_condition
 from lwsctl.kube.types.scheduling import Affinity, SpreadConstraint, Toleration
 
@@ -121,11 +122,17 @@ class Running(Slim, frozen=True):
 
 
 class Terminated(Slim, frozen=True):
+    """Its `message` may be the end of the container's log, so it is masked as it is read."""
+
     exit_code: int = 0
     reason: str = ""
     message: str = ""
     started_at: Time | None = None
     finished_at: Time | None = None
+
+    def __post_init__(self) -> None:
+        if self.message:
+            msgspec.structs.force_setattr(self, "message", masked(self.message))
 
 
 class ContainerState(Slim, frozen=True):

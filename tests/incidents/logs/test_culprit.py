@@ -7,11 +7,11 @@ from click.testing import CliRunner
 from lwsctl.cli.main import cli
 from lwsctl.incidents.logs.culprit import RankEvidence, judge
 from lwsctl.incidents.logs.excerpt import excerpt_of
-from lwsctl.incidents.logs.masking import MASK, masked
 from lwsctl.incidents.logs.phrases import KEYWORDS, PHRASES
 from lwsctl.incidents.logs.scan import scan_text
 from lwsctl.incidents.logs.signatures import Role
 from lwsctl.incidents.postmortem import assign_ranks
+from lwsctl.inputs.masking import MASK, masked
 from tests.support import DATA
 
 CASES = sorted((DATA / "log-cases").glob("*.json"))
