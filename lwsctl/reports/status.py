@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import msgspec
 
@@ -11,7 +11,6 @@ from lwsctl.incidents.history import count_since
 from lwsctl.incidents.model import INCIDENTS, Incident
 from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.inputs.text import natural_order
-from lwsctl.inputs.times import later
 from lwsctl.kube.client import Scope, named
 from lwsctl.kube.listing import Gap
 from lwsctl.kube.resources import CONFIG_MAPS, STATEFUL_SETS
@@ -87,7 +86,7 @@ def statuses(snapshot: Snapshot, now: datetime, accelerators: Accelerators) -> l
     for place in {*gangs, *replicated}:
         row = _of_gangs(*place, replicated.get(place), gangs[place], verdicts[place])
         if any(gang.lineage or gang.role for gang in gangs[place]):  # its failed gangs may be gone
-            row = msgspec.structs.replace(row, restarts=count_since(recorded[place].values(), later(now, -3600)))
+            row = msgspec.structs.replace(row, restarts=count_since(recorded[place].values(), now - timedelta(hours=1)))
         rows.append(_with_guard(row, sets[place], gangs[place], snapshot, now) if place in sets else row)
     rows += [_of_service(each) for each in snapshot.services]
     return sorted(

@@ -10,7 +10,7 @@ from lwsctl.kube.types.meta import Json, Object, ObjectReference
 from lwsctl.kube.types.objects import ConfigMap
 from lwsctl.lws.disaggregated import DISAGGREGATED_SETS, SET_NAME, DisaggregatedSet
 from lwsctl.lws.types import LEADER_WORKER_SETS, LeaderWorkerSet, LwsSpec
-from lwsctl.runtime.store import Lister, by_owner_uid
+from lwsctl.runtime.store import Lister
 from lwsctl.workloads.labels import GANG, GUARD
 
 Applied = LeaderWorkerSet | DisaggregatedSet
@@ -66,7 +66,7 @@ def subject_of(applied: Applied, config_maps: Lister[ConfigMap]) -> Subject:
         has_no_partition = applied.is_hash or applied.spec.unknown_setting
         return AtTheGate(meta, applied=applied) if has_no_partition else applied
     notes = config_maps.get(meta.namespace, notes_name(applied))
-    notes = notes if notes and meta.uid in by_owner_uid(notes) else None
+    notes = notes if notes and any(owner.uid == meta.uid for owner in notes.metadata.owner_references) else None
     own = {key: value for key, value in meta.annotations.items() if key != "lwsctl.io/rollout"}
     annotations = on_templates | own | (notes.metadata.annotations if notes else {})
     return AtTheGate(

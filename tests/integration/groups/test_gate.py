@@ -116,23 +116,25 @@ def test_bad_versions_stop_at_the_canary_and_go_back_and_a_good_one_reaches_all(
 
 
 @pytest.mark.parametrize("kind", [Hashed, Disaggregated])
-def test_a_controller_that_is_killed_after_each_write_still_rolls_back(space, group, kind):
+def test_a_controller_that_is_killed_between_its_writes_still_rolls_back(space, group, kind):
     workload = kind(space)
     controller = space.start_controller()
     workload.start()
     controller.stop()
     ready, started = ReadyGroups(space, group, 2), Started(space, group)
     workload.apply("app:missing")
-    command = (sys.executable, "-m", "tests.support.killer", "1", "--kubeconfig", space.sandbox.account_kubeconfig)
+    flags = ("--kubeconfig", space.sandbox.account_kubeconfig, "-n", space.name)
     runs = []
 
     def has_rolled_back():
         if not runs or runs[-1].popen.poll() is not None:
-            runs.append(space.spawn(*command, "-n", space.name, env={"PYTHONPATH": str(Path(__file__).parents[3])}))
-        gangs = workload.gangs()
-        return len(runs) > 4 and len(gangs) == workload.groups and workload.versions() == {"1": workload.groups}
+            killer = (sys.executable, "-m", "tests.support.killer", str(1 + len(runs) % 3))
+            runs.append(space.spawn(*killer, *flags, env={"PYTHONPATH": str(Path(__file__).parents[3])}))
+        images = {pod.spec.containers[0].image for pod in space.all(PODS)}
+        return started.most and images == {"app:1"} and workload.versions() == {"1": workload.groups}
 
-    eventually(has_rolled_back, 240)
+    eventually(has_rolled_back, 150)
+    assert len(runs) > 3
     assert (ready.fewest >= workload.groups - 1, started.most) == (True, workload.canaries)
 
 
