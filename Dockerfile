@@ -7,7 +7,7 @@ COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY lwsctl lwsctl
 COPY manifests/base manifests/base
 RUN python3 -m venv /opt/lwsctl \
- && /opt/lwsctl/bin/pip install --no-cache-dir --constraint constraints.txt . \
+ && /opt/lwsctl/bin/pip install --no-cache-dir --constraint constraints.txt '.[collector]' \
  && /opt/lwsctl/bin/pip uninstall --yes pip
 
 FROM ${BASE_IMAGE}

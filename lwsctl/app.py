@@ -5,6 +5,11 @@ from dataclasses import dataclass
 from lwsctl.gangs.controller import add_gang_controller
 from lwsctl.hardware.site import DEFAULT_HARDWARE, Hardware
 from lwsctl.incidents.controller import IncidentTracking
+from lwsctl.incidents.history import KEPT_SECONDS
+from lwsctl.incidents.stalls.controller import add_stall_watch
+from lwsctl.incidents.stalls.response import StallOptions
+from lwsctl.notices.controller import add_notices
+from lwsctl.notices.receivers import Receiver
 from lwsctl.pods.tracking import PodTracking
 from lwsctl.rollouts.guard.controller import add_guard
 from lwsctl.rollouts.service.controller import add_service_controller
@@ -20,15 +25,23 @@ class Options:
     default_scheduler_ok: bool = False
     allowed_image_prefixes: tuple[str, ...] = ()
     keep_logs: bool = True
+    kept_seconds: float = KEPT_SECONDS
+    collector_image: str | None = None
+    receivers: tuple[Receiver, ...] = ()
 
 
 def add_controllers(manager: Manager, options: Options) -> Manager:
     hardware, workers = options.hardware, options.workers
     pods = PodTracking(manager, hardware.accelerators)
-    incidents = IncidentTracking(manager, pods, hardware.accelerators, keep_logs=options.keep_logs)
-    guard_holds = None
+    incidents = IncidentTracking(
+        manager, pods, hardware.accelerators, keep_logs=options.keep_logs, kept_seconds=options.kept_seconds
+    )
+    book = guard = None
+    if {"engines", "incidents"}.isdisjoint(manager.disabled):
+        stalls = StallOptions(hardware.accelerators, options.keep_logs, options.collector_image)
+        book = add_stall_watch(manager, pods, incidents, stalls)
     if "guard" not in manager.disabled:
-        guard_holds = add_guard(manager, pods, incidents, hardware.accelerators, workers=min(workers, 4))
+        guard = add_guard(manager, pods, incidents, hardware.accelerators, book, workers=min(workers, 4))
     add_gang_controller(
         manager,
         pods,
@@ -37,10 +50,12 @@ def add_controllers(manager: Manager, options: Options) -> Manager:
         default_scheduler_ok=options.default_scheduler_ok,
         advise=incidents.advice_for,
         advice_from=incidents.informer,
-        is_held_back=guard_holds or (lambda _: False),
+        is_held_back=guard.holds if guard else lambda _: False,
     )
     if "incidents" not in manager.disabled:
         incidents.record()
     if "rolling-services" not in manager.disabled:
         add_service_controller(manager, pods, workers=workers, allowed_image_prefixes=options.allowed_image_prefixes)
+    if options.receivers:
+        add_notices(manager, pods, incidents, guard.subjects if guard else list, options.receivers)
     return manager

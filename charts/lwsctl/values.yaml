@@ -27,6 +27,14 @@ features:
   incidents: true
   incidentLogs: true
   podGroups: true
+  engines: true
+
+# Before it restarts a stalled gang, collect its stacks. This lets the controller add a container to any pod.
+collectStacks: false
+
+notices:
+  alertmanagerUrl: ""
+  webhookSecret: ""  # the name of a Secret in this namespace, with the webhook's URL under the key "url"
 
 monitoring:
   enabled: false  # a ServiceMonitor and alerts, for the Prometheus operator

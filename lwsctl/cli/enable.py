@@ -21,11 +21,29 @@ from lwsctl.install.opt_in import Features, enable
     help="Place each gang within one value of this node label.",
 )
 @click.option("--recover", is_flag=True, help="After a crash, keep the gang off the culprit's node, and back off.")
+@click.option(
+    "--engine-port",
+    type=click.IntRange(1, 65535),
+    help="Where rank 0 serves. Catch gangs that are ready but stuck, and judge a canary by its traffic.",
+)
+@click.option("--stall-after", metavar="DURATION", help="By default 2m. Without a port, progress is a new log line.")
+@click.option("--on-stall", type=click.Choice(["Report", "Restart"]), help="By default Report.")
 @workload_options
-def command(guard: bool, place: bool, topology: str | None, recover: bool, **where: Any) -> None:
+def command(
+    guard: bool,
+    place: bool,
+    topology: str | None,
+    recover: bool,
+    engine_port: int | None,
+    on_stall: str | None,
+    stall_after: str | None,
+    **where: Any,
+) -> None:
     """Opt a workload in. With no feature named, it gets peer lists and a record of its failures.
 
     It says first whether pods will restart, and asks if so. Only adding the scheduling gate restarts them:
     --place, --topology and --recover do, and so does --guard where there can be no partition.
     """
-    carry_out(partial(enable, features=Features(guard, place, topology, recover)), **where)
+    carry_out(
+        partial(enable, features=Features(guard, place, topology, recover, engine_port, on_stall, stall_after)), **where
+    )

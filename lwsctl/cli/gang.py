@@ -7,6 +7,7 @@ import click
 
 from lwsctl.cli.gang_history import history, logs
 from lwsctl.cli.gang_room import fit_command, restart_command
+from lwsctl.cli.gang_stacks import stacks_command
 from lwsctl.cli.hardware import given_hardware, hardware_options
 from lwsctl.cli.live import Screen
 from lwsctl.cli.options import (
@@ -32,7 +33,7 @@ from lwsctl.cli.output import (
     warn,
 )
 from lwsctl.cli.signals import until_signalled
-from lwsctl.cli.targets import TargetType
+from lwsctl.cli.targets import GANG_OR_WORKLOAD
 from lwsctl.cli.text import one_line
 from lwsctl.errors import ExitCode, InputError
 from lwsctl.gangs.admission.release import Releaser
@@ -41,6 +42,7 @@ from lwsctl.inputs.times import timestamp
 from lwsctl.pods.status import MILESTONES
 from lwsctl.pods.verdict import Severity
 from lwsctl.reports.gangs import Overview, Rank, overview_wants, overviews
+from lwsctl.reports.names import one_gang
 from lwsctl.reports.snapshot import LiveSource
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.runtime.follower import Follower
@@ -61,7 +63,7 @@ _COLUMNS: dict[str, Callable[[Overview], object]] = {
 _WIDE_ONLY = {"WORKLOAD", "OPTED IN", "SUMMARY"}
 
 
-@click.group("gang", commands=[history, logs, fit_command, restart_command])
+@click.group("gang", commands=[history, logs, fit_command, restart_command, stacks_command])
 @namespace_options
 @cluster_options
 def command() -> None:
@@ -93,7 +95,7 @@ def list_gangs(watch: bool, output: str | None) -> None:
 
 
 @command.command()
-@click.argument("target", metavar="NAME", type=TargetType(Kind.GANG))
+@click.argument("target", metavar="GANG", type=GANG_OR_WORKLOAD)
 @click.option("-o", "--output", type=click.Choice(["json", "yaml"]), help="Output format.")
 @hardware_options
 @namespace_option
@@ -101,13 +103,13 @@ def list_gangs(watch: bool, output: str | None) -> None:
 def describe(target: TargetName, output: str | None) -> None:
     """Show each rank's node, addresses, milestones and verdict. Exits with 3 if one is failing."""
     client = open_client()
-    namespace, name = one_namespace(client), target.name
+    namespace = one_namespace(client)
     snapshot = LiveSource(client, overview_wants(namespace, with_nics=True)).read()
     warn(snapshot.notes)
     found = overviews(snapshot, given_hardware(), REAL_CLOCK.now())
-    gang = next((each for each in found if each.name == name), None)
-    if gang is None:
-        raise InputError(f"gang/{name} was not found in namespace {namespace}; lwsctl gang list shows those there are")
+    by_name = {TargetName(Kind.GANG, each.name): each for each in found}
+    if (gang := by_name.get(target) or by_name.get(one_gang(client, namespace, target))) is None:
+        raise InputError(f"{target} has only just been made; try again")
     click.echo(structured(gang, output) if output else "\n".join(_tree(gang)))
     sys.exit(ExitCode.FOUND_PROBLEMS if gang.failing else 0)
 
@@ -144,7 +146,7 @@ def _details(member: Rank) -> list[str]:
 
 
 @command.command()
-@click.argument("gang", metavar="[NAME]", required=False, type=TargetType(Kind.GANG))
+@click.argument("gang", metavar="[GANG]", required=False, type=GANG_OR_WORKLOAD)
 @click.option("--all", "everything", is_flag=True, help="Every pod that carries lwsctl's gate.")
 @click.option("--ungrouped", is_flag=True, help="Only lift the gate, so that the pods are placed one by one.")
 @dry_run_option
@@ -156,6 +158,7 @@ def release(gang: TargetName | None, everything: bool, ungrouped: bool, dry_run:
         raise click.UsageError("give a gang's NAME, or --all")
     client = open_client()
     namespace = chosen_namespace(client) if everything else one_namespace(client)
+    gang = gang and one_gang(client, namespace, gang)
     writer = client.dry_run() if dry_run else client
     releaser = Releaser(writer, namespace, ungrouped=ungrouped, writing=dry_run != "client")
     results = []

@@ -1,9 +1,11 @@
 """`lwsctl gang history` and `gang logs`."""
 
+from datetime import timedelta
+
 import click
-import msgspec
 
 from lwsctl.cli.options import (
+    DURATION,
     chosen_namespace,
     cluster_options,
     namespace_option,
@@ -13,30 +15,37 @@ from lwsctl.cli.options import (
     open_client,
 )
 from lwsctl.cli.output import age, note, structured, table
-from lwsctl.cli.targets import TargetType
+from lwsctl.cli.targets import GANG_OR_WORKLOAD
 from lwsctl.cli.text import printable
 from lwsctl.incidents.model import Incident
-from lwsctl.inputs.targets import Kind, TargetName
+from lwsctl.inputs.targets import TargetName
 from lwsctl.kube.types.meta import join_key
-from lwsctl.reports.incidents import kept_log, read_history
-from lwsctl.workloads.registry import kind_names
+from lwsctl.reports.incidents import as_json, kept_log, read_history, with_id
+from lwsctl.runtime.clock import REAL_CLOCK
 
 
 @click.command()
-@click.argument("target", metavar="[GANG|lws/NAME]", required=False, type=TargetType(Kind.GANG, *kind_names()))
+@click.argument("target", metavar="[GANG|WORKLOAD]", required=False, type=GANG_OR_WORKLOAD)
+@click.option("--since", type=DURATION, help="Only this far back, such as 24h.")
+@click.option(
+    "--node", metavar="NAME", help="Only those whose culprit was on this node, or that ran there and have none."
+)
 @click.option("-o", "--output", type=click.Choice(["json", "yaml"]), help="Output format.")
 @namespace_options
 @cluster_options
-def history(target: TargetName | None, output: str | None) -> None:
+def history(target: TargetName | None, since: float | None, node: str | None, output: str | None) -> None:
     """List incidents, newest first: what failed, how often, and which rank started it."""
     client = open_client()
     namespace = chosen_namespace(client)
-    incidents = read_history(client, namespace, target)
+    now = REAL_CLOCK.now()
+    incidents = read_history(
+        client, namespace, target, since=now - timedelta(seconds=since) if since else None, node=node
+    )
     if output:
-        items = [{"namespace": each.metadata.namespace} | msgspec.to_builtins(each.report) for each in incidents]
+        items = [as_json(each, now) for each in incidents]
         click.echo(structured({"items": items}, output))
     elif incidents:
-        header = ("GANG", "LAST", "COUNT", "CAUSE", "SIGNATURE", "RANK", "NODE", "REVISION")
+        header = ("ID", "GANG", "LAST (UTC)", "COUNT", "CAUSE", "RANK", "NODE", "REVISION")
         rows = [_row(each, with_namespace=namespace is None) for each in incidents]
         lines = [[each.report.culprit.line or ""] if each.report.culprit else [] for each in incidents]
         click.echo("\n".join(table(header, rows, notes=lines)))
@@ -48,17 +57,27 @@ def _row(incident: Incident, *, with_namespace: bool) -> tuple[object, ...]:
     report, culprit = incident.report, incident.report.culprit
     gang = join_key(incident.metadata.namespace if with_namespace else "", report.gang)
     who = (culprit.rank, culprit.node) if culprit else (None, None)
-    return gang, age(report.last_seen), report.count, report.cause, report.signature, *who, report.revision
+    return (
+        incident.id,
+        gang,
+        f"{report.last_seen:%m-%d %H:%M:%S}",
+        report.count,
+        report.signature or report.cause,
+        *who,
+        report.revision,
+    )
 
 
 @click.command()
-@click.argument("gang", type=TargetType(Kind.GANG))
+@click.argument("gang", type=GANG_OR_WORKLOAD)
+@click.option("--incident", "wanted", metavar="ID", help="By default the latest.")
 @click.option("--rank", type=click.IntRange(0), multiple=True, callback=only_once, help="By default the culprit's.")
 @namespace_option
 @cluster_options
-def logs(gang: TargetName, rank: int | None) -> None:
-    """Print the log that was kept from a gang's latest incident."""
+def logs(gang: TargetName, wanted: str | None, rank: int | None) -> None:
+    """Print the log that was kept from one of a gang's incidents."""
     client = open_client()
-    report, member = kept_log(read_history(client, one_namespace(client), gang), gang, rank)
+    past = read_history(client, one_namespace(client), gang)
+    report, member = kept_log(past if wanted is None else [with_id(past, wanted)], gang, rank)
     note(f"Rank {member.rank} ({member.pod} on {member.node}), {age(report.last_seen)} ago:")
     click.echo("\n".join(printable(line.expandtabs()) for line in (member.log or "").split("\n")))

@@ -16,13 +16,14 @@ from lwsctl.cli.options import (
     with_globbed,
 )
 from lwsctl.cli.output import folded, note, structured, table, warn
-from lwsctl.cli.targets import TargetType
+from lwsctl.cli.targets import GANG_OR_WORKLOAD, TargetType
 from lwsctl.errors import ExitCode, InputError
 from lwsctl.gangs.restart import plan_restart, restart
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.inputs.targets import Kind, TargetName, parse_target
 from lwsctl.reports.dumps import read_saved
 from lwsctl.reports.fit import WorkloadFit, fits_of, held_in_words
+from lwsctl.reports.names import one_gang
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.wording import counted, some_of
 from lwsctl.workloads.registry import kind_names
@@ -86,7 +87,7 @@ def _in_words(found: WorkloadFit, accelerators: Accelerators) -> list[str]:
 
 
 @click.command("restart")
-@click.argument("gang", type=TargetType(Kind.GANG))
+@click.argument("gang", type=GANG_OR_WORKLOAD)
 @click.option(
     "--avoid",
     metavar="NODE",
@@ -99,6 +100,7 @@ def _in_words(found: WorkloadFit, accelerators: Accelerators) -> list[str]:
 def restart_command(gang: TargetName, avoid: tuple[str, ...], dry_run: str | None) -> None:
     """Recreate one gang. That is no incident."""
     client = open_client()
+    gang = one_gang(client, one_namespace(client), gang)
     planned = plan_restart(client, one_namespace(client), gang.name)
     nodes = [parse_target(each, Kind.NODE).name for each in avoid]
     if nodes and not planned.can_avoid:

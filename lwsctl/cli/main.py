@@ -22,9 +22,13 @@ _COMMANDS = {
     "peers": "Print a gang's peer list, or wait for it in a pod.",
     "diagnose": "Say why pods are stuck.",
     "postmortem": "Name the rank that started a failure, from saved logs.",
+    "incident": "Show one incident whole, for a ticket.",
+    "report": "Say which workloads, causes or nodes cost the most.",
     "rollout": "Roll a service to a new version, and back if it is bad.",
     "node": "List, label, taint, cordon and drain nodes.",
     "manifests": "Print the manifests that install the controller.",
+    "prepare-uninstall": "List all that lwsctl holds, and let it go.",
+    "collect-stacks": "Print each Python process's stack. gang stacks runs it in a pod.",
     "demo": "See lwsctl at work on a throwaway control plane.",
     "sandbox": "Run a throwaway control plane with simulated GPU nodes.",
 }
@@ -40,7 +44,7 @@ class _Root(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"lwsctl.cli.{cmd_name}").command
+        command: click.Command = importlib.import_module(f"lwsctl.cli.{cmd_name.replace('-', '_')}").command
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

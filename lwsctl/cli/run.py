@@ -1,7 +1,9 @@
 """`lwsctl run`."""
 
+import math
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -39,7 +41,9 @@ def _address(_ctx: click.Context, _parameter: click.Parameter, text: str | None)
 @shared_option("--context", metavar="NAME", help="The kubeconfig context to use.", **_variable("--context"))
 @shared_option("-n", "--namespace", metavar="NAME", help="Watch only this namespace.", **_variable("--namespace"))
 @shared_option("-A", "--all-namespaces", is_flag=True, help="Watch every namespace, which is the default.")
-@_setting("--workers", type=click.IntRange(1, 64), default=16, help="Threads for each controller.")
+@_setting(
+    "--workers", type=click.IntRange(1, 64), default=16, help="Threads for gangs, and as many for RollingServices."
+)
 @_setting(
     "--max-writes-per-second",
     type=click.IntRange(0, 1_000_000),
@@ -61,6 +65,13 @@ def _address(_ctx: click.Context, _parameter: click.Parameter, text: str | None)
 @_setting(
     "--disable", type=Words(), multiple=True, metavar="FEATURE", help=f"One of {', '.join(FEATURE_RIGHTS)}. Repeatable."
 )
+@_setting("--keep-incidents", type=DURATION, default="720h", help="How long an incident's verdict is kept.")
+@_setting("--collector-image", metavar="REF", help="Collect a stalled gang's stacks with this before restarting it.")
+@_setting("--alertmanager-url", metavar="URL", help="Send notices to this Alertmanager.")
+@_setting(
+    "--notify-url-file", type=click.Path(path_type=Path), help="Send notices to the webhook whose URL is in this file."
+)
+@click.option("--test-notice", is_flag=True, help="Send one notice to each of those two, and exit.")
 @_setting("--leader-elect", is_flag=True, help="Act only while holding a Lease, so that replicas can stand by.")
 @_setting("--leader-elect-namespace", metavar="NAME", help="By default the watched namespace, else the context's.")
 @_setting("--leader-elect-name", metavar="NAME", default="lwsctl")
@@ -86,10 +97,25 @@ def _run(flags: dict[str, Any]) -> None:
     from lwsctl.app import Options, add_controllers
     from lwsctl.cli.logs import configure_logging
     from lwsctl.inputs.names import is_dns_label, is_subdomain
+    from lwsctl.notices.notice import TEST_NOTICE
+    from lwsctl.notices.receivers import Alertmanager, NotDelivered, Receiver, Webhook
+    from lwsctl.runtime.clock import REAL_CLOCK
     from lwsctl.runtime.election import LeaseTimings
     from lwsctl.runtime.manager import Election, Manager
 
     configure_logging(flags["log_level"], flags["log_format"])
+    receivers: list[Receiver] = [Alertmanager(flags["alertmanager_url"])] if flags["alertmanager_url"] else []
+    receivers += [Webhook(flags["notify_url_file"])] if flags["notify_url_file"] else []
+    if flags["test_notice"]:
+        if not receivers:
+            raise click.UsageError("--test-notice needs --alertmanager-url or --notify-url-file")
+        for receiver in receivers:
+            try:
+                receiver.send([TEST_NOTICE], [], REAL_CLOCK.now())
+            except NotDelivered as error:
+                raise click.ClickException(f"{receiver.name}: {error}") from None
+            click.echo(f"{receiver.name}: sent")
+        return
     disabled = {name for each in flags["disable"] for name in each.split(",")}
     if unknown := disabled - FEATURE_RIGHTS.keys():
         raise click.UsageError(f"--disable takes {', '.join(FEATURE_RIGHTS)}, and not {min(unknown)!r}")
@@ -114,6 +140,9 @@ def _run(flags: dict[str, Any]) -> None:
     options = Options(
         workers=flags["workers"],
         keep_logs=not flags["no_log_text"],
+        kept_seconds=flags["keep_incidents"] or math.inf,
+        collector_image=flags["collector_image"] or None,
+        receivers=tuple(receivers),
         hardware=given_hardware(),
         default_scheduler_ok=flags["default_scheduler_has_coscheduling"],
         allowed_image_prefixes=flags["allowed_image_prefix"],

@@ -4,6 +4,7 @@ import click
 
 from lwsctl.errors import InputError
 from lwsctl.inputs.targets import Kind, TargetName, parse_target
+from lwsctl.workloads.registry import kind_names
 
 
 class TargetType(click.ParamType[TargetName]):
@@ -19,3 +20,6 @@ class TargetType(click.ParamType[TargetName]):
             return parse_target(value, *self._kinds)
         except InputError as error:
             self.fail(str(error), param, ctx)
+
+
+GANG_OR_WORKLOAD = TargetType(Kind.GANG, *kind_names())

@@ -6,7 +6,9 @@ import shlex
 import subprocess
 import sys
 import textwrap
+from collections.abc import Sequence
 from contextlib import suppress
+from datetime import datetime
 
 import click
 
@@ -14,19 +16,24 @@ from lwsctl.app import Options, add_controllers
 from lwsctl.cli.logs import configure_logging
 from lwsctl.errors import ExitCode
 from lwsctl.gangs import keys
+from lwsctl.incidents.logs.signatures import Signature
 from lwsctl.incidents.model import INCIDENTS
 from lwsctl.install.opt_in import Features, enable
+from lwsctl.kube.client import Scope
 from lwsctl.kube.resources import CONFIG_MAPS, NODES, PODS, STATEFUL_SETS
 from lwsctl.kube.types.meta import Json
+from lwsctl.lws.labels import LWS_NAME
 from lwsctl.lws.types import LEADER_WORKER_SETS
+from lwsctl.notices.notice import Notice
 from lwsctl.rollouts.guard.state import state_of
 from lwsctl.rollouts.service.model import ROLLING_SERVICES
 from lwsctl.runtime.manager import Manager
 from lwsctl.sandbox import Sandbox, SandboxError, shapes
+from lwsctl.sandbox.engines import ENGINE
 from lwsctl.sandbox.jobs import CRASH_AFTER, CRASH_RANK, CRASH_WITH, NODE_FAULT
 from lwsctl.sandbox.processes import wait_until
 from lwsctl.workloads.finder import GangFinder
-from lwsctl.workloads.labels import GANG
+from lwsctl.workloads.labels import ENGINE_PORT, GANG, STALL_AFTER
 
 _NAMESPACE = "default"
 _COLUMNS = 97
@@ -41,6 +48,19 @@ def _show(text: str) -> None:
     click.echo(textwrap.indent(text.rstrip("\n"), "   "))
 
 
+class _Inbox:
+    """Stands where a webhook would, and keeps what that would be sent."""
+
+    name, pause = "demo", 0.1
+
+    def __init__(self) -> None:
+        self.notices: list[Notice] = []
+
+    def send(self, news: Sequence[Notice], standing: Sequence[Notice], now: datetime) -> Sequence[Notice]:
+        self.notices += news
+        return news
+
+
 class Tour:
     """`transcripts` holds, for each scene that has been played, its commands and what they printed on a terminal."""
 
@@ -48,6 +68,7 @@ class Tour:
         self._sandbox = sandbox
         self._client = sandbox.client
         self._transcript: list[str] = []
+        self._inbox = _Inbox()
         self.transcripts: dict[str, str] = {}
 
     def run(self) -> None:
@@ -57,10 +78,12 @@ class Tour:
             "crash": self._crash,
             "canary": self._canary,
             "bad-node": self._bad_node,
+            "stall": self._stall,
             "drain": self._drain,
             "rolling-service": self._rolling_service,
+            "report": self._report,
         }
-        with add_controllers(Manager(self._client), Options()).running():
+        with add_controllers(Manager(self._client), Options(receivers=(self._inbox,))).running():
             for name, play in scenes.items():
                 self._transcript = []
                 play()
@@ -119,6 +142,26 @@ class Tour:
         wait_until("the group to move", lambda: all(pod.spec.node_name != bad for pod in self._client.list_all(PODS)))
         self._wait_for_groups("vllm", 2)
         self._lwsctl("node", "suspects", expect=ExitCode.FOUND_PROBLEMS)
+
+    def _stall(self) -> None:
+        heading("A rank hangs while every pod stays Ready. lwsctl notices, and the stacks name it")
+        template = shapes.pod_template(f"{_IMAGE}:1", annotations={ENGINE_PORT: "8000", STALL_AFTER: "2s"})
+        chat = self._client.create(shapes.LEADER_WORKER_SETS, shapes.leader_worker_set(_NAMESPACE, "chat", 4, template))
+        self._wait_for_groups("chat", 1)
+        self._client.patch(
+            PODS, self._client.get(PODS, _NAMESPACE, "chat-0-2"), {"metadata": {"annotations": {ENGINE: "hang"}}}
+        )
+        wait_until("the stall", lambda: any(each.report.gang == "chat-0" for each in self._client.list_all(INCIDENTS)))
+        self._lwsctl("status", expect=ExitCode.FOUND_PROBLEMS)
+        self._lwsctl("gang", "stacks", "chat", "--yes")
+        self._client.delete(shapes.LEADER_WORKER_SETS, chat)
+        wait_until("its pods to go", lambda: not self._client.list_all(PODS, Scope(labels=f"{LWS_NAME}=chat")))
+
+    def _report(self) -> None:
+        heading("Whoever is on call was told of each of these. This is the notice of the bad GPU")
+        _show(next(notice.text for notice in self._inbox.notices if notice.cause == Signature.GPU_FAULT))
+        heading("And this is what it all cost")
+        self._lwsctl("report", "--by", "cause")
 
     def _drain(self) -> None:
         heading("The rest of rack r0 is drained, with a group serving all the while")

@@ -2,16 +2,27 @@
 
 import hashlib
 from contextlib import suppress
+from datetime import datetime
 
 import msgspec
 
-from lwsctl.incidents.history import KEPT_SECONDS, surplus
-from lwsctl.incidents.model import INCIDENTS, KEPT_TIMES, Incident, Report, WholeReport, by_gang_key, by_workload
+from lwsctl.incidents.history import KEPT_SECONDS, TEXT_SECONDS, surplus
+from lwsctl.incidents.model import (
+    INCIDENTS,
+    KEPT_TIMES,
+    WHOLE_INCIDENTS,
+    Incident,
+    Report,
+    WholeReport,
+    by_gang_key,
+    by_workload,
+    id_for,
+)
 from lwsctl.inputs.times import later
 from lwsctl.kube.client import Api, named
 from lwsctl.kube.decoding import without_nulls
 from lwsctl.kube.errors import AlreadyExists, Conflict, NotFound
-from lwsctl.kube.types.meta import MANAGED_BY, MANAGER, ObjectReference
+from lwsctl.kube.types.meta import MANAGED_BY, MANAGER, Json, ObjectReference, join_key
 from lwsctl.runtime.clock import Clock
 from lwsctl.runtime.mutation_cache import MutationCache
 from lwsctl.runtime.store import Lister
@@ -20,7 +31,8 @@ from lwsctl.runtime.store import Lister
 class Archive:
     """Calls for one gang must not overlap. `lister` shows its writes at once."""
 
-    def __init__(self, api: Api, incidents: Lister[Incident], clock: Clock) -> None:
+    def __init__(self, api: Api, incidents: Lister[Incident], clock: Clock, kept_seconds: float = KEPT_SECONDS) -> None:
+        self._kept_seconds = kept_seconds
         self._api = api
         self._clock = clock
         self.lister = MutationCache(incidents, clock)
@@ -32,14 +44,10 @@ class Archive:
         """
         name = _name_of(owner, report)
         stored = self.lister.get(owner.namespace, name)
+        report = msgspec.structs.replace(report, id=id_for(join_key(owner.namespace, name)), workload_uid=owner.uid)
         try:
             if stored is None:
-                metadata = {
-                    "name": name,
-                    "namespace": owner.namespace,
-                    "labels": {MANAGED_BY: MANAGER},
-                    "ownerReferences": [msgspec.to_builtins(owner.as_controller())],
-                }
+                metadata = {"name": name, "namespace": owner.namespace, "labels": {MANAGED_BY: MANAGER}}
                 body = {"metadata": metadata, "report": without_nulls(msgspec.to_builtins(report))}
                 self.lister.wrote(self._api.create(INCIDENTS, body))
                 return True
@@ -50,7 +58,13 @@ class Archive:
                 (before.count + 1, before.recent + report.recent) if is_new else (before.count, before.recent)
             )
             folded = msgspec.structs.replace(
-                report, count=count, first_seen=before.first_seen, recent=recent[-KEPT_TIMES:]
+                report,
+                count=count,
+                first_seen=before.first_seen,
+                recent=recent[-KEPT_TIMES:],
+                down_seconds=before.down_seconds,
+                down_since=before.down_since or (report.down_since if is_new else None),
+                restarts=(before.restarts + report.restarts * is_new)[-KEPT_TIMES:],
             )
             self.lister.wrote(self._api.patch(INCIDENTS, stored, {"report": folded}, if_unchanged=True))
         except (AlreadyExists, NotFound) as error:
@@ -71,14 +85,35 @@ class Archive:
                 return
             recent = before.recent[:-1]
             last_seen = recent[-1] if recent else before.first_seen
-            changes = {"count": before.count - 1, "recent": recent, "lastSeen": last_seen, "firstFailure": None}
+            changes: Json = {"count": before.count - 1, "recent": recent, "lastSeen": last_seen, "firstFailure": None}
+            changes |= {"downSince": None, "restarts": [each for each in before.restarts if each < report.last_seen]}
             self.lister.wrote(self._api.patch(INCIDENTS, stored, {"report": changes}, if_unchanged=True))
+
+    def amend(self, incident: Incident, changes: Json, metadata: Json | None = None) -> None:
+        """Raises Conflict if it has changed since it was read."""
+        patch = {"report": changes} | ({"metadata": metadata} if metadata else {})
+        with suppress(NotFound):
+            self.lister.wrote(self._api.patch(INCIDENTS, incident, patch, if_unchanged=True))
+
+    def end_outage(self, incident: Incident, at: datetime) -> None:
+        report = incident.report
+        self.amend(incident, {"downSeconds": report.seconds_down(at), "downSince": None})
+
+    def read_whole(self, incident: Incident) -> WholeReport | None:
+        found = self._api.list_all(WHOLE_INCIDENTS, named(incident.metadata.namespace, incident.metadata.name))
+        return found[0].report if found else None
+
+    def drop_text(self, incident: Incident) -> None:
+        if whole := self.read_whole(incident):
+            members = [msgspec.structs.replace(each, log=None, log_missing="it has expired") for each in whole.members]
+            changes: Json = {"members": members, "evidence": None, "stacks": None, "textDropped": True}
+            self.amend(incident, changes | ({"culprit": {"line": None}} if whole.culprit else {}))
 
     def prune(self, gang_key: str) -> float | None:
         """Deletes what the gang's workload has too much of. Returns the seconds until the gang's next one expires."""
         own, now = self.lister.by_index(by_gang_key, gang_key), self._clock.now()
         for workload in {key for each in own for key in by_workload(each)}:
-            for incident in surplus(self.lister.by_index(by_workload, workload), now):
+            for incident in surplus(self.lister.by_index(by_workload, workload), now, self._kept_seconds):
                 meta = incident.metadata
                 # A repeat that the cache has not seen would make it worth keeping.
                 live = self._api.list_all(INCIDENTS, named(meta.namespace, meta.name))
@@ -86,7 +121,7 @@ class Archive:
                     with suppress(NotFound, Conflict):
                         self._api.delete(INCIDENTS, incident)
                     self.lister.deleted(incident)
-        ends = [later(each.report.last_seen, KEPT_SECONDS) for each in own]
+        ends = [later(each.report.last_seen, seconds) for each in own for seconds in (self._kept_seconds, TEXT_SECONDS)]
         return min(((end - now).total_seconds() for end in ends if end > now), default=None)
 
 

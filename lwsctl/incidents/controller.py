@@ -2,9 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from prometheus_client.core import Metric
 
@@ -13,21 +14,27 @@ from lwsctl.gangs.placement.recovery import RecoveryAdvice
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.incidents.archive import Archive
 from lwsctl.incidents.evidence import LogEvidence, read_evidence
-from lwsctl.incidents.history import is_in_restart_loop, of_present_revision, past_of, times_of
-from lwsctl.incidents.model import INCIDENTS, KEEP_LOGS, Incident, by_gang_key
+from lwsctl.incidents.history import LOOP_SECONDS, is_in_restart_loop, of_present_revision, past_of, times_of
+from lwsctl.incidents.metrics import WorkloadCounters
+from lwsctl.incidents.model import INCIDENTS, KEEP_LOGS, Incident, by_gang_key, by_workload, latest_of
 from lwsctl.incidents.recorder import IncidentRecorder, RecorderQueues, allows_logs
 from lwsctl.incidents.recovery import advice_from
 from lwsctl.incidents.suspects import Suspect, find_suspects
+from lwsctl.incidents.upkeep import Upkeep
+from lwsctl.inputs.times import later
 from lwsctl.kube.types.devices import RESOURCE_SLICES
 from lwsctl.kube.types.meta import split_key
 from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.tracking import PodTracking
 from lwsctl.runtime.clock import REAL_CLOCK
+from lwsctl.runtime.controller import RequeueAfter
+from lwsctl.runtime.handlers import Change
 from lwsctl.runtime.manager import Manager
 from lwsctl.runtime.metrics import gauge_family
 from lwsctl.runtime.store import Lister
 from lwsctl.workloads.informers import OwnerInformers
 from lwsctl.workloads.model import Gang
+from lwsctl.workloads.registry import kind_names
 
 _WRITERS = 4
 _FIRST_LOG_WORKERS = 24
@@ -38,7 +45,9 @@ _SUSPECTS_FRESH_SECONDS = 5.0
 class IncidentTracking:
     """What other controllers may know of incidents. `lister` is never behind the recorder."""
 
-    def __init__(self, manager: Manager, pods: PodTracking, accelerators: Accelerators, *, keep_logs: bool) -> None:
+    def __init__(
+        self, manager: Manager, pods: PodTracking, accelerators: Accelerators, *, keep_logs: bool, kept_seconds: float
+    ) -> None:
         self._manager, self._pods, self._accelerators = manager, pods.informer, accelerators
         self.informer, self._nodes = manager.informers.informer(INCIDENTS, optional=True), node_informer(manager)
         self._slices = manager.informers.informer(RESOURCE_SLICES, optional=True)
@@ -49,14 +58,16 @@ class IncidentTracking:
             manager.queue("first-logs", workers=_FIRST_LOG_WORKERS),
             manager.queue("other-logs", workers=_OTHER_LOG_WORKERS),
         )
-        archive = Archive(manager.client, self.informer.lister, REAL_CLOCK)
+        archive = self.archive = Archive(manager.client, self.informer.lister, REAL_CLOCK, kept_seconds)
+        self._upkeep = Upkeep(manager.client, self._finder, archive, REAL_CLOCK)
+        self._counters = WorkloadCounters()
         self.lister: Lister[Incident] = archive.lister
         self._recorder = IncidentRecorder(
             self._finder,
             pods.informer.lister,
             archive,
             manager.recorder,
-            self._read_log,
+            self.read_log,
             queues,
             keep_logs=keep_logs,
             accelerators=accelerators,
@@ -69,11 +80,14 @@ class IncidentTracking:
     def record(self) -> None:
         """Adds the controllers that write Incidents."""
         manager, recorder, queues = self._manager, self._recorder, self._recorder.queues
-        writer = manager.controller("incidents", recorder.sync_incident, workers=_WRITERS, queue=queues.incidents)
+        writer = manager.controller("incidents", self._sync, workers=_WRITERS, queue=queues.incidents)
         writer.needs(self.informer, *self._owners.required)
         writer.reads(*self._owners.all)
         writer.watch(self._pods, lambda change: recorder.on_pod(change) if self.informer.available else ())
         writer.watch(self.informer, lambda change: by_gang_key(change.sides[-1]))
+        writer.watch(self._pods, self._upkeep.pod_keys, replay=False)
+        for owner in self._owners.all:
+            writer.watch(owner, self._orphan_keys, replay=False)
         first_logs = manager.controller(
             "first-logs", recorder.read, workers=_FIRST_LOG_WORKERS, queue=queues.first_logs
         )
@@ -85,23 +99,35 @@ class IncidentTracking:
         manager.feature("incidents", lambda: writer.is_on)
         manager.feature("incident-logs", lambda: recorder.may_read_logs)
 
+    def _sync(self, key: str) -> RequeueAfter | None:
+        recording = self._recorder.sync_incident(key)
+        delays = list(filter(None, (recording.seconds if recording else None, self._upkeep.tend(key))))
+        return RequeueAfter(min(delays)) if delays else None
+
+    def _orphan_keys(self, change: Change[Any]) -> Iterable[str]:
+        if change.new is not None or change.old is None:
+            return ()
+        meta = change.old.metadata
+        names = (f"{meta.namespace}/{kind}/{meta.name}" for kind in kind_names())
+        return {key for name in names for each in self.lister.by_index(by_workload, name) for key in by_gang_key(each)}
+
     def advice_for(self, gang: Gang) -> RecoveryAdvice:
         if self._recorder.is_deciding(gang):
             return RecoveryAdvice(pending=True)
         advice = advice_from(past_of(gang, self.lister), gang, REAL_CLOCK.now())
-        return replace(advice, avoid=advice.avoid.union(each.name for each in self._current_suspects()))
+        return replace(advice, avoid=advice.avoid.union(each.name for each in self.suspects()))
 
     def _may_quote(self, pod: Pod) -> bool:
         gangs = (self._finder.outline(pod.metadata.namespace, name) for name in self._finder.names_for(pod))
         is_wished = pod.metadata.annotations.get(KEEP_LOGS, "true") == "true"
         return self.keep_logs and is_wished and all(allows_logs(gang) for gang in gangs if gang)
 
-    def _read_log(self, pod: Pod, container: str, previous: bool, lines: int) -> LogEvidence:
+    def read_log(self, pod: Pod, container: str, previous: bool, lines: int) -> LogEvidence:
         if "incident-logs" in self._manager.disabled:
             return LogEvidence(missing="the controller runs with incident-logs disabled")
         return read_evidence(self._manager.client, pod, container, previous=previous, lines=lines)
 
-    def _current_suspects(self) -> list[Suspect]:
+    def suspects(self) -> list[Suspect]:
         """Working them out looks at every node, which is too much for each of a hundred gangs that restart together."""
         if REAL_CLOCK.monotonic() - self._suspects[0] > _SUSPECTS_FRESH_SECONDS:
             incidents = self.lister.list()
@@ -121,17 +147,34 @@ class IncidentTracking:
         for namespace, workload in {(each.metadata.namespace, each.report.workload) for each in incidents}:
             yield from self._finder.gangs_of(namespace, workload)
 
+    def restart_loops(self) -> list[Incident]:
+        """The latest incident of each gang that is in one."""
+        now, loops = REAL_CLOCK.now(), []
+        recent = [each for each in self.lister.list() if now < later(each.report.last_seen, LOOP_SECONDS)]
+        successors = {gang.key for gang in self._gangs_behind([each for each in recent if each.report.lineage])}
+        for key in successors.union(*map(by_gang_key, recent)):
+            gang = self._finder.find(*split_key(key))
+            past = (
+                past_of(gang, self.lister)
+                if gang
+                else list(filter(self._has_its_workload, self.lister.by_index(by_gang_key, key)))
+            )
+            past = of_present_revision(past, gang)
+            if is_in_restart_loop(times_of(past), gang, now) and (latest := latest_of(past)):
+                loops.append(latest)
+        return loops
+
+    def _has_its_workload(self, incident: Incident) -> bool:
+        applied = self._finder.applied(incident.metadata.namespace, incident.report.workload)
+        return applied is not None and incident.is_of(applied.metadata.uid)
+
     def _metrics(self) -> Iterator[Metric]:
-        now, looping = REAL_CLOCK.now(), Counter[tuple[str]]()
-        incidents = self.lister.list()
-        successors = {gang.key for gang in self._gangs_behind([each for each in incidents if each.report.lineage])}
-        for key in successors.union(*map(by_gang_key, incidents)):
-            namespace, name = split_key(key)
-            gang = self._finder.find(namespace, name)
-            past = past_of(gang, self.lister) if gang else self.lister.by_index(by_gang_key, key)
-            times = times_of(of_present_revision(past, gang))
-            looping[namespace,] += is_in_restart_loop(times, gang, now)
+        incidents, suspects = self.lister.list(), self.suspects()
+        looping = Counter({(each.metadata.namespace,): 0 for each in incidents})
+        looping.update((each.metadata.namespace,) for each in self.restart_loops())
         yield gauge_family("lwsctl_restart_loops", "Gangs that are in a restart loop.", ("namespace",), looping)
-        yield gauge_family(
-            "lwsctl_suspect_nodes", "Nodes that the evidence points at.", (), {(): len(self._current_suspects())}
-        )
+        yield gauge_family("lwsctl_suspect_nodes", "Nodes that the evidence points at.", (), {(): len(suspects)})
+        yield gauge_family("lwsctl_suspect_node", "1 for each of those.", ("node",), {(it.name,): 1 for it in suspects})
+        workloads = {(it.metadata.namespace, str(it.target)) for it in self._finder.workloads() if it.opts_in}
+        workloads |= {(it.metadata.namespace, it.report.workload) for it in incidents if self._has_its_workload(it)}
+        yield from self._counters.collect(incidents, workloads, REAL_CLOCK.now())

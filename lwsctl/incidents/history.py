@@ -13,7 +13,8 @@ LOOP_INCIDENTS = 3
 LOOP_SECONDS = 3600
 HEALED_SECONDS = 600
 
-KEPT_SECONDS = 7 * 86400
+KEPT_SECONDS = 30 * 86400
+TEXT_SECONDS = 7 * 86400
 KEPT_BESIDES_LATEST = 20
 KEPT_AT_MOST = 256
 
@@ -35,7 +36,7 @@ def past_of(gang: Gang, incidents: Lister[Incident]) -> list[Incident]:
         if born and incident.report.gang != gang.name and incident.report.last_seen <= born:
             past.append(incident)
             born = incident.report.born
-    return past
+    return [incident for incident in past if gang.applied is None or incident.is_of(gang.applied.metadata.uid)]
 
 
 def count_since(incidents: Iterable[Incident], since: datetime) -> int:
@@ -64,7 +65,7 @@ def is_in_restart_loop(times: Sequence[datetime], gang: Gang | None, now: dateti
     return times[-1] <= later(times[-LOOP_INCIDENTS], LOOP_SECONDS) and now <= later(times[-1], LOOP_SECONDS)
 
 
-def surplus(incidents: Iterable[Incident], now: datetime) -> list[Incident]:
+def surplus(incidents: Iterable[Incident], now: datetime, kept_seconds: float = KEPT_SECONDS) -> list[Incident]:
     """Those of one workload's that are to go.
 
     Each gang's latest outranks the rest, so a mass failure keeps them all.
@@ -72,7 +73,7 @@ def surplus(incidents: Iterable[Incident], now: datetime) -> list[Incident]:
     latest: dict[str, Incident] = {}
     earlier, expired = [], []
     for incident in sorted(incidents, key=lambda each: each.report.last_seen, reverse=True):
-        if now >= later(incident.report.last_seen, KEPT_SECONDS):
+        if now >= later(incident.report.last_seen, kept_seconds):
             expired.append(incident)
         elif latest.setdefault(incident.report.gang, incident) is not incident:
             earlier.append(incident)

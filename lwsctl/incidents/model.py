@@ -1,6 +1,8 @@
 """The Incident, as it is stored."""
 
+import hashlib
 from collections.abc import Iterable
+from datetime import datetime
 
 from lwsctl.kube.resources import Resource
 from lwsctl.kube.types.meta import LONG_AGO, Object, Slim, Time, join_key
@@ -45,7 +47,8 @@ class Report(Slim, frozen=True):
     """`recent` has the times of the latest repeats. `incarnation` and `first_failure` identify the last of them.
 
     `nodes` are those of its members at that time, up to KEPT_NODES. A gang whose name does not last has a `lineage`,
-    and was `born` at that time.
+    and was `born` at that time. `down_seconds` has the outages that have ended, and `down_since` is set during one.
+    `restarts` are the times at which lwsctl restarted it.
     """
 
     workload: str = ""
@@ -64,11 +67,25 @@ class Report(Slim, frozen=True):
     nodes: tuple[str, ...] = ()
     lineage: str = ""
     born: Time | None = None
+    id: str = ""
+    workload_uid: str = ""
+    accelerators: int = 0
+    down_seconds: int = 0
+    down_since: Time | None = None
+    restarts: tuple[Time, ...] = ()
+    text_dropped: bool = False
+
+    def seconds_down(self, now: datetime) -> int:
+        """With the time so far, if it is still down."""
+        return self.down_seconds + (max(0, int((now - self.down_since).total_seconds())) if self.down_since else 0)
 
     @property
     def headline(self) -> str:
         """Who and what, with no log text."""
         what = f"{self.cause}, {self.signature}" if self.signature else self.cause
+        if self.cause == Cause.STALLED:
+            who = f", held up by rank {self.culprit.rank} on {self.culprit.node}" if self.culprit else ""
+            return f"it was ready and made no progress{who} (Stalled)"
         if (culprit := self.culprit) is None:
             return f"no rank could be named ({what})"
         return f"rank {culprit.rank} ({culprit.pod} on {culprit.node}) failed first ({what})"
@@ -90,12 +107,27 @@ class WholeReport(Report, frozen=True):
     members: tuple[MemberReport, ...] = ()
     members_left_out: int = 0
     evidence: tuple[EvidenceBlock, ...] = ()
+    stacks: tuple[str, ...] = ()
 
 
 class Incident(Object, frozen=True):
     """Without the logs, which no cache needs."""
 
     report: Report = Report()
+
+    @property
+    def id(self) -> str:
+        return id_for(self.metadata.key)
+
+    @property
+    def workload_uid(self) -> str:
+        """Release 0.1 made the workload its owner instead."""
+        owner = self.metadata.controller
+        return self.report.workload_uid or (owner.uid if owner else "")
+
+    def is_of(self, workload_uid: str) -> bool:
+        """As opposed to a predecessor of the same name."""
+        return self.workload_uid in ("", workload_uid)
 
 
 class WholeIncident(Incident, frozen=True):
@@ -104,6 +136,10 @@ class WholeIncident(Incident, frozen=True):
 
 INCIDENTS = Resource("lwsctl.io/v1alpha1", "incidents", "Incident", Incident)
 WHOLE_INCIDENTS = INCIDENTS.decoded_as(WholeIncident)
+
+
+def id_for(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest()[:8]
 
 
 def by_gang_key(incident: Incident) -> Iterable[str]:

@@ -4,9 +4,11 @@ import itertools
 from collections.abc import Mapping, Sequence
 
 from lwsctl.errors import InputError
-from lwsctl.incidents.logs.culprit import RankEvidence
+from lwsctl.incidents.logs.culprit import LogVerdict, RankEvidence, with_evidence
 from lwsctl.incidents.logs.scan import Scan, scan_log
-from lwsctl.inputs.files import naming_input, open_text_stream
+from lwsctl.incidents.logs.signatures import Signature
+from lwsctl.incidents.stalls.stacks import Collected, Process, StackVerdict, judge_stacks, read_dump
+from lwsctl.inputs.files import MIB, naming_input, open_text_stream, read_input
 from lwsctl.inputs.text import natural_order, whole_number
 
 
@@ -40,6 +42,24 @@ def read_ranks(
         )
         for rank in sorted({*files, *exit_codes, *addresses})
     ]
+
+
+def judge_stack_files(files: Mapping[int, str], stopped: int | None) -> StackVerdict:
+    """py-spy does not say that a process is stopped, so the caller may."""
+    members = {rank: read_input(filename, 16 * MIB, read_dump) for rank, filename in files.items()}
+    if stopped is not None:
+        looks = members.get(stopped, Collected()).looks or ((Process(),),)
+        members[stopped] = Collected(tuple(tuple(Process(it.pid, "T", it.threads) for it in look) for look in looks))
+    return judge_stacks(members)
+
+
+def as_a_stall(of_logs: LogVerdict, of_stacks: StackVerdict | None, ranks: Sequence[RankEvidence]) -> LogVerdict:
+    """A rank's own error in the logs explains a hang better than any stack."""
+    if of_logs.rank is not None and (of_logs.certain or of_stacks is None or of_stacks.rank is None):
+        return of_logs
+    rank, why = (of_stacks.rank, of_stacks.why) if of_stacks else (None, None)
+    advice = f"Rank {rank}: {why}." if rank is not None else ""
+    return with_evidence(LogVerdict(True, of_logs.signature or Signature.STALLED, rank, why, advice=advice), ranks)
 
 
 def _scan_file(filename: str) -> Scan:

@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from prometheus_client import Counter as CounterMetric
-
 from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS, Accelerators
 from lwsctl.incidents.archive import Archive
 from lwsctl.incidents.evidence import LogEvidence
@@ -17,12 +15,13 @@ from lwsctl.incidents.failures import (
     first_new_failure,
     removal_of,
 )
+from lwsctl.incidents.metrics import count_incident
 from lwsctl.incidents.model import KEEP_LOGS, by_gang_key, latest_of
 from lwsctl.incidents.recording import MemberRecord, Recording
 from lwsctl.incidents.watch_memory import WatchMemory
-from lwsctl.kube.metrics import REGISTRY
 from lwsctl.kube.types.meta import join_key, split_key
 from lwsctl.kube.types.pod import Pod
+from lwsctl.pods.verdict import Cause
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.runtime.controller import RequeueAfter
 from lwsctl.runtime.events import Note, Recorder
@@ -42,10 +41,6 @@ _HEAD_START_SECONDS = 0.5
 _QUEUED_SECONDS = 20.0
 # Eight local ranks print a traceback each, and a shutdown may add thousands of lines. A read keeps the last MiB.
 _LINES = 10_000
-
-_INCIDENTS = CounterMetric(
-    "lwsctl_incidents", "Failures of gangs.", ("namespace", "cause", "signature"), registry=REGISTRY
-)
 
 ReadLog = Callable[[Pod, str, bool, int], LogEvidence]
 """From a pod, a container, whether to read its previous run, and a number of lines."""
@@ -153,7 +148,8 @@ class IncidentRecorder:
         if recordings := self._open.get(key):
             last = recordings[-1]
             return LastIncident(last.gang.owner.uid, last.first.identity, last.first.at)
-        stored = latest_of(self._archive.lister.by_index(by_gang_key, key))
+        past = self._archive.lister.by_index(by_gang_key, key)
+        stored = latest_of(each for each in past if each.report.cause != Cause.STALLED)
         return (
             LastIncident(stored.report.incarnation, stored.report.first_failure, stored.report.last_seen)
             if stored
@@ -243,7 +239,8 @@ class IncidentRecorder:
         if recording.stored:
             self._archive.retract(owner, recording.stored, unless=report)
         if is_new:
-            _INCIDENTS.labels(gang.namespace, report.cause, report.signature or "").inc(recording.stored is None)
+            if recording.stored is None:
+                count_incident(gang.namespace, report)
             self._recorder.record(Note(owner, "Warning", "Incident", f"gang {gang.name}: {report.headline}"))
         recording.stored = report
 

@@ -85,7 +85,8 @@ class Recording:
         self.first_rank = rank
         self.first = first
         self.opened = opened
-        self.members = {rank: _following(rank, pod, accelerators) for rank, pod in gang.pods.items()}
+        self._held = sum(accelerators.held_by(pod.spec) for pod in gang.pods.values())
+        self.members = {rank: following(rank, pod, accelerators) for rank, pod in gang.pods.items()}
         self._by_uid = {each.pod.metadata.uid: each for each in self.members.values()}
         self.stored: WholeReport | None = None
         self._verdict: LogVerdict | None = None
@@ -160,6 +161,8 @@ class Recording:
         line = fit_to_keep(verdict.line) if verdict.line and (with_logs or self.first.container is None) else None
         report = msgspec.structs.replace(
             report_from_status(self.gang, self.first_rank, self.first),
+            accelerators=self._held,
+            down_since=self.first.at,
             cause=cause.value,
             signature=verdict.signature,
             culprit=_culprit(culprit, line, verdict.signal) if culprit else None,
@@ -171,7 +174,7 @@ class Recording:
         order = sorted(
             self.members.values(), key=lambda each: (each is not culprit, each.rank != self.first_rank, each.rank)
         )
-        return _with_members(report, order, with_logs=with_logs)
+        return with_members(report, order, with_logs=with_logs)
 
     def _judge(self) -> LogVerdict:
         if self.first.cause in _SPEAKS_FOR_ITSELF:
@@ -222,7 +225,7 @@ def report_from_status(gang: Gang, rank: int, first: MemberFailure) -> WholeRepo
     )
 
 
-def _following(rank: int, pod: Pod, accelerators: Accelerators) -> MemberRecord:
+def following(rank: int, pod: Pod, accelerators: Accelerators) -> MemberRecord:
     """Until a container dies, the log that matters is of the init container that runs, or else of the accelerators'."""
     sidecars = {each.name for each in pod.spec.init_containers if each.is_sidecar}
     for status in pod.status.init_container_statuses:
@@ -256,7 +259,7 @@ def _culprit(member: MemberRecord, line: str | None, signal: str | None = None) 
     )
 
 
-def _with_members(report: WholeReport, order: Sequence[MemberRecord], *, with_logs: bool) -> WholeReport:
+def with_members(report: WholeReport, order: Sequence[MemberRecord], *, with_logs: bool) -> WholeReport:
     """The first member gets the room that it needs. Then as many as fit are listed, and they share what is left."""
     room = MAX_BYTES - stored_size(report) - KEPT_TIMES * stored_size(report.last_seen) - _CULPRIT_LOG_BYTES
     listed = []

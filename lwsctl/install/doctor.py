@@ -12,6 +12,8 @@ from lwsctl import __version__
 from lwsctl.gangs.admission.gate import is_gated
 from lwsctl.gangs.admission.podgroup import POD_GROUPS
 from lwsctl.incidents.model import INCIDENTS
+from lwsctl.incidents.stalls.watching import UNREACHABLE, UNREADABLE
+from lwsctl.inputs.times import later
 from lwsctl.install.features import is_needed
 from lwsctl.install.manifests import manifests
 from lwsctl.kube.client import Client, Scope
@@ -42,11 +44,14 @@ from lwsctl.runtime.election import (
     runs_feature,
 )
 from lwsctl.runtime.store import Store
-from lwsctl.wording import counted, some_of
-from lwsctl.workloads.labels import GUARD, RECORD
+from lwsctl.wording import counted, some_of, span
+from lwsctl.workloads.finder import GangFinder
+from lwsctl.workloads.labels import GUARD, RECORD, watches_for_stalls
+from lwsctl.workloads.registry import owner_resources
 
 _OLDEST_KUBERNETES = (1, 27)
 _INSTALL = "helm upgrade --install lwsctl charts/lwsctl -n lwsctl-system --create-namespace"
+_ENGINE_NEWS_SECONDS = 3600
 T = TypeVar("T")
 _ACCOUNTS: Resource[Json] = Resource("v1", "serviceaccounts", "ServiceAccount")
 _DEPLOYMENTS: Resource[Json] = Resource("apps/v1", "deployments", "Deployment")
@@ -100,7 +105,11 @@ def check_cluster(client: Client, namespace: str, now: datetime) -> list[Check]:
     sets = subjects_of(
         _everywhere(client, LEADER_WORKER_SETS, namespace), _everywhere(client, DISAGGREGATED_SETS, namespace), notes
     )
-    checks += [*_guard(client, namespace, sets), *_unknown(client, namespace, sets)]
+    checks += [
+        *_guard(client, namespace, sets),
+        *_unknown(client, namespace, sets),
+        *_engines(client, namespace, leaders, now),
+    ]
     return checks if leases.gap else [*checks, _held(client, namespace, sets, leaders, now)]
 
 
@@ -224,6 +233,33 @@ def _guard(client: Client, namespace: str, sets: Sequence[Subject]) -> list[Chec
         if (obstacle := obstacle_of(lws, events))
     ]
     return checks or [Check("guard", "ok", f"nothing stands in its way on {counted(len(guarded), 'workload')}")]
+
+
+def _engines(client: Client, namespace: str, leaders: Sequence[Lease], now: datetime) -> Iterator[Check]:
+    """Only the controller can tell, since it dials from inside the cluster."""
+    finder = GangFinder.over(*(_everywhere(client, resource, namespace) for resource in owner_resources()))
+    asking = [
+        each for each in finder.workloads() if any(watches_for_stalls(it.metadata) for it in (each, each.shape.first))
+    ]
+    uids = {each.metadata.uid for each in asking}
+    if not asking:
+        return
+    events = (
+        each
+        for reason in (UNREACHABLE, UNREADABLE)
+        for each in _everywhere(client, EVENTS, namespace, f"reason={reason}")
+    )
+    troubles = [each for each in events if each.about.uid in uids and now < later(each.last_seen, _ENGINE_NEWS_SECONDS)]
+    if troubles:
+        latest = max(troubles, key=lambda each: each.last_seen)
+        message = f"{span((now - latest.last_seen).total_seconds())} ago, in {latest.about.namespace}, {latest.text}"
+        yield Check("engines", "problem", message, "Let the controller reach that port; docs/stalls.md has the policy.")
+    elif any(runs_feature(leader, "engines") for leader in leaders):
+        yield Check(
+            "engines", "ok", f"the controller reports no trouble in reaching {counted(len(asking), 'workload')}"
+        )
+    else:
+        yield Check("engines", "note", "no controller is known to watch them for stalls")
 
 
 def _unknown(client: Client, namespace: str, sets: Sequence[Subject]) -> Iterator[Check]:

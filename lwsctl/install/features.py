@@ -11,6 +11,7 @@ FEATURE_RIGHTS: dict[str, dict[str, tuple[str, ...] | None]] = {
         "leaderworkersets": ("get", "patch"),
         "disaggregatedsets": ("get", "patch"),
     },
+    "engines": {},
     "pod-groups": {"podgroups": None},
     "incident-logs": {"pods/log": None},
 }

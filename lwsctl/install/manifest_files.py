@@ -12,6 +12,7 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 from lwsctl.errors import InputError
 from lwsctl.inputs.documents import yaml_documents
 from lwsctl.inputs.targets import Kind, TargetName
+from lwsctl.install.line_edits import with_only_the_changes
 from lwsctl.install.opt_in import templates_of
 from lwsctl.kube.resources import STATEFUL_SETS
 from lwsctl.kube.types.meta import Json
@@ -39,6 +40,7 @@ def changed_manifest(text: str, target: TargetName | None, change: Callable[[Jso
     workloads = [each for document in documents for each in _workloads(document) if target in (None, _name(each))]
     if not workloads:
         raise InputError(f"it holds no {target or 'LeaderWorkerSet, DisaggregatedSet or StatefulSet'}")
+    writer.dump_all(documents, unchanged := io.StringIO())
     before = [repr(templates_of(each)) for each in workloads]
     for workload in workloads:
         change(workload)
@@ -48,7 +50,7 @@ def changed_manifest(text: str, target: TargetName | None, change: Callable[[Jso
     if text.lstrip().startswith("{") and len(documents) == 1:
         return json.dumps(documents[0], indent=2, default=str) + "\n", restarts
     writer.dump_all(documents, written := io.StringIO())
-    return written.getvalue(), restarts
+    return with_only_the_changes(text, unchanged.getvalue(), written.getvalue()), restarts
 
 
 def _workloads(document: object) -> Iterator[Json]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from lwsctl.engines.settings import ON_STALL, engine_settings
 from lwsctl.errors import InputError
 from lwsctl.gangs import keys
 from lwsctl.gangs.settings import placement_settings
@@ -13,7 +14,7 @@ from lwsctl.lws.disaggregated import DISAGGREGATED_SETS, SET_NAME
 from lwsctl.lws.labels import LWS_NAME
 from lwsctl.lws.types import HASH, ORDINAL
 from lwsctl.wording import quoted
-from lwsctl.workloads.labels import GANG, GUARD
+from lwsctl.workloads.labels import ENGINE_PORT, GANG, GUARD, STALL_AFTER
 
 _LWS_TEMPLATES = ("leaderTemplate", "workerTemplate")
 
@@ -26,6 +27,14 @@ class Features:
     place: bool = False
     topology: str | None = None
     recover: bool = False
+    engine_port: int | None = None
+    on_stall: str | None = None
+    stall_after: str | None = None
+
+    @property
+    def of_engine(self) -> dict[str, str]:
+        wanted = {ENGINE_PORT: self.engine_port, ON_STALL: self.on_stall, STALL_AFTER: self.stall_after}
+        return {key: str(value) for key, value in wanted.items() if value}
 
     @property
     def need_the_gate(self) -> bool:
@@ -63,6 +72,9 @@ def enable(workload: Json, features: Features) -> None:
     _check(workload, features)
     if features.guard:
         _section(workload, "metadata", "annotations")[GUARD] = "true"
+    if features.of_engine:
+        _section(workload, "metadata", "annotations").update(features.of_engine)
+        _check_engine(_section(workload, "metadata", "annotations"))
     if features == Features():
         _section(workload, "metadata", "labels")[GANG] = "true"
     needs_the_gate = features.need_the_gate or (features.guard and is_guarded_at_the_gate(workload))
@@ -88,6 +100,8 @@ def disable(workload: Json, features: Features) -> None:
         _drop(workload, "annotations", GUARD)
     if everything:
         _drop(workload, "labels", GANG)
+    if features.of_engine or everything:
+        _drop(workload, "annotations", ENGINE_PORT, ON_STALL, STALL_AFTER)
     unwanted = []
     if features.place or everything:
         unwanted.append(keys.PLACE)
@@ -100,6 +114,7 @@ def disable(workload: Json, features: Features) -> None:
         _drop(template, "annotations", *unwanted)
         if everything:
             _drop(template, "labels", GANG)
+            _drop(template, "annotations", ENGINE_PORT, ON_STALL, STALL_AFTER)
         spec = _section(template, "spec")
         # On another scheduler, the gate is also what makes a PodGroup.
         has_no_use = (
@@ -132,6 +147,13 @@ def _check(workload: Json, features: Features) -> None:
             raise InputError("--guard is for LeaderWorkerSets and DisaggregatedSets")
         if features.need_the_gate and _section(workload, "spec").get("podManagementPolicy") != "Parallel":
             raise InputError("a gang needs podManagementPolicy: Parallel, which can be set only when it is created")
+
+
+def _check_engine(annotations: Json) -> None:
+    if annotations.keys().isdisjoint((ENGINE_PORT, STALL_AFTER)):
+        raise InputError("--on-stall needs --engine-port, or --stall-after for a job that has no engine")
+    for mistake in engine_settings({key: str(value) for key, value in annotations.items()}).mistakes:
+        raise InputError(mistake.message)
 
 
 def _is_steered(template: Json) -> bool:

@@ -17,6 +17,7 @@ class Cause(StrEnum):
     """In the order in which a report lists them: what breaks a pod comes before what follows from another's trouble."""
 
     RESTART_LOOP = "RestartLoop"  # only ever of a gang
+    STALLED = "Stalled"  # only ever of a gang
     OOM_KILLED = "OOMKilled"
     INVALID_IMAGE_NAME = "InvalidImageName"
     IMAGE_PULL_ERROR = "ImagePullError"

@@ -20,6 +20,7 @@ from lwsctl.incidents.history import (
 )
 from lwsctl.incidents.model import Incident
 from lwsctl.incidents.recovery import advice_from
+from lwsctl.incidents.stalls.restarts import is_stalled_in
 from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.inputs.text import natural_order
 from lwsctl.inputs.times import later
@@ -96,7 +97,13 @@ def judge_gangs(
         recorded = count_since(snapshot.incidents_by_gang.get(key, ()), now - _HOUR)
         restarts = recorded or (past.last_hour if past else 0)
         blank = GangVerdict(namespace, name, workload, Cause.HEALTHY, Severity.OK, "is ready", restarts=restarts)
-        if gang and (stopped := gang.stopped_for_good):
+        stalls = (each for each in snapshot.incidents_by_gang.get(key, ()) if gang and is_stalled_in(each, gang))
+        if stall := next(stalls, None):
+            quiet = span(stall.report.seconds_down(now) - stall.report.down_seconds)
+            summary = f"is ready, and has made no progress for {quiet}"
+            hint = f"lwsctl gang stacks {name} names the rank, and lwsctl gang restart {name} restarts it."
+            found.append(_saying(blank, Cause.STALLED, Severity.FAILING, summary, hint, own=True))
+        elif gang and (stopped := gang.stopped_for_good):
             why = f"{stopped[0]}; {past.summary}" if past else stopped[0]
             found.append(_saying(blank, Cause.RESTART_LOOP, Severity.FAILING, why, stopped[1], own=True))
         elif (

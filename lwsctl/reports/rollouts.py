@@ -137,6 +137,7 @@ def lws_history(client: Client, raw: Json) -> list[Json]:
             "current": each.hash == current,
             "images": _group_images(each.spec),
             "created": each.copy.metadata.creation_timestamp,
+            "traffic": each.traffic,
             "changes": changes_between(before, each) if before else [],
         }
         for before, each in zip([None, *history], history, strict=False)

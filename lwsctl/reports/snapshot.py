@@ -14,7 +14,7 @@ from lwsctl.kube.client import EVERYTHING, Client, Scope
 from lwsctl.kube.listing import Gap, Listing, try_listing
 from lwsctl.kube.resources import PODS, WHOLE_NODES, Resource
 from lwsctl.kube.types.devices import DEVICE_RESOURCES
-from lwsctl.kube.types.meta import join_key, owner_of
+from lwsctl.kube.types.meta import join_key
 from lwsctl.kube.types.node import Node
 from lwsctl.kube.types.objects import Event
 from lwsctl.kube.types.pod import Pod
@@ -97,17 +97,11 @@ class Snapshot:
 
     @cached_property
     def incidents_by_gang(self) -> dict[str, list[Incident]]:
-        """By `namespace/name`, without those of a predecessor that the garbage collector has yet to take."""
-        present = {
-            (kind, each.metadata.key): each.metadata.uid for kind, owners in self.owners.items() for each in owners
-        }
+        """By `namespace/name`, without those of a predecessor of the same name."""
         found: dict[str, list[Incident]] = {}
         for incident in self.incidents:
-            owner = owner_of(incident.metadata)
-            if (
-                owner is None
-                or present.get((owner.kind, join_key(owner.namespace, owner.name)), owner.uid) == owner.uid
-            ):
+            workload = self.workloads.get((incident.metadata.namespace, incident.report.workload))
+            if workload is None or incident.is_of(workload.metadata.uid):
                 found.setdefault(join_key(incident.metadata.namespace, incident.report.gang), []).append(incident)
         if any(incident.report.lineage for incident in self.incidents):
             current = Store.of([incident for own in found.values() for incident in own])

@@ -114,7 +114,8 @@ def _of_gangs(
     verdicts: Sequence[GangVerdict],
 ) -> WorkloadStatus:
     desired = applied.shape.gangs if applied else len(gangs)
-    ready = sum(gang.ready and not gang.size_is_disputed for gang in gangs)
+    stalled = {each.gang for each in verdicts if each.cause is Cause.STALLED and each.severity is Severity.FAILING}
+    ready = sum(gang.ready and not gang.size_is_disputed and gang.name not in stalled for gang in gangs)
     revisions = list(dict.fromkeys(gang.revision for gang in reversed(gangs) if gang.revision))
     row = WorkloadStatus(
         namespace,

@@ -1,12 +1,16 @@
-"""Plays every node's kubelet. The addresses that it hands out are never dialled."""
+"""Plays every node's kubelet. Of the addresses that it hands out, only the loopback ones of engines are dialled."""
 
 import itertools
+import random
 import time
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from ipaddress import ip_address
 
+from lwsctl.incidents.stalls.gathering import CONTAINER_PREFIX
+from lwsctl.inputs.times import timestamp
 from lwsctl.kube.errors import NotFound
 from lwsctl.kube.resources import PODS, WHOLE_NODES
 from lwsctl.kube.types.meta import join_key, split_key
@@ -17,6 +21,7 @@ from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.runtime.controller import RequeueAfter
 from lwsctl.runtime.handlers import Change
 from lwsctl.runtime.manager import Manager
+from lwsctl.sandbox.engines import SimulatedEngine, collector_output, engine_port_of, manner_of
 from lwsctl.sandbox.jobs import ENDINGS, STARTED_LOG, Crash, Job, doom_of
 from lwsctl.sandbox.scripts import is_group_ready, pod_status, scene_at, script_of
 from lwsctl.workloads.registry import gang_name_of
@@ -39,6 +44,7 @@ class _Life:
     shown: tuple[str, int] | None = None
     job: Job | None = None
     group_ready: bool = True
+    engine: SimulatedEngine | None = None
 
 
 class Kubelet:
@@ -53,6 +59,9 @@ class Kubelet:
         self._nodes = manager.informers.informer(WHOLE_NODES)
         self._lives: dict[str, _Life] = {}
         self._crashes: dict[str, Crash] = {}
+        self._first_loopback = ip_address(
+            f"127.{random.randrange(2, 250)}.{random.randrange(200)}.0"
+        )  # sandboxes share it
         self._serials = itertools.count(1)
         self._controller = manager.controller("kubelet", self._sync, workers=6)
         self._controller.watch(self._pods)
@@ -66,6 +75,8 @@ class Kubelet:
         node = self._nodes.lister.get("", life.pod.spec.node_name)
         if node and node.metadata.annotations.get(LOGS) == "hang":
             time.sleep(_HANG_SECONDS)
+        if container.startswith(CONTAINER_PREFIX):
+            return 200, collector_output(self._pods.lister.get(*split_key(key)) or life.pod)
         state, restarts = life.shown or ("creating", 0)
         if state in ("creating", "missing"):
             return 400, f'container "{container}" in pod "{life.pod.metadata.name}" is waiting to start'.encode()
@@ -87,6 +98,9 @@ class Kubelet:
                 f'previous terminated container "{container}" in pod "{life.pod.metadata.name}" not found'.encode(),
             )
         tail = text.splitlines(keepends=True)[-int(query.get("tailLines", 0)) :]
+        if query.get("timestamps") == "true":
+            stamp = timestamp(datetime.fromtimestamp(life.started, UTC))
+            tail = [f"{stamp} {line}" for line in tail]
         return 200, "".join(tail).encode()[: int(query.get("limitBytes", 0)) or None]
 
     def _pods_on(self, change: Change[Node]) -> Iterable[str]:
@@ -94,6 +108,9 @@ class Kubelet:
 
     def _sync(self, key: str) -> RequeueAfter | None:
         pod = self._pods.lister.get(*split_key(key))
+        if (old := self._lives.get(key)) and old.engine and (pod is None or pod.metadata.uid != old.pod.metadata.uid):
+            old.engine.close()
+            old.engine = None
         if pod is None:
             if (life := self._lives.pop(key, None)) and not self._pods.lister.by_index(_by_gang, _gang_key(life.pod)):
                 self._crashes.pop(_gang_key(life.pod), None)
@@ -109,6 +126,7 @@ class Kubelet:
             if script_of(pod) != "manual" and not pod.finished:
                 if life is None:
                     life = self._lives[key] = _Life(pod, time.time(), self._addresses(pod, node))
+                    life.engine = self._engine_for(life)
                 return self._run(pod, life, node)
         return None
 
@@ -149,10 +167,23 @@ class Kubelet:
         for peer in self._pods.lister.by_index(_by_gang, _gang_key(pod)):
             self._controller.queue.add(peer.metadata.key)
 
+    def _engine_for(self, life: _Life) -> SimulatedEngine | None:
+        """It hangs if any member does."""
+        port, address = engine_port_of(life.pod), life.addresses[0]
+
+        def manner() -> str:
+            return max(map(manner_of, self._pods.lister.by_index(_by_gang, _gang_key(life.pod))), default="")
+
+        with suppress(OSError, OverflowError):  # as a real one whose port is taken, it then does not answer
+            return SimulatedEngine(address, port, manner) if port and ip_address(address).is_loopback else None
+        return None
+
     def _addresses(self, pod: Pod, node: Node) -> list[str]:
         if pod.spec.host_network:
             return node.internal_ips[:1]
         serial = next(self._serials)
+        if engine_port_of(pod):
+            return [str(self._first_loopback + serial)]
         four, six = str(_FIRST_IPV4 + serial), str(_FIRST_IPV6 + serial)
         return {"IPv6": [six], "dual": [four, six]}.get(pod.metadata.annotations.get(IP_FAMILY, ""), [four])
 

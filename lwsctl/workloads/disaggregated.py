@@ -20,7 +20,7 @@ from lwsctl.lws.disaggregated import (
 from lwsctl.lws.labels import is_lws_leader
 from lwsctl.lws.types import LEADER_WORKER_SETS, LeaderWorkerSet
 from lwsctl.workloads.kind import WorkloadKind
-from lwsctl.workloads.labels import GANG, GUARD
+from lwsctl.workloads.labels import workload_opts_in
 from lwsctl.workloads.lws import LeaderWorkerSets, LwsGroup, as_workload
 from lwsctl.workloads.model import GangShape, Workload
 from lwsctl.workloads.objects import Objects
@@ -70,7 +70,7 @@ class RoleGroup(LwsGroup):
 
 
 def _opts_in(parent: DisaggregatedSet | None) -> bool:
-    return parent is not None and "true" in (parent.metadata.labels.get(GANG), parent.metadata.annotations.get(GUARD))
+    return parent is not None and workload_opts_in(parent.metadata)
 
 
 def _shape_of(parent: DisaggregatedSet, role: Role) -> GangShape:

@@ -66,11 +66,15 @@ class GangFinder:
         """The gang without its `pods`, at a cost that does not grow with its size."""
         return self.find(namespace, name, with_pods=False)
 
-    def gangs_of(self, namespace: str, workload: str) -> list[Gang]:
-        """Of a workload that is written as `KIND/NAME`."""
+    def applied(self, namespace: str, workload: str) -> Object | None:
+        """The object that is written as `KIND/NAME`."""
         kind_name, _, name = workload.partition("/")
         kind = kind_named(kind_name)
-        applied = self.objects.get(kind.resource, namespace, name) if kind else None
+        return self.objects.get(kind.resource, namespace, name) if kind else None
+
+    def gangs_of(self, namespace: str, workload: str) -> list[Gang]:
+        """Of a workload that is written as `KIND/NAME`."""
+        applied = self.applied(namespace, workload)
         found = (self.find(namespace, gang_name) for gang_name in (self.names_under(applied) if applied else ()))
         return list(filter(None, found))
 

@@ -30,7 +30,7 @@ from lwsctl.lws.labels import (
 from lwsctl.lws.types import HASH, LEADER_WORKER_SETS, LeaderWorkerSet
 from lwsctl.runtime.store import Lister, Store
 from lwsctl.workloads.kind import WorkloadKind
-from lwsctl.workloads.labels import GANG, GUARD, pod_opts_in
+from lwsctl.workloads.labels import GUARD, pod_opts_in, workload_opts_in
 from lwsctl.workloads.model import GangShape, Start, Subgroups, Workload
 from lwsctl.workloads.objects import Objects
 from lwsctl.workloads.statefulsets import (
@@ -204,7 +204,7 @@ def groups_of(lws: LeaderWorkerSet, statefulsets: Lister[StatefulSet], pods: Lis
 
 
 def _opts_in(lws: LeaderWorkerSet | None) -> bool:
-    return lws is not None and "true" in (lws.metadata.labels.get(GANG), lws.metadata.annotations.get(GUARD))
+    return lws is not None and workload_opts_in(lws.metadata)
 
 
 def _group_opts_in(incarnation: Incarnation, leaders: StatefulSet | None, lws: LeaderWorkerSet | None) -> bool:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from lwsctl.inputs.targets import TargetName
 from lwsctl.kube.types.meta import LONG_AGO, Object, ObjectMeta, ObjectReference, join_key
 from lwsctl.kube.types.pod import Pod, PodTemplate
+from lwsctl.workloads.labels import pod_opts_in, workload_opts_in
 
 
 class Start(Enum):
@@ -76,6 +77,11 @@ class Workload:
     replicated: bool = False
     max_unavailable: int | str = 1
     roles: Mapping[str, GangShape] = field(default_factory=dict)
+
+    @property
+    def opts_in(self) -> bool:
+        templates = (template for shape in self.shapes.values() for template in (shape.first, shape.rest))
+        return workload_opts_in(self.metadata) or any(map(pod_opts_in, templates))
 
     @property
     def shapes(self) -> Mapping[str, GangShape]:

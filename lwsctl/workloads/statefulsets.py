@@ -16,7 +16,7 @@ from lwsctl.kube.types.objects import STATEFUL_SET_REVISION, StatefulSet, Update
 from lwsctl.kube.types.pod import Pod, PodTemplate
 from lwsctl.lws.labels import LWS_GROUP_INDEX, LWS_NAME, LWS_SIZE, LWS_WORKER_INDEX, is_lws_leader
 from lwsctl.workloads.kind import WorkloadKind
-from lwsctl.workloads.labels import GANG, POD_GROUP, pod_opts_in
+from lwsctl.workloads.labels import GANG, POD_GROUP, pod_opts_in, watches_for_stalls
 from lwsctl.workloads.model import Gang, GangShape, PodMaker, Start, Workload
 from lwsctl.workloads.objects import Objects
 
@@ -146,7 +146,8 @@ def statefulset_opts_in(statefulset: StatefulSet | None) -> bool:
     if statefulset is None:
         return False
     labels = statefulset.metadata.labels
-    return labels.get(GANG) == "true" or POD_GROUP in labels or pod_opts_in(statefulset.spec.template)
+    is_asked = labels.get(GANG) == "true" or watches_for_stalls(statefulset.metadata)
+    return is_asked or POD_GROUP in labels or pod_opts_in(statefulset.spec.template)
 
 
 def pods_of(statefulset: StatefulSet, objects: Objects) -> Sequence[Pod]:
@@ -206,7 +207,7 @@ class StatefulSets(WorkloadKind):
         """Most updates of a StatefulSet change only its status."""
         assert isinstance(obj, StatefulSet)
         meta, spec = obj.metadata, msgspec.structs.replace(obj.spec, update_strategy=UpdateStrategy())
-        return spec, meta.labels, meta.owner_references, meta.deletion_timestamp
+        return spec, meta.labels, meta.owner_references, meta.deletion_timestamp, watches_for_stalls(meta)
 
     def could_have_pod(self, workload_name: str, pod_name: str) -> bool:
         return re.fullmatch(rf"{re.escape(workload_name)}-\d+", pod_name) is not None

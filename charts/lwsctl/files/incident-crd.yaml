@@ -12,6 +12,7 @@ spec:
     served: true
     storage: true
     additionalPrinterColumns:
+    - {name: ID, type: string, jsonPath: .report.id}
     - {name: Gang, type: string, jsonPath: .report.gang}
     - {name: Count, type: integer, jsonPath: .report.count}
     - {name: Cause, type: string, jsonPath: .report.cause}
@@ -29,7 +30,21 @@ spec:
               workload: {type: string, description: "Such as lws/NAME."}
               lineage: {type: string, description: "Where a restarted gang has a new name, its workload and role."}
               born: {type: string, format: date-time, description: When such a gang was made.}
+              workloadUid: {type: string, description: Tells it from a later workload of the same name.}
+              id: {type: string, description: For lwsctl incident.}
               gang: {type: string}
+              accelerators: {type: integer, description: Those that the gang holds.}
+              downSeconds: {type: integer, description: "From each failure until the gang served again, summed."}
+              downSince: {type: string, format: date-time, description: Set while it is still down.}
+              restarts:
+                type: array
+                description: When lwsctl restarted the gang for a stall.
+                items: {type: string, format: date-time}
+              stacks:
+                type: array
+                description: The ranks grouped by stack, if they were collected.
+                items: {type: string}
+              textDropped: {type: boolean, description: The log text has expired.}
               revision: {type: string, description: The hash of the template that failed.}
               count:
                 type: integer

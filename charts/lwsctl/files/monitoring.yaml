@@ -65,6 +65,12 @@ spec:
       labels: {severity: warning}
       annotations:
         summary: "A gang in {{ $labels.namespace }} keeps failing. See lwsctl status."
+    - alert: LwsctlGangStalled
+      expr: lwsctl_stalled_gangs > 0
+      for: 1m
+      labels: {severity: warning}
+      annotations:
+        summary: "A gang of {{ $labels.namespace }}/{{ $labels.workload }} is ready and stuck. See lwsctl status."
     - alert: LwsctlSuspectNodes
       expr: lwsctl_suspect_nodes > 0
       for: 10m

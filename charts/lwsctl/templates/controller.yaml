@@ -13,8 +13,18 @@
     {{- $args = concat $args (list (printf "--namespace=%s" .) (printf "--leader-elect-namespace=%s" $.Release.Namespace)) }}
   {{- end }}
   {{- $_ := set $object.spec "replicas" $values.replicas }}
-  {{- $_ := set $container "args" (concat $args $values.extraArgs) }}
   {{- $_ := set $container "image" (printf "%s:%s" $values.image.repository (default $.Chart.AppVersion $values.image.tag)) }}
+  {{- if $values.collectStacks }}{{ $args = append $args (printf "--collector-image=%s" $container.image) }}{{ end }}
+  {{- $_ := set $container "args" (concat $args $values.extraArgs) }}
+  {{- /* As variables, so that `kubectl exec` can send a test notice with them. */}}
+  {{- with $values.notices.alertmanagerUrl }}
+    {{- $_ := set $container "env" (append (default list $container.env) (dict "name" "LWSCTL_ALERTMANAGER_URL" "value" .)) }}
+  {{- end }}
+  {{- with $values.notices.webhookSecret }}
+    {{- $_ := set $container "env" (append (default list $container.env) (dict "name" "LWSCTL_NOTIFY_URL_FILE" "value" "/etc/lwsctl/webhook/url")) }}
+    {{- $_ := set $container "volumeMounts" (append (default list $container.volumeMounts) (dict "name" "webhook" "mountPath" "/etc/lwsctl/webhook" "readOnly" true)) }}
+    {{- $_ := set $pod "volumes" (append (default list $pod.volumes) (dict "name" "webhook" "secret" (dict "secretName" .))) }}
+  {{- end }}
   {{- $_ := set $container "resources" $values.resources }}
   {{- with $values.image.pullPolicy }}{{ $_ := set $container "imagePullPolicy" . }}{{ end }}
   {{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" }}

@@ -38,6 +38,9 @@ rules:
 {{- if and $on.incidents $on.incidentLogs }}
 - {apiGroups: [""], resources: [pods/log], verbs: [get]}
 {{- end }}
+{{- if .Values.collectStacks }}
+- {apiGroups: [""], resources: [pods/ephemeralcontainers], verbs: [patch]}
+{{- end }}
 {{- if $on.guard }}
 - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get, patch]}
 - {apiGroups: [disaggregatedset.x-k8s.io], resources: [disaggregatedsets], verbs: [get, patch]}

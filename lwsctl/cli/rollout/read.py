@@ -136,7 +136,9 @@ def history(target: TargetName, output: str | None) -> None:
         return
     shown = [name for name in _HISTORY_COLUMNS if name not in ("PODS", "NAME")]
     rows = [[_HISTORY_COLUMNS[name](item) for name in shown] for item in items]
-    click.echo("\n".join(table(shown, rows, notes=[_some_changes(item["changes"]) for item in items])))
+    click.echo(
+        "\n".join(table(shown, rows, notes=[[*_some_changes(item["changes"]), item["traffic"]] for item in items]))
+    )
 
 
 def _some_changes(changes: Sequence[str]) -> list[str]:

@@ -15,6 +15,10 @@ _GAVE_UP = ("NotTriggerScaleUp", "FailedScaleUp", "NoCompatibleInstanceTypes")
 _KARPENTER_REFUSAL = "Failed to schedule pod"
 _NOISE = re.compile(r"daemonset overhead=\{[^}]*\}, ")
 _HINTS = (
+    (
+        r"no instance type (has enough resources|satisfied resources)",
+        "No instance type is large enough once the DaemonSets' requests are added: ask for less, or allow larger ones.",
+    ),
     (r"[Qq]uota", "The cloud's quota stops the autoscaler: raise it, or use another zone or machine type."),
     (
         r"offering|out of resources|[Ii]nsufficient ?(Instance)?[Cc]apacity|in backoff",

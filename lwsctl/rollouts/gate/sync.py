@@ -20,7 +20,7 @@ from lwsctl.rollouts.gate.planner import plan_gate
 from lwsctl.rollouts.gate.revisions import restore_for_lws, revision_in_spec
 from lwsctl.rollouts.gate.writes import pause_patch, set_paused, write_notes
 from lwsctl.rollouts.guard.history import keep, kept_revision, recorded_state, template_patch
-from lwsctl.rollouts.guard.observe import GuardCaches, ObservedSet
+from lwsctl.rollouts.guard.observe import GuardCaches, ObservedSet, with_traffic
 from lwsctl.rollouts.guard.obstacles import CANNOT_GUARD, evident_obstacle, note_instead_of_state
 from lwsctl.rollouts.guard.outcome import TemplateLost, announcements, is_unrecorded, obstacle_from, without_revert
 from lwsctl.rollouts.guard.planner import GuardPlan
@@ -134,6 +134,7 @@ class GateReconciler:
     ) -> tuple[GuardPlan, ObservedSet]:
         now, settings = self._clock.now(), guard_settings(subject.metadata.annotations)
         seen, facts = observe_at_gate(subject, revision, finder, self._caches.guard, self._verdict_of, now)
+        seen = with_traffic(seen, subject, state, self._caches.guard, now)
         return plan_gate(settings, msgspec.structs.replace(state, partition=HELD), seen, facts, now), seen
 
     def _needs_confirming(self, subject: AtTheGate, before: GuardState, plan: GuardPlan, seen: ObservedSet) -> bool:

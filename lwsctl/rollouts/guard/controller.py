@@ -1,16 +1,17 @@
 """Joins the guard to a Manager: its informers, watches and metrics."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from prometheus_client.core import Metric
 
 from lwsctl.capacity.device_informers import DeviceInformers
+from lwsctl.engines.trial import TrafficBook
 from lwsctl.gangs.controller import node_informer
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.incidents.controller import IncidentTracking
 from lwsctl.incidents.model import Incident
 from lwsctl.kube.resources import STATEFUL_SETS
-from lwsctl.kube.types.meta import join_key, owner_of, split_key
+from lwsctl.kube.types.meta import join_key, split_key
 from lwsctl.kube.types.node import Node
 from lwsctl.kube.types.pod import Pod
 from lwsctl.lws.labels import by_lws
@@ -21,25 +22,37 @@ from lwsctl.rollouts.gate.controller import GateGuard
 from lwsctl.rollouts.guard.observe import GuardCaches
 from lwsctl.rollouts.guard.state import release_patch, state_of
 from lwsctl.rollouts.guard.sync import GuardReconciler
+from lwsctl.rollouts.guard.traffic import Trials
 from lwsctl.rollouts.state import Phase
 from lwsctl.runtime.handlers import Change
 from lwsctl.runtime.manager import Manager
 from lwsctl.runtime.metrics import gauge_family, with_zeros
 from lwsctl.workloads.labels import GUARD
-from lwsctl.workloads.model import Gang
 
 
 def add_guard(
-    manager: Manager, pods: PodTracking, incidents: IncidentTracking, accelerators: Accelerators, *, workers: int
-) -> Callable[[Gang], bool]:
-    """Returns what tells whether the guard keeps a gang at the gate."""
+    manager: Manager,
+    pods: PodTracking,
+    incidents: IncidentTracking,
+    accelerators: Accelerators,
+    book: TrafficBook | None,
+    *,
+    workers: int,
+) -> GateGuard:
+    """Without a `book`, no canary is judged by its traffic."""
     sets, statefulsets = (
         manager.informers.informer(LEADER_WORKER_SETS, optional=True),
         manager.informers.informer(STATEFUL_SETS),
     )
     nodes, devices = node_informer(manager), DeviceInformers(manager)
     caches = GuardCaches(
-        sets.lister, statefulsets.lister, pods.informer.lister, incidents.lister, nodes.lister, devices.current
+        sets.lister,
+        statefulsets.lister,
+        pods.informer.lister,
+        incidents.lister,
+        nodes.lister,
+        devices.current,
+        Trials(book) if book else None,
     )
     reconciler = GuardReconciler(manager.client, manager.recorder, caches, pods.failures.verdict, accelerators)
 
@@ -55,8 +68,9 @@ def add_guard(
         return {lws.metadata.key for lws in change.sides if GUARD in lws.metadata.annotations or release_patch(lws)}
 
     def incident_keys(change: Change[Incident]) -> Iterable[str]:
-        owner = owner_of(change.sides[-1].metadata)
-        return guarded([join_key(owner.namespace, owner.name)] if owner else (), also_at_rest=False)
+        incident = change.sides[-1]
+        name = incident.report.workload.partition("/")[2]
+        return guarded([join_key(incident.metadata.namespace, name)], also_at_rest=False)
 
     def node_keys(change: Change[Node]) -> Iterable[str]:
         if change.new and (change.old is None or change.old.readiness == change.new.readiness):
@@ -91,7 +105,7 @@ def add_guard(
 
     pods.on_any_failure(on_failure)
     manager.add_metrics(metrics)
-    return gate.holds
+    return gate
 
 
 def _is_at_rest(lws: LeaderWorkerSet) -> bool:

@@ -1,4 +1,4 @@
-"""Whether a guarded revision has failed: as a RollingService's does, or at its second incident."""
+"""Whether a guarded revision has failed: as a RollingService's does, at its second crash, or at its first stall."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -11,6 +11,7 @@ from lwsctl.incidents.history import times_of
 from lwsctl.incidents.logs.signatures import Signature
 from lwsctl.incidents.model import Incident, Report
 from lwsctl.inputs.times import later
+from lwsctl.pods.verdict import Cause
 from lwsctl.rollouts.guard.observe import ObservedSet
 from lwsctl.rollouts.guard.state import GuardFailure, GuardState
 from lwsctl.rollouts.progress import RevisionHealth, find_failure
@@ -53,6 +54,11 @@ def crashes_of(seen: ObservedSet, state: GuardState, now: datetime) -> list[Cras
         [each for each in seen.incidents if each.report.revision == state.stable_revision]
     )
     runs_well = state.canary_passed and any(seen.is_done(index, seen.revision) for index in seen.groups)
+    stable_stalls_too = any(
+        (each.report.cause, each.report.revision) == (Cause.STALLED, state.stable_revision)
+        and each.report.last_seen >= (state.started or now)
+        for each in seen.incidents
+    )
     crashes = []
     for incident in incidents:
         report, culprit = incident.report, incident.report.culprit
@@ -69,6 +75,8 @@ def crashes_of(seen: ObservedSet, state: GuardState, now: datetime) -> list[Cras
                 runs_well_elsewhere=runs_well,
                 node_fails_the_stable_version=culprit is not None and culprit.node in faulty_for_stable,
             )
+            if report.cause == Cause.STALLED and stable_stalls_too:
+                continue
             if moment >= (state.started or now):
                 crashes.append(Crash(moment, incident.metadata.namespace, report, blame_for(around)))
     return sorted(crashes, key=lambda crash: crash.at)
@@ -76,7 +84,7 @@ def crashes_of(seen: ObservedSet, state: GuardState, now: datetime) -> list[Cras
 
 def failure_by_crashes(crashes: list[Crash]) -> GuardFailure | None:
     own = [crash for crash in crashes if crash.blame is Blame.VERSION]
-    if len(own) >= FATAL_INCIDENTS:
+    if len(own) >= FATAL_INCIDENTS or any(crash.report.cause == Cause.STALLED for crash in own):
         return _failure_from(own[-1])
     unexplained = [crash for crash in crashes if crash.blame is Blame.UNKNOWN and not crash.awaits_a_node]
     if len(unexplained) < FATAL_GPU_FAULTS:

@@ -33,6 +33,7 @@ KEPT_REVISIONS = 10
 class _Standing(Slim, frozen=True):
     number: int
     was_healthy: bool
+    traffic: str = ""
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class KeptRevision:
     number: int
     was_healthy: bool
     copy: ControllerRevision
+    traffic: str = ""
 
     @property
     def spec(self) -> Json:
@@ -76,7 +78,11 @@ def keep(api: Api, lws: Subject, specs: Mapping[str, Json], state: GuardState) -
             kept[revision] = replace(kept[revision], number=newest + 1)
 
     standings = {
-        revision: _Standing(each.number, each.was_healthy or revision == state.stable_revision)
+        revision: _Standing(
+            each.number,
+            each.was_healthy or revision == state.stable_revision,
+            (revision == state.update_revision and state.traffic) or each.traffic,
+        )
         for revision, each in kept.items()
     }
     annotations = {
@@ -112,7 +118,7 @@ def _kept(api: Api, lws: Subject, record: ControllerRevision | None) -> list[Kep
             # Release 0.1 wrote both on the copy itself.
             own = _Standing(copy.revision, copy.metadata.annotations.get(WAS_HEALTHY) == "true")
             standing = standings.get(revision, own)
-            kept.append(KeptRevision(revision, standing.number, standing.was_healthy, copy))
+            kept.append(KeptRevision(revision, standing.number, standing.was_healthy, copy, standing.traffic))
     return sorted(kept, key=lambda each: each.number)
 
 

@@ -18,9 +18,13 @@ from lwsctl.lws.revisions import ABOVE_EVERY_GROUP, partition_for_asking
 from lwsctl.lws.types import LeaderWorkerSet
 from lwsctl.pods.verdict import TAKEN_AWAY, PodVerdict
 from lwsctl.rollouts.amounts import share_of
+from lwsctl.rollouts.guard.settings import guard_settings
+from lwsctl.rollouts.guard.state import GuardState
+from lwsctl.rollouts.guard.subject import Subject
+from lwsctl.rollouts.guard.traffic import CanaryTraffic, Trials
 from lwsctl.rollouts.state import Failure
 from lwsctl.rollouts.symptoms import RevisionSymptom, is_any_member_silent, symptoms_of_gang
-from lwsctl.runtime.store import Lister, by_owner_uid
+from lwsctl.runtime.store import Lister
 from lwsctl.workloads.lws import groups_of
 from lwsctl.workloads.model import Gang
 
@@ -69,7 +73,7 @@ class ObservedSet:
 
     Meanwhile the partition is to be `asking_partition`. `lost_gangs` had a member taken away, or a node lost, at their
     latest incident or since. The incarnations in `silent` still stand, with a member that has not been heard from.
-    `misfit` says why the template in the spec can never be placed.
+    `misfit` says why the template in the spec can never be placed. `traffic` is set where engines judge the canary.
     """
 
     revision: str | None
@@ -86,6 +90,7 @@ class ObservedSet:
     lost_gangs: Collection[str] = ()
     silent: Collection[str] = ()
     misfit: Failure | None = None
+    traffic: CanaryTraffic | None = None
 
     @property
     def ready(self) -> int:
@@ -112,6 +117,7 @@ class GuardCaches:
     incidents: Lister[Incident]
     nodes: Lister[Node]
     devices: Callable[[], Devices] = lambda: NO_DEVICES
+    trials: Trials | None = None
 
 
 def observe_set(
@@ -158,13 +164,29 @@ def with_groups(
 ) -> ObservedSet:
     """Each of the `gangs` must have its leader."""
     recorded = caches.incidents.by_index(by_workload, f"{workload.namespace}/{kind}/{workload.name}")
-    incidents = [each for each in recorded if workload.uid in by_owner_uid(each)]
+    incidents = [each for each in recorded if each.is_of(workload.uid)]
     groups = {index: _group(gang, incidents, caches.nodes, verdict_of, now) for index, gang in gangs.items()}
     lost_gangs = {gangs[index].name for index, group in groups.items() if group.disrupted}
     lost_gangs |= {each.report.gang for each in incidents if _was_on_a_lost_node(each, caches.nodes, now)}
     failed = {each.report.incarnation for each in incidents}
     silent = {gang.owner.uid for gang in gangs.values() if gang.owner.uid in failed and is_any_member_silent(gang, now)}
     return replace(outline, groups=groups, incidents=incidents, lost_gangs=lost_gangs, silent=silent)
+
+
+def with_traffic(
+    seen: ObservedSet, subject: Subject, state: GuardState, caches: GuardCaches, now: datetime
+) -> ObservedSet:
+    if caches.trials is None:
+        return seen
+    is_trying = seen.revision not in (None, state.stable_revision) and not (state.canary_passed or state.failure)
+    canaries = [
+        each.gang for each in seen.groups.values() if is_trying and each.gang and each.revision == seen.revision
+    ]
+    soak = guard_settings(subject.metadata.annotations).soak
+    attempt = (state.started, state.retry_token)
+    return replace(
+        seen, traffic=caches.trials.look(subject.metadata.uid, attempt, canaries, state.stable_revision, soak, now)
+    )
 
 
 def _group(

@@ -39,6 +39,9 @@ def is_unrecorded(before: GuardState | None, after: GuardState) -> bool:
 def announcements(about: ObjectReference, before: GuardState | None, after: GuardState) -> Iterator[Note]:
     if after.failure and (before is None or (after.failure, after.reverted) != (before.failure, before.reverted)):
         yield Note(about, "Warning", after.failure.cause, after.message, essential=True)
+    if after.unjudged and not (before and before.unjudged):
+        message = f"revision {after.update_revision} goes on though its traffic was not judged: {after.traffic}"
+        yield Note(about, "Warning", "TooLittleTraffic", message, essential=True)
     if before and before.stable_revision and after.stable_revision != before.stable_revision:
         yield Note(about, "Normal", "RolloutComplete", after.message, essential=True)
     if before and after.partition < min(HELD, before.partition):

@@ -20,6 +20,7 @@ from lwsctl.rollouts.state import ABORTED, Phase, failure_message
 from lwsctl.rollouts.symptoms import RevisionSymptom
 
 _RECHECK_BLAME_SECONDS = 5
+_RECHECK_TRAFFIC_SECONDS = 1
 
 
 @dataclass
@@ -126,7 +127,7 @@ class Planner:
 
     def _begin(self, **changes: object) -> None:
         self.set(partition=HELD, started=self.now.replace(microsecond=0), progress=None, soak_since=None, excused={})
-        self.set(canaries=None, admitted=(), awaits_approval=False, canary_passed=False)
+        self.set(canaries=None, admitted=(), awaits_approval=False, canary_passed=False, traffic="", unjudged=False)
         self.set(**changes)
 
     def _forget_failure(self) -> None:
@@ -217,19 +218,36 @@ class Planner:
     def _finish_stage(self, revision: str) -> None:
         """All the groups that are due are ready: the canaries, or in the end every one."""
         seen, settings, state = self.seen, self.settings, self.state
-        if settings.soak is None and not state.canary_passed and settings.approved != revision:
+        traffic = None if state.canary_passed else seen.traffic
+        figures = f"; {traffic.result.figures}" if traffic and traffic.result.figures else ""
+        if traffic:
+            self.set(traffic=traffic.result.figures)
+            self.plan.wake_at.append(later(self.now, _RECHECK_TRAFFIC_SECONDS))
+        is_approved = settings.approved == revision
+        if traffic and traffic.result.cause:
+            hint = "Compare the two versions under load. lwsctl rollout retry tries it again."
+            self._fail(GuardFailure(traffic.result.cause, traffic.result.figures, None, revision, hint=hint))
+        elif traffic and traffic.settings.mistakes:
+            self.set(phase=Phase.PAUSED, message=f"{traffic.settings.mistakes[0].message}; {self._counts()}")
+        elif settings.soak is None and not state.canary_passed and not is_approved:
             standing = "is ready" if state.canaries else "was ready until it was scaled away"
-            message = f"the canary {standing}, and waits for lwsctl rollout resume; {self._counts()}"
+            message = f"the canary {standing}, and waits for lwsctl rollout resume; {self._counts()}{figures}"
             self.set(phase=Phase.PAUSED, awaits_approval=True, message=message)
         elif (ends := self._soak(revision)) > self.now:
             self.plan.wake_at.append(ends)
-            self.set(phase=Phase.PROGRESSING, message=f"{self._counts()}; soaking until {timestamp(ends)}")
+            self.set(phase=Phase.PROGRESSING, message=f"{self._counts()}; soaking until {timestamp(ends)}{figures}")
+        elif traffic and not (traffic.result.is_over or is_approved):
+            self.set(phase=Phase.PROGRESSING, message=f"{self._counts()}; soaking until its traffic is judged{figures}")
+        elif traffic and traffic.result.is_thin and traffic.settings.pauses_without_traffic and not is_approved:
+            message = f"the canary has had too little traffic, and waits for more or for lwsctl rollout resume{figures}"
+            self.set(phase=Phase.PAUSED, awaits_approval=True, message=message)
         elif self.awaits_blame:
             self.set(
                 phase=Phase.PROGRESSING, message=f"{self._counts()}; a group failed, and a node may yet prove lost"
             )
         elif not state.canary_passed:
             has_soaked_everywhere = len(state.canaries or ()) == seen.leaders.count
+            self.set(unjudged=traffic is not None and traffic.result.is_thin)
             self.set(canary_passed=True, soak_since=self.state.soak_since if has_soaked_everywhere else None)
             self._roll(revision)
         elif seen.leaders.current == seen.leaders.update:

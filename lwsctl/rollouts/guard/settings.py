@@ -11,10 +11,9 @@ from lwsctl.rollouts.amounts import share_of
 from lwsctl.rollouts.guard.subject import Subject
 from lwsctl.runtime.config_warnings import ConfigWarning
 from lwsctl.wording import quoted
-from lwsctl.workloads.labels import GUARD
+from lwsctl.workloads.labels import GUARD, SOAK
 
 CANARY = "lwsctl.io/canary"
-SOAK = "lwsctl.io/soak"
 ON_FAILURE = "lwsctl.io/on-failure"
 PROGRESS_DEADLINE = "lwsctl.io/progress-deadline"
 

@@ -63,6 +63,10 @@ class GuardState(Slim, frozen=True, kw_only=True, omit_defaults=True):
     awaits_approval: bool = False
     canary_passed: bool = False
     soak_since: Time | None = None
+    traffic: str = ""
+    """The canary's figures beside the stable groups'."""
+    unjudged: bool = False
+    """The canary passed with too little traffic."""
     excused: dict[str, Time] = {}
     """By gang, the latest failure that came with the loss of a member. The evidence for that does not last."""
     reverted: str | None = None
@@ -108,6 +112,7 @@ def lasting_part(state: GuardState) -> GuardState:
         partition=HELD,
         progress=None,
         soak_since=None,
+        traffic="",
         unsupported=False,
         recorded=False,
     )

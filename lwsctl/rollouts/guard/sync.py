@@ -27,7 +27,7 @@ from lwsctl.lws.types import LEADER_WORKER_SETS, RAW_LEADER_WORKER_SETS, LeaderW
 from lwsctl.pods.verdict import PodVerdict
 from lwsctl.rollouts.guard.history import keep, kept_revision, recorded_state, template_patch
 from lwsctl.rollouts.guard.misfit import misfit_of
-from lwsctl.rollouts.guard.observe import GuardCaches, ObservedSet, observe_set
+from lwsctl.rollouts.guard.observe import GuardCaches, ObservedSet, observe_set, with_traffic
 from lwsctl.rollouts.guard.obstacles import CANNOT_GUARD, Reason, evident_obstacle, note_instead_of_state
 from lwsctl.rollouts.guard.outcome import TemplateLost, announcements, is_unrecorded, obstacle_from, without_revert
 from lwsctl.rollouts.guard.planner import GuardPlan, plan_guard
@@ -205,11 +205,12 @@ class GuardReconciler:
         if state.observed_generation == lws.metadata.generation:
             now = self._clock.now()
             seen = observe_set(lws, state.update_revision, self._caches, self._verdict_of, now)
-            plan = plan_guard(settings, state, seen, now)
+            plan = plan_guard(settings, state, with_traffic(seen, lws, state, self._caches, now), now)
             if not _needs_confirming(state, plan):
                 return plan, None
         live = self._read_live(lws, state)
-        return plan_guard(settings, state, live.seen, self._clock.now()), live
+        now = self._clock.now()
+        return plan_guard(settings, state, with_traffic(live.seen, lws, state, self._caches, now), now), live
 
     def _read_live(self, lws: LeaderWorkerSet, state: GuardState) -> _LiveRead:
         meta = lws.metadata

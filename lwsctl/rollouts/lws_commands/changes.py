@@ -101,7 +101,7 @@ def resume_lws(lws: Subject, _spec: Json) -> Json:
     """Also approves a canary that waits for it, and closes a failure whose template was written back."""
     state, settings = _state(lws), guard_settings(lws.metadata.annotations)
     annotations: dict[str, str | None] = {PAUSED: None}
-    if state.phase is Phase.PAUSED and settings.soak is None and not settings.paused:
+    if state.phase is Phase.PAUSED and (settings.soak is None or state.awaits_approval) and not settings.paused:
         annotations[APPROVED_REVISION] = state.update_revision
     if state.reverted and state.update_revision == state.stable_revision:
         annotations[RETRY_TOKEN] = uuid.uuid4().hex

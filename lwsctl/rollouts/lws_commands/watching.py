@@ -23,7 +23,7 @@ from lwsctl.rollouts.lws_commands.unguarded import LwsFollower
 from lwsctl.rollouts.waiting import Goal, WaitResult, WaitState
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.runtime.follower import Follower
-from lwsctl.runtime.store import Lister, Store, by_owner_uid
+from lwsctl.runtime.store import Lister, Store
 from lwsctl.workloads.lws import groups_of
 from lwsctl.workloads.model import Gang
 from lwsctl.workloads.statefulsets import makes_leaders
@@ -85,7 +85,11 @@ class LwsWatch:
         if self.follows_guard:
             return self._guarded.look(lws, self.gangs, self._events.list() if self._events is not None else (), now)
         incidents = (
-            [each for each in self._incidents.list() if lws.metadata.uid in by_owner_uid(each)]
+            [
+                each
+                for each in self._incidents.list()
+                if each.report.workload == f"lws/{lws.metadata.name}" and each.is_of(lws.metadata.uid)
+            ]
             if self._incidents is not None
             else []
         )

@@ -1,0 +1,69 @@
+"""The annotations by which a workload asks to be judged by whether it serves."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from lwsctl.inputs.text import whole_number
+from lwsctl.inputs.times import parse_duration
+from lwsctl.runtime.config_warnings import ConfigWarning
+from lwsctl.wording import quoted
+from lwsctl.workloads.labels import ENGINE_PORT, STALL_AFTER
+from lwsctl.workloads.model import Gang
+
+METRICS_PATH = "lwsctl.io/metrics-path"
+ON_STALL = "lwsctl.io/on-stall"
+MAX_SLOWDOWN = "lwsctl.io/max-slowdown"
+MIN_REQUESTS = "lwsctl.io/min-requests"
+ON_NO_TRAFFIC = "lwsctl.io/on-no-traffic"
+
+_PATH = re.compile(r"/[\w./-]{0,200}", re.ASCII)
+_FACTOR = re.compile(r"[1-9]\d{0,3}(\.\d{1,6})?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class EngineSettings:
+    """Without a `port`, progress is a new log line. While there are `mistakes`, nothing is judged."""
+
+    port: int | None = None
+    path: str = "/metrics"
+    stall_after: float = 120.0
+    restarts: bool = False
+    max_slowdown: float = 1.5
+    min_requests: int = 50
+    pauses_without_traffic: bool = False
+    mistakes: tuple[ConfigWarning, ...] = ()
+
+
+def settings_of(gang: Gang) -> EngineSettings | None:
+    """None unless it opts in. The workload's annotations overrule those of rank 0."""
+    first = gang.pods.get(0) or gang.leader or gang.template_for(0)
+    sources = [source.metadata.annotations for source in (first, gang.applied) if source]
+    if not any(ENGINE_PORT in each or STALL_AFTER in each for each in sources):
+        return None
+    return engine_settings({key: value for each in sources for key, value in each.items()})
+
+
+def engine_settings(annotations: Mapping[str, str]) -> EngineSettings:
+    mistakes = []
+
+    def read(key: str, default: str, is_valid: Callable[[str], object], expected: str) -> str:
+        text = annotations.get(key, default).strip()
+        if key not in annotations or is_valid(text):
+            return text
+        mistakes.append(ConfigWarning("InvalidAnnotation", f"annotation {key}: {quoted(text)} is not {expected}"))
+        return default
+
+    port = read(ENGINE_PORT, "", lambda text: 0 < (whole_number(text) or 0) < 2**16, "a port's number")
+    stall_after = read(STALL_AFTER, "2m", lambda text: (parse_duration(text) or 0) >= 1, "a duration of 1s or more")
+    slowdown = read(MAX_SLOWDOWN, "1.5", lambda text: _FACTOR.fullmatch(text) and float(text) > 1, "a number above 1")
+    return EngineSettings(
+        whole_number(port),
+        read(METRICS_PATH, "/metrics", _PATH.fullmatch, "a path such as /metrics"),
+        parse_duration(stall_after) or 0,
+        read(ON_STALL, "Report", ("Report", "Restart").__contains__, "Report or Restart") == "Restart",
+        float(slowdown),
+        int(read(MIN_REQUESTS, "50", whole_number, "a number above 0")),
+        read(ON_NO_TRAFFIC, "Continue", ("Continue", "Pause").__contains__, "Continue or Pause") == "Pause",
+        tuple(mistakes),
+    )

@@ -1,0 +1,99 @@
+"""One canary's traffic over its soak: when to look, and what the looks come to. It makes no request."""
+
+import threading
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from lwsctl.engines.comparison import EARLY_LOOKS, Comparison, TrafficCause, compare, finishes_nothing
+from lwsctl.engines.sample import Sample, Traffic
+from lwsctl.engines.settings import EngineSettings
+from lwsctl.inputs.times import later
+
+_REMEMBERED_SECONDS = 86400
+_LONGEST_WARM_UP_SECONDS = 300
+
+
+class TrafficBook:
+    """Running totals for each pool of gangs and revision, from successive samples. Thread-safe."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._totals: dict[tuple[Hashable, str], tuple[float, Traffic]] = {}
+
+    def add(self, pool: Hashable, revision: str, before: Sample, after: Sample, seconds: float, now: float) -> None:
+        """Where a counter fell, the engine has restarted, and what it did between the two is not known."""
+        if before.traffic is None or after.traffic is None:
+            return
+        change = after.traffic.plus(before.traffic, -1)
+        if min(change.requests, change.errors, change.first_token.count, change.between_tokens.count) < 0:
+            return
+        change = change.plus(Traffic(seconds=seconds, busy_seconds=seconds if after.work else 0))
+        with self._lock:
+            _, total = self._totals.pop((pool, revision), (now, Traffic()))
+            self._totals[pool, revision] = (now, total.plus(change))
+            while self._totals[oldest := next(iter(self._totals))][0] < now - _REMEMBERED_SECONDS:
+                del self._totals[oldest]
+
+    def total(self, pool: Hashable, revision: str) -> Traffic:
+        with self._lock:
+            return self._totals.get((pool, revision), (0.0, Traffic()))[1]
+
+
+@dataclass(frozen=True)
+class TrialResult:
+    """Until it `is_over`, the canary may not pass. One that `is_thin` has had too little traffic to be judged."""
+
+    figures: str = ""
+    cause: TrafficCause | None = None
+    is_over: bool = False
+    is_thin: bool = False
+
+
+@dataclass
+class Trial:
+    """For one role. It needs its whole window, so one that begins late, as under a new leader, ends late."""
+
+    ready_since: datetime
+    soak: float
+    _began: datetime | None = None
+    _at_start: tuple[Traffic, Traffic] = field(default=(Traffic(), Traffic()))
+    _looks: int = 0
+    _final: TrialResult | None = None
+
+    def look(self, canary: Traffic, stable: Traffic, settings: EngineSettings, now: datetime) -> TrialResult:
+        """Takes the running totals."""
+        warm_up = min(self.soak / 4, _LONGEST_WARM_UP_SECONDS)
+        if self._final:
+            return self._final
+        if now < later(self.ready_since, warm_up):
+            return TrialResult("the canary is warming up")
+        if self._began is None:
+            self._began, self._at_start = now, (canary, stable)
+        ours, theirs = canary.plus(self._at_start[0], -1), stable.plus(self._at_start[1], -1)
+        side_by_side = theirs.seconds > 0
+        theirs = theirs if side_by_side else stable
+        found = compare(ours, theirs, settings, side_by_side=side_by_side)
+        weaker = "" if side_by_side or not stable.requests else " before the rollout, which is a weaker comparison"
+        is_over = now >= later(self._began, self.soak - warm_up)
+        looks = sum(ours.requests >= times * settings.min_requests for times in EARLY_LOOKS)
+        is_thin = not looks or not found.is_judged
+        if is_over and (stuck := finishes_nothing(ours, theirs)):
+            found = stuck
+        elif is_thin or not (is_over or looks > self._looks):
+            found = Comparison(found.figures)  # it is not one of the looks
+        self._looks = looks
+        result = TrialResult(found.figures + weaker, found.cause, is_over, is_thin)
+        self._final = result if found.cause or (is_over and not is_thin) else None
+        return result
+
+
+def of_all_roles(results: Mapping[str, TrialResult]) -> TrialResult:
+    failed = {role: result for role, result in results.items() if result.cause}
+    shown = failed or results
+    return TrialResult(
+        "; ".join(f"{role}: {result.figures}" if role else result.figures for role, result in shown.items()),
+        next((result.cause for result in failed.values()), None),
+        all(result.is_over for result in results.values()),
+        any(result.is_thin for result in results.values()),
+    )

@@ -1,0 +1,170 @@
+"""What is done about a gang that is found stalled: the Incident, the stacks, and the restart."""
+
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import timedelta
+
+import msgspec
+
+from lwsctl.engines.settings import EngineSettings
+from lwsctl.errors import LwsctlError
+from lwsctl.gangs.confirmation import live_gang
+from lwsctl.gangs.restart import Restart, restart
+from lwsctl.hardware.accelerators import Accelerators
+from lwsctl.incidents.archive import Archive
+from lwsctl.incidents.history import past_of
+from lwsctl.incidents.logs.culprit import LogVerdict, RankEvidence, with_evidence
+from lwsctl.incidents.logs.excerpt import lines_to_keep
+from lwsctl.incidents.logs.signatures import HINTS, Signature
+from lwsctl.incidents.metrics import count_incident
+from lwsctl.incidents.model import KEPT_NODES, Culprit, EvidenceBlock, Incident, WholeReport, by_workload
+from lwsctl.incidents.recorder import ReadLog, allows_logs
+from lwsctl.incidents.recording import MemberRecord, following, with_members
+from lwsctl.incidents.stalls.gathering import add_collectors, read_collectors
+from lwsctl.incidents.stalls.restarts import is_open_stall, is_stalled_in, was_restarted, why_not_now
+from lwsctl.incidents.stalls.stacks import StackVerdict
+from lwsctl.kube.client import Client
+from lwsctl.pods.verdict import Cause
+from lwsctl.runtime.clock import Clock
+from lwsctl.runtime.config_warnings import ConfigWarning
+from lwsctl.runtime.events import Note, Recorder
+from lwsctl.workloads.model import Gang
+
+_STACKS_SECONDS = 30.0
+_LINES = 200
+_MOST_LOGS = 64
+
+
+@dataclass(frozen=True)
+class StallOptions:
+    """With a `collector_image`, the stacks are collected before a restart."""
+
+    accelerators: Accelerators
+    keep_logs: bool = True
+    collector_image: str | None = None
+
+
+class StallResponse:
+    """Calls for one gang must not overlap."""
+
+    def __init__(
+        self,
+        client: Client,
+        archive: Archive,
+        recorder: Recorder,
+        read_log: ReadLog,
+        options: StallOptions,
+        clock: Clock,
+    ) -> None:
+        self._client, self._archive, self._recorder = client, archive, recorder
+        self._read_log, self._options, self._clock = read_log, options, clock
+        self._turn = threading.Lock()
+
+    def open_stalls(self, gang: Gang) -> list[Incident]:
+        """Its own, and those of the gangs that it has replaced."""
+        return list(filter(is_open_stall, past_of(gang, self._archive.lister)))
+
+    def serves(self, gang: Gang) -> None:
+        for incident in self.open_stalls(gang):
+            self._archive.end_outage(incident, self._clock.now())
+            self._recorder.record(Note(gang.workload_reference, "Normal", "Serving", f"gang {gang.name} serves again"))
+
+    def stalled(self, gang: Gang, settings: EngineSettings, quiet_seconds: float) -> ConfigWarning | None:
+        """Returns why it is not restarted, where that was asked for."""
+        if self._own(gang) is None:
+            if not self._is_as_cached(gang):
+                return None
+            report = self._report(gang, quiet_seconds)
+            if self._archive.store(gang.workload_reference, report):
+                count_incident(gang.namespace, report)
+            message = f"gang {gang.name} is ready, and has made no progress for {quiet_seconds:.0f} s"
+            self._recorder.record(Note(gang.workload_reference, "Warning", Cause.STALLED, message, essential=True))
+        if not settings.restarts:
+            return None
+        with self._turn:
+            if (own := self._own(gang)) is None:
+                return None
+            is_first_try = not was_restarted(own)
+            if is_first_try:
+                fellows = self._archive.lister.by_index(by_workload, f"{gang.namespace}/{gang.workload}")
+                fellows = [each for each in fellows if each.is_of(gang.workload_reference.uid)]
+                if why := why_not_now(own, fellows, now := self._clock.now()):
+                    return ConfigWarning("NotRestarted", f"stalled gang {gang.name} is not restarted, since {why}")
+                # Stored first, so that a successor neither restarts a second gang nor counts this one twice.
+                self._archive.amend(own, {"restarts": [*own.report.restarts[-9:], now]})
+        warning = self._collect_stacks(gang) if is_first_try else None
+        if self._is_as_cached(gang):
+            restart(self._client, Restart(gang, gang.pods_to_delete, False), (), self._clock.now())
+            message = f"restarted stalled gang {gang.name}"
+            self._recorder.record(Note(gang.workload_reference, "Warning", "Restarted", message, essential=True))
+        return warning
+
+    def _own(self, gang: Gang) -> Incident | None:
+        return next((each for each in self.open_stalls(gang) if is_stalled_in(each, gang)), None)
+
+    def _is_as_cached(self, gang: Gang) -> bool:
+        live = live_gang(self._client, gang.namespace, gang.name, None)
+        uids = [[pod.metadata.uid for pod in each.pods.values()] for each in (gang, live) if each]
+        return live is not None and live.ready and uids[0] == uids[1]
+
+    def _report(self, gang: Gang, quiet_seconds: float) -> WholeReport:
+        now, accelerators = self._clock.now().replace(microsecond=0), self._options.accelerators
+        members = [following(rank, pod, accelerators) for rank, pod in gang.pods.items()]
+        with_logs = self._options.keep_logs and allows_logs(gang)
+        report = WholeReport(
+            str(gang.workload),
+            gang.name,
+            gang.revision,
+            first_seen=now,
+            last_seen=now,
+            cause=Cause.STALLED,
+            hint=HINTS[Signature.STALLED],
+            recent=(now,),
+            incarnation=gang.owner.uid,
+            first_failure=f"{gang.pods[0].metadata.uid}/stall/{now.timestamp():.0f}",
+            nodes=tuple(sorted({pod.spec.node_name for pod in gang.pods.values()})[:KEPT_NODES]),
+            lineage=gang.lineage,
+            born=gang.born if gang.lineage else None,
+            accelerators=sum(accelerators.held_by(pod.spec) for pod in gang.pods.values()),
+            down_since=now - timedelta(seconds=round(quiet_seconds)),
+            evidence=self._how_logs_end(members[:_MOST_LOGS]) if with_logs else (),
+        )
+        return with_members(report, members, with_logs=with_logs)
+
+    def _how_logs_end(self, members: Sequence[MemberRecord]) -> tuple[EvidenceBlock, ...]:
+        def read(member: MemberRecord) -> RankEvidence:
+            member.log = self._read_log(member.pod, member.container, False, _LINES)
+            return RankEvidence(member.rank, member.log.scan)
+
+        with ThreadPoolExecutor(16) as pool:
+            found = with_evidence(LogVerdict(True), list(pool.map(read, members)))
+        return tuple(EvidenceBlock(each.rank, lines_to_keep(each.lines)) for each in found.evidence)
+
+    def _collect_stacks(self, gang: Gang) -> ConfigWarning | None:
+        if (image := self._options.collector_image) is None:
+            return None
+        try:
+            name = add_collectors(self._client, gang, image, self._options.accelerators)
+            self._keep(gang, read_collectors(self._client, gang, name, _STACKS_SECONDS)[0])
+        except LwsctlError as error:
+            return ConfigWarning("NoStacks", f"the stacks of gang {gang.name} were not collected: {error}")
+        return None
+
+    def _keep(self, gang: Gang, verdict: StackVerdict) -> None:
+        """The Incident of a named rank is that rank's and that node's, so the stall moves to it."""
+        if (own := self._own(gang)) is None:
+            return
+        with_logs = self._options.keep_logs and allows_logs(gang)
+        self._archive.amend(own, {"stacks": lines_to_keep(verdict.groups) if with_logs else None})
+        if verdict.rank is None or (before := self._archive.read_whole(own)) is None:
+            return
+        pod, at = gang.pods[verdict.rank], before.last_seen
+        line = verdict.why if with_logs else None
+        culprit = Culprit(verdict.rank, pod.metadata.name, pod.metadata.uid, pod.spec.node_name, line=line)
+        named = msgspec.structs.replace(
+            before, culprit=culprit, count=1, first_seen=at, recent=(at,), down_seconds=0, restarts=before.restarts[-1:]
+        )
+        self._archive.store(gang.workload_reference, named)
+        self._archive.retract(gang.workload_reference, before, unless=named)

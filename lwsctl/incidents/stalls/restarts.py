@@ -1,0 +1,43 @@
+"""Whether a stalled gang may be restarted now. It is pure, and goes by stored Incidents alone."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from lwsctl.incidents.model import Incident
+from lwsctl.inputs.times import later
+from lwsctl.pods.verdict import Cause
+from lwsctl.workloads.model import Gang
+
+MOST_RESTARTS = 3
+_WINDOW_SECONDS = 3600
+
+
+def is_open_stall(incident: Incident) -> bool:
+    return incident.report.cause == Cause.STALLED and incident.report.down_since is not None
+
+
+def is_stalled_in(incident: Incident, gang: Gang) -> bool:
+    """Whether the stall is that of these very pods, and still lasts."""
+    first = gang.pods.get(0)
+    return (
+        is_open_stall(incident) and first is not None and incident.report.first_failure.startswith(first.metadata.uid)
+    )
+
+
+def was_restarted(incident: Incident) -> bool:
+    """For its latest stall."""
+    return any(moment >= incident.report.last_seen for moment in incident.report.restarts)
+
+
+def why_not_now(own: Incident, of_workload: Sequence[Incident], now: datetime) -> str | None:
+    """Where all groups stall at once the cause is likely shared, so one goes first and shows whether that helps."""
+    recent = [
+        (each, moment)
+        for each in of_workload
+        for moment in each.report.restarts
+        if now < later(moment, _WINDOW_SECONDS)
+    ]
+    for other, _ in recent:
+        if other.metadata.name != own.metadata.name and is_open_stall(other) and was_restarted(other):
+            return f"gang {other.report.gang} was restarted, and does not serve yet"
+    return f"{MOST_RESTARTS} restarts in an hour have not helped" if len(recent) >= MOST_RESTARTS else None

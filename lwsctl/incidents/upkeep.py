@@ -1,0 +1,105 @@
+"""What becomes of an Incident after it is written: its outage ends, its log text expires, and its workload goes."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime
+
+from lwsctl.engines.settings import settings_of
+from lwsctl.incidents.archive import Archive
+from lwsctl.incidents.history import TEXT_SECONDS, past_of
+from lwsctl.incidents.model import Incident, by_gang_key, by_lineage
+from lwsctl.inputs.times import later
+from lwsctl.kube.client import Api
+from lwsctl.kube.errors import Forbidden
+from lwsctl.kube.types.meta import join_key, split_key
+from lwsctl.kube.types.pod import Pod
+from lwsctl.pods.verdict import Cause
+from lwsctl.runtime.clock import Clock
+from lwsctl.runtime.handlers import Change
+from lwsctl.workloads.finder import GangFinder
+from lwsctl.workloads.model import Gang
+from lwsctl.workloads.objects import LiveObjects
+
+# Between two incarnations a gang has no pod for a few seconds. One that stays away for this long was scaled away.
+GONE_SECONDS = 120.0
+
+
+class Upkeep:
+    def __init__(self, api: Api, finder: GangFinder, archive: Archive, clock: Clock) -> None:
+        self._api, self._finder, self._archive, self._clock = api, finder, archive, clock
+        self._gone_since: dict[str, datetime] = {}
+
+    def pod_keys(self, change: Change[Pod]) -> Iterable[str]:
+        """The gangs whose outage may have ended, since a pod has turned ready or gone."""
+        pod, lister = change.sides[-1], self._archive.lister
+        if change.new and (not pod.ready or (change.old and change.old.ready)):
+            return ()
+        keys = []
+        for name in self._finder.names_for(pod):
+            key = join_key(pod.metadata.namespace, name)
+            candidates = list(lister.by_index(by_gang_key, key))
+            if pod.metadata.controller and (gang := self._finder.outline(*split_key(key))) and gang.lineage:
+                candidates += lister.by_index(by_lineage, join_key(gang.namespace, gang.lineage))
+            keys += [key for each in candidates if each.report.down_since for key in by_gang_key(each)]
+        return keys
+
+    def tend(self, key: str) -> float | None:
+        """For the incidents of the gang `namespace/name`. Returns the seconds until it should look again."""
+        now, again = self._clock.now(), None
+        for name in [each.metadata.name for each in self._archive.lister.by_index(by_gang_key, key)]:
+            if incident := self._archive.lister.get(split_key(key)[0], name):
+                again = self._tend(incident, now) or again
+        if again is None:
+            self._gone_since.pop(key, None)
+        return again
+
+    def _tend(self, incident: Incident, now: datetime) -> float | None:
+        """It makes one write at most, which brings the key round again."""
+        report = incident.report
+        if incident.metadata.owner_references:
+            self._archive.amend(
+                incident, {"id": incident.id, "workloadUid": incident.workload_uid}, {"ownerReferences": None}
+            )
+        elif report.down_since:
+            if (end := self._end_of_outage(incident, now)) is None:
+                return GONE_SECONDS
+            self._archive.end_outage(incident, end)
+        elif not report.text_dropped and (now >= later(report.last_seen, TEXT_SECONDS) or self._is_orphan(incident)):
+            self._archive.drop_text(incident)
+        return None
+
+    def _end_of_outage(self, incident: Incident, now: datetime) -> datetime | None:
+        """When the gang was ready again, or else failed in another way, which then bears the time."""
+        report, key = incident.report, join_key(incident.metadata.namespace, incident.report.gang)
+        if (gang := self._successor(incident)) is None:
+            gone_since = self._gone_since.setdefault(key, now)
+            return gone_since if self._is_orphan(incident) or now >= later(gone_since, GONE_SECONDS) else None
+        self._gone_since.pop(key, None)
+        later_failures = [each.report.last_seen for each in past_of(gang, self._archive.lister)]
+        if later_failures := [moment for moment in later_failures if moment > report.last_seen]:
+            return min(later_failures)
+        # A stalled gang is ready all along. Whoever watches it says when it serves, unless it has opted out since.
+        if report.cause == Cause.STALLED:
+            return now if settings_of(gang) is None else None
+        return gang.ready_since if gang.ready_since and gang.ready_since >= report.last_seen else None
+
+    def _successor(self, incident: Incident) -> Gang | None:
+        report, namespace = incident.report, incident.metadata.namespace
+        gang = self._finder.find(namespace, report.gang)
+        if report.lineage and (gang is None or gang.terminating):
+            fellows = self._finder.gangs_of(namespace, report.workload)
+            later_ones = (
+                each for each in fellows if each.born and each.born >= report.last_seen and each.name != report.gang
+            )
+            gang = min(later_ones, key=lambda each: (not each.ready, each.born), default=None)
+        return gang if gang and (gang.applied is None or incident.is_of(gang.applied.metadata.uid)) else None
+
+    def _is_orphan(self, incident: Incident) -> bool:
+        """A cache does not prove that its workload is gone, so the server is asked too."""
+        for finder in (self._finder, GangFinder(LiveObjects(self._api, {}))):
+            with suppress(Forbidden):
+                applied = finder.applied(incident.metadata.namespace, incident.report.workload)
+                if applied is None or not incident.is_of(applied.metadata.uid):
+                    continue
+            return False
+        return True

@@ -1,0 +1,3 @@
+"""Telling people: through Alertmanager, or a webhook."""
+
+__all__: list[str] = []

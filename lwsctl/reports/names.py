@@ -1,0 +1,68 @@
+"""Makes sense of a name that may be a gang's, a workload's, or a slip of the finger."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from lwsctl.errors import InputError
+from lwsctl.incidents.model import Incident
+from lwsctl.inputs.targets import Kind, TargetName
+from lwsctl.kube.client import Client, Scope
+from lwsctl.kube.resources import PODS
+from lwsctl.reports.selection import Selection, owner_wants
+from lwsctl.reports.snapshot import LiveSource, Snapshot, Want
+from lwsctl.wording import some_of
+from lwsctl.workloads.registry import kind_named
+
+_Known = dict[TargetName, set[str]]
+"""Each gang and each workload, with the names of the gangs that it stands for."""
+
+
+def known_target(
+    client: Client, namespace: str | None, target: TargetName, past: Iterable[Incident] = ()
+) -> TargetName:
+    """A bare name is a gang's if there is one, and else a workload's. Those in `past` count though they are gone."""
+    recorded = _of_incidents(past)
+    return target if target in recorded else _resolve(target, _of_cluster(client, namespace) | recorded, namespace)
+
+
+def one_gang(client: Client, namespace: str | None, target: TargetName) -> TargetName:
+    """A workload stands for its gang, if it has only one."""
+    known = _of_cluster(client, namespace)
+    gangs = sorted(known[found := _resolve(target, known, namespace)])
+    if len(gangs) != 1:
+        raise InputError(f"{found} has several gangs; name one: {some_of(gangs)}" if gangs else f"{found} has no gang")
+    return TargetName(Kind.GANG, gangs[0])
+
+
+def _resolve(target: TargetName, known: _Known, namespace: str | None) -> TargetName:
+    if target in known:
+        return target
+    namesakes = sorted(each for each in known if each.name == target.name and each.kind is not Kind.GANG)
+    if target.kind is Kind.GANG and len(namesakes) == 1:
+        return namesakes[0]
+    if target.kind is Kind.GANG and namesakes:
+        raise InputError(f"{target.name} could be {' or '.join(map(str, namesakes))}; say which")
+    nearest = get_close_matches(target.name, {each.name for each in known}, n=1)
+    offered = [each.name if each.kind is Kind.GANG else str(each) for each in known if [each.name] == nearest]
+    way = f"did you mean {min(offered)}?" if offered else "lwsctl gang list shows those there are"
+    raise InputError(f"{target} was not found{Selection(namespace).where}; {way}")
+
+
+def _of_cluster(client: Client, namespace: str | None) -> _Known:
+    snapshot = Snapshot()
+    LiveSource(client, [Want(PODS, Scope(namespace)), *owner_wants(Scope(namespace))]).read_into(snapshot)
+    known: _Known = {workload.target: set() for workload in snapshot.workloads.values()}
+    for gang in snapshot.gangs:
+        for name in (gang.workload, TargetName(Kind.GANG, gang.name)):
+            known.setdefault(name, set()).add(gang.name)
+    return known
+
+
+def _of_incidents(incidents: Iterable[Incident]) -> _Known:
+    known: _Known = {}
+    for report in (incident.report for incident in incidents):
+        known[TargetName(Kind.GANG, report.gang)] = {report.gang}
+        kind_name, _, name = report.workload.partition("/")
+        if kind := kind_named(kind_name):
+            known.setdefault(TargetName(kind.name, name), set()).add(report.gang)
+    return known

@@ -1,0 +1,53 @@
+"""Keeps the trials of canaries that are judged by their traffic. They live in memory, so a new leader starts afresh."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from lwsctl.engines.settings import EngineSettings, settings_of
+from lwsctl.engines.trial import TrafficBook, Trial, TrialResult, of_all_roles
+from lwsctl.workloads.model import Gang
+
+_SOAK_WHEN_MANUAL = 120.0
+
+
+@dataclass(frozen=True)
+class CanaryTraffic:
+    result: TrialResult
+    settings: EngineSettings
+
+
+class Trials:
+    """Calls for one workload must not overlap."""
+
+    def __init__(self, book: TrafficBook) -> None:
+        self._book = book
+        self._open: dict[str, tuple[Hashable, dict[str, Trial]]] = {}
+
+    def look(
+        self,
+        uid: str,
+        attempt: Hashable,
+        canaries: Sequence[Gang],
+        stable: str | None,
+        soak: float | None,
+        now: datetime,
+    ) -> CanaryTraffic | None:
+        """None unless a canary that is ready has an engine. One that was unready meanwhile begins a new trial."""
+        ready = [(gang, settings) for gang in canaries if gang.ready and (settings := settings_of(gang))]
+        if not (by_role := {gang.role: (gang, it) for gang, it in ready if it.port or it.mistakes}) or stable is None:
+            self._open.pop(uid, None)
+            return None
+        since = min(now, max(gang.ready_since or now for gang, _ in ready))
+        identity = (attempt, soak, frozenset((gang.owner.uid, gang.ready_since) for gang, _ in ready))
+        if self._open.get(uid, (None,))[0] != identity:
+            self._open[uid] = (identity, {})
+        results = {}
+        for role, (gang, settings) in sorted(by_role.items()):
+            if settings.mistakes:
+                return CanaryTraffic(TrialResult(), settings)
+            trial = self._open[uid][1].setdefault(role, Trial(since, _SOAK_WHEN_MANUAL if soak is None else soak))
+            totals = (self._book.total(gang.pool, revision) for revision in (gang.revision, stable))
+            results[role] = trial.look(next(totals), next(totals), settings, now)
+        strictest = max((settings for _, settings in by_role.values()), key=lambda each: each.pauses_without_traffic)
+        return CanaryTraffic(of_all_roles(results), strictest)

@@ -1,0 +1,105 @@
+"""A simulated vLLM at a pod's loopback address. Its traffic is made up from the time that passes."""
+
+import json
+import threading
+import time
+from collections.abc import Callable
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import msgspec
+
+from lwsctl.incidents.stalls.stacks import Collected, Frame, Process, Thread
+from lwsctl.inputs.text import whole_number
+from lwsctl.kube.types.pod import Pod
+from lwsctl.workloads.labels import ENGINE_PORT
+
+ENGINE = "sandbox.lwsctl.io/engine"
+USUAL_PORT = 8000
+
+_MANNERS = ("hang", "failing", "sluggish", "idle")
+_REQUESTS_A_SECOND = 60
+_BOUNDS = (0.1, 0.25, 0.5, 1.0, float("inf"))
+_HANG_SECONDS = 15.0
+
+
+def engine_port_of(pod: Pod) -> int | None:
+    """From its annotation, or because its first container names the usual one."""
+    names_it = any(port.container_port == USUAL_PORT for port in pod.spec.containers[0].ports)
+    return whole_number(pod.metadata.annotations.get(ENGINE_PORT)) or (USUAL_PORT if names_it else None)
+
+
+def manner_of(pod: Pod) -> str:
+    """The annotation if there is one, else the first image's tag."""
+    choice = pod.metadata.annotations.get(ENGINE) or pod.spec.containers[0].image.rpartition(":")[2]
+    return choice if choice in _MANNERS else ""
+
+
+def collector_output(pod: Pod) -> bytes:
+    stack = (Frame("load_batch" if manner_of(pod) == "hang" else "all_reduce"), Frame("step"), Frame("main"))
+    look = (Process(7, "S", (Thread(7, "MainThread", 7, stack),)),)
+    return msgspec.json.encode(Collected((look, look))) + b"\n"
+
+
+class SimulatedEngine:
+    """`manner` tells how its gang behaves at present."""
+
+    def __init__(self, address: str, port: int, manner: Callable[[], str]) -> None:
+        self._manner, self._lock, self._closed = manner, threading.Lock(), threading.Event()
+        self._counted_to = time.monotonic()
+        self._served, self._failed, self._sluggish = 1.0, 0.0, 0.0
+        engine = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self) -> None:
+                self.rfile.read(int(self.headers.get("Content-Length", 0)))
+                if (body := engine.answer(self.path)) is not None:
+                    self.send_response(200)
+                    self.end_headers()
+                    self.wfile.write(body.encode())
+
+            do_POST = do_GET
+
+            def log_message(self, *_: object) -> None:
+                """Requests are not worth a line each."""
+
+        self._server = ThreadingHTTPServer((address, port), Handler, bind_and_activate=False)
+        self._server.socket.bind((address, port))  # its own way of binding looks the address up in DNS
+        self._server.server_activate()
+        threading.Thread(target=self._server.serve_forever, name="sandbox-engine", daemon=True).start()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._server.shutdown()
+        self._server.server_close()
+
+    def answer(self, path: str) -> str | None:
+        manner = self._manner()
+        if path == "/metrics":
+            return self._metrics(manner)
+        if path == "/v1/completions" and manner == "hang":
+            self._closed.wait(_HANG_SECONDS)
+            return None
+        return json.dumps({"data": [{"id": "model"}]})
+
+    def _metrics(self, manner: str) -> str:
+        with self._lock:
+            now = time.monotonic()
+            requests = 0 if manner in ("hang", "idle") else (now - self._counted_to) * _REQUESTS_A_SECOND
+            self._counted_to = now
+            self._served += requests
+            self._failed += requests * (0.2 if manner == "failing" else 0.005)
+            self._sluggish += requests * (manner == "sluggish")
+            served, failed, sluggish = int(self._served), int(self._failed), int(self._sluggish)
+        by_latency = {0.2: served - sluggish, 0.7: sluggish}
+        first_token = "vllm:time_to_first_token_seconds"
+        lines = [
+            f"vllm:num_requests_running {0 if manner == 'idle' else 2}",
+            f"vllm:generation_tokens_total {100 * served}",
+            f'vllm:request_success_total{{finished_reason="stop"}} {served - failed}',
+            f'vllm:request_success_total{{finished_reason="error"}} {failed}',
+            f"{first_token}_sum {sum(latency * count for latency, count in by_latency.items())}",
+        ]
+        for bound in _BOUNDS:
+            count = sum(count for latency, count in by_latency.items() if latency <= bound)
+            lines.append(f'{first_token}_bucket{{le="{bound}"}} {count}')
+        return "\n".join(lines) + "\n"

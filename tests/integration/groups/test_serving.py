@@ -1,0 +1,151 @@
+"""Gangs that are judged by whether they serve, and the people who are told."""
+
+import pytest
+import urllib3
+
+from lwsctl.engines.settings import ON_NO_TRAFFIC, ON_STALL
+from lwsctl.incidents.model import INCIDENTS
+from lwsctl.kube.resources import PODS
+from lwsctl.sandbox.engines import ENGINE
+from lwsctl.sandbox.processes import free_ports
+from lwsctl.workloads.labels import ENGINE_PORT, GANG, GUARD, SOAK, STALL_AFTER
+from tests.support.cluster import LWSCTL
+from tests.support.debian import program_from_debian
+from tests.support.groups import crashing
+from tests.support.waiting import eventually
+
+
+def serving(space, image="app:1", **shape):
+    template = space.template(image, **shape)
+    template["spec"]["containers"][0]["ports"] = [{"containerPort": 8000}]
+    return template
+
+
+def hang(space, pod):
+    space.patch(PODS, pod, {"metadata": {"annotations": {ENGINE: "hang"}}})
+
+
+def test_a_stall_is_shown_and_its_rank_named_and_an_idle_engine_is_left_alone(space):
+    space.start_controller()
+    space.apply("m", 3, serving(space))
+    space.apply(
+        "idle", 1, serving(space, "app:idle"), annotations={ENGINE_PORT: "8000", STALL_AFTER: "2s", ON_STALL: "Restart"}
+    )
+    before, idle = space.ready("m", 1)[0], space.ready("idle", 1)[0]
+    assert "No pod will restart" in space.lwsctl("enable", "lws/m", "--engine-port=8000", "--stall-after=2s").stderr
+    hang(space, "m-0-2")
+    eventually(lambda: space.events("Stalled"))
+    worst = space.json("status", expect=3)["items"][0]
+    assert (worst["workload"], worst["cause"], worst["ready"]) == ("lws/m", "Stalled", 0)
+    assert "--yes" in space.lwsctl("gang", "stacks", "m", expect=1).stderr
+    assert space.json("gang", "stacks", "m", "--yes")["rank"] == 2
+
+    space.patch(PODS, "m-0-2", {"metadata": {"annotations": {ENGINE: None}}})
+    eventually(lambda: space.events("Serving"))
+    (incident,) = space.json("gang", "history")["items"]
+    assert (incident["downSeconds"] >= 2, len(incident["evidence"])) == (True, 3)
+    assert [space.gangs(name)[0].owner for name in ("m", "idle")] == [before.owner, idle.owner]
+
+
+def test_gangs_that_stall_together_are_restarted_one_at_a_time_and_three_in_an_hour(space):
+    space.start_controller()
+    asked = {ENGINE_PORT: "8000", STALL_AFTER: "2s", ON_STALL: "Restart"}
+    space.apply("m", 1, serving(space), replicas=4, annotations=asked)
+    before = {gang.owner.uid for gang in space.ready("m", 4)}
+    for index in range(4):
+        hang(space, f"m-{index}")
+
+    def open_restarts():
+        return sum(bool(each.report.restarts and each.report.down_since) for each in space.all(INCIDENTS))
+
+    most = []
+    eventually(
+        lambda: most.append(open_restarts()) or any("3 restarts" in it.text for it in space.events("NotRestarted")), 90
+    )
+    assert (max(most), len(before & {gang.owner.uid for gang in space.ready("m", 4)})) == (1, 1)
+
+
+def test_a_job_that_logs_nothing_is_stalled(space):
+    space.start_controller()
+    space.apply("train", 2, annotations={STALL_AFTER: "2s"})
+    assert eventually(lambda: space.all(INCIDENTS))[0].report.cause == "Stalled"
+
+
+@pytest.mark.parametrize("at_the_gate", [False, True])
+def test_a_version_that_is_ready_but_fails_or_is_slow_goes_back_and_a_good_one_reaches_all(space, at_the_gate):
+    def apply(image, **more):
+        annotations = {GUARD: "true", SOAK: "4s", ENGINE_PORT: "8000"} | more
+        template = serving(space, image, **{"schedulingGates": [{"name": GANG}]} if at_the_gate else {})
+        space.apply(
+            "m", 1, template, replicas=2, annotations=annotations, **{"groupIdentity": "Hash"} if at_the_gate else {}
+        )
+
+    def images():
+        return sorted(pod.spec.containers[0].image for pod in space.all(PODS) if pod.ready)
+
+    space.start_controller()
+    apply("app:1")
+    space.lwsctl("rollout", "status", "lws/m")
+    for image, words in (("app:failing", "MoreErrors: "), ("app:sluggish", "Slower: mean time to first token")):
+        apply(image)
+        assert words in space.lwsctl("rollout", "status", "lws/m", expect=3).stdout
+        eventually(lambda: images() == ["app:1"] * 2)
+    apply("app:2")
+    assert "requests failed, against" in space.lwsctl("rollout", "status", "lws/m").stdout
+    assert images() == ["app:2"] * 2
+    assert [bool(each["traffic"]) for each in space.json("rollout", "history", "lws/m")["items"]].count(True) == 3
+
+    apply("app:idle", **{ON_NO_TRAFFIC: "Pause"})
+    eventually(lambda: "too little traffic" in space.json("status")["items"][0]["summary"])
+    space.lwsctl("rollout", "resume", "lws/m")
+    assert eventually(lambda: space.events("TooLittleTraffic"))
+
+
+def test_a_crash_reaches_a_real_alertmanager_and_outlives_its_workload(space, tmp_path):
+    program, (port,) = program_from_debian("prometheus-alertmanager", "prometheus-alertmanager"), free_ports(1)
+    (tmp_path / "config.yml").write_text("route: {receiver: nobody}\nreceivers: [{name: nobody}]\n")
+    flags = (f"--config.file={tmp_path}/config.yml", f"--storage.path={tmp_path}", "--cluster.listen-address=")
+    space.spawn(program, f"--web.listen-address=127.0.0.1:{port}", *flags)
+    url = f"http://127.0.0.1:{port}"
+    eventually(lambda: space.spawn(*LWSCTL, "run", "--test-notice", "--alertmanager-url", url).wait() == 0)
+    (tmp_path / "hook").write_text("http://127.0.0.1:1/top-secret")
+    controller = space.start_controller("--alertmanager-url", url, "--notify-url-file", tmp_path / "hook")
+    node = space.add_node()
+    space.apply("m", 2, space.template("app:rank-crash", annotations=crashing(1), gpus=4), labels={GANG: "true"})
+
+    def alerts():
+        return [each for each in urllib3.request("GET", f"{url}/api/v2/alerts").json() if "rank" in each["labels"]]
+
+    alert = eventually(alerts)[0]
+    labels = alert["labels"]
+    assert (labels["workload"], labels["rank"], labels["node"], labels["cause"]) == (
+        "lws/m",
+        "1",
+        node,
+        "GPUOutOfMemory",
+    )
+    assert "CUDA out of memory" in alert["annotations"]["line"]
+    assert "CUDA out of memory" in space.lwsctl(*alert["annotations"]["command"].split()[1:], "-o", "markdown").stdout
+    eventually(lambda: controller.logged("was not delivered"))
+    assert "top-secret" not in controller.stderr
+    assert "did you mean lws/m" in space.lwsctl("gang", "history", "mm", expect=1).stderr
+
+    space.kubectl("delete", "lws", "m")
+    eventually(lambda: all(each.report.text_dropped for each in space.all(INCIDENTS)))
+    assert "CUDA out of memory" not in space.kubectl("get", "incidents", "-o", "json")
+    assert space.json("gang", "history", "m", "--node", node)["items"][0]["accelerators"] == 8
+    (row,) = space.json("report", "--by", "node")["items"]
+    assert (row["key"], row["downSeconds"] > 0) == (node, True)
+
+
+def test_prepare_uninstall_lets_go_of_a_rollout_and_a_gang(space):
+    controller = space.start_controller()
+    space.apply("m", 1, annotations={GUARD: "true"})
+    space.lwsctl("rollout", "status", "lws/m")
+    controller.stop()
+    space.apply("gated", 1, space.template(annotations={"lwsctl.io/recover": "true"}, schedulingGates=[{"name": GANG}]))
+    eventually(lambda: len(space.all(PODS)) == 2)
+    assert "the rollouts of lws/m" in space.lwsctl("prepare-uninstall", expect=1).stdout
+    said = space.lwsctl("prepare-uninstall", "--yes", expect=3).stdout
+    assert ("lwsctl disable lws/gated" in said, "Still held" in said) == (True, False)
+    space.ready("gated", 1)
