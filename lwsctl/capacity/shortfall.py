@@ -88,8 +88,14 @@ def explain(room: Room, demand: Demand, accelerators: Accelerators) -> Shortfall
         for kind in demand.kinds
         if not fit(room, replace(demand, members=tuple((rank, kind[0]) for rank in kind[1])))
     )
-    needs, ranks = next(alone, demand.kinds[-1])
-    return _Explainer(room, demand, needs, len(ranks), accelerators).shortfall()
+    needs, _ = next(alone, demand.kinds[-1])
+    # A leader that exists differs from its workers-to-be in little that a reader would count.
+    count = sum(len(own) for other, own in demand.kinds if _amounts(other) == _amounts(needs))
+    return _Explainer(room, demand, needs, count, accelerators).shortfall()
+
+
+def _amounts(needs: Needs) -> dict[str, int]:
+    return {name: amount for name, amount in needs.footprint if not name.startswith(MARK)}
 
 
 def _too_few_for_subgroups(room: Room, demand: Demand) -> Shortfall:
@@ -104,7 +110,7 @@ def _too_few_for_subgroups(room: Room, demand: Demand) -> Shortfall:
 class _Explainer:
     def __init__(self, room: Room, demand: Demand, needs: Needs, count: int, accelerators: Accelerators) -> None:
         self.room, self.demand, self.needs, self.count, self.accelerators = room, demand, needs, count, accelerators
-        self.amounts = {name: amount for name, amount in needs.footprint if not name.startswith(MARK)}
+        self.amounts = _amounts(needs)
         self.exclusions = {node.name: exclusion(node, needs) for node in room.nodes.values()}
         for name in repelling(room, demand, needs)[0]:
             self.exclusions[name] = self.exclusions[name] or Exclusion(Obstruction.ANTI_AFFINITY)

@@ -71,7 +71,7 @@ def _address(_ctx: click.Context, _parameter: click.Parameter, text: str | None)
 @_setting(
     "--notify-url-file", type=click.Path(path_type=Path), help="Send notices to the webhook whose URL is in this file."
 )
-@click.option("--test-notice", is_flag=True, help="Send one notice to each of those two, and exit.")
+@_setting("--test-notice", is_flag=True, help="Send one notice to each of those two, and exit.")
 @_setting("--leader-elect", is_flag=True, help="Act only while holding a Lease, so that replicas can stand by.")
 @_setting("--leader-elect-namespace", metavar="NAME", help="By default the watched namespace, else the context's.")
 @_setting("--leader-elect-name", metavar="NAME", default="lwsctl")

@@ -13,7 +13,9 @@ def with_only_the_changes(original: str, before: str, after: str) -> str:
     """
     lines, old, new = original.splitlines(keepends=True), before.splitlines(), after.splitlines()
     ending = "\r\n" if "\r\n" in original else "\n"
-    matcher = SequenceMatcher(None, [line.strip() for line in old], [line.strip() for line in lines], autojunk=False)
+    matcher = SequenceMatcher(
+        None, ["".join(line.split()) for line in old], ["".join(line.split()) for line in lines], autojunk=False
+    )
     places = {at + step: there + step for at, there, size in matcher.get_matching_blocks() for step in range(size)}
     try:
         for kind, start, end, new_start, new_end in reversed(

@@ -54,7 +54,7 @@ def test_a_dump_reads_the_same_however_it_was_saved(how):
 def test_the_fields_of_a_verdict():
     (item,) = json.loads(diagnose(LIST, "-o", "json").stdout)["items"]
     fields = "namespace pod uid node gang rank cause severity since container resources summary evidence hint"
-    assert list(item) == [*fields.split(), "drained", "signature", "line"]
+    assert list(item) == [*fields.split(), "drained", "signature", "line", "lines"]
     assert item["evidence"] == {"reason": "FailedAttachVolume", "message": EVENT["message"]}
     assert (item["severity"], item["since"]) == ("failing", "2026-06-15T11:15:00Z")
 

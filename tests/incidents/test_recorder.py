@@ -226,7 +226,7 @@ def test_a_gang_of_512_fits_in_256_kib(node):
     )
 
 
-def test_a_workload_keeps_each_gangs_latest_and_twenty_more_for_a_week():
+def test_a_workload_keeps_each_gangs_latest_and_twenty_more_for_a_month():
     now = datetime(2026, 1, 9, tzinfo=UTC)
 
     def incident(gang, minutes):
@@ -235,9 +235,9 @@ def test_a_workload_keeps_each_gangs_latest_and_twenty_more_for_a_week():
     incidents = [
         *(incident(f"g{n}", 500) for n in range(100)),
         *(incident("busy", n) for n in range(23)),
-        incident("old", 7 * 1440),
+        incident("old", 30 * 1440),
     ]
-    assert {each.metadata.name for each in surplus(incidents, now)} == {"busy-21", "busy-22", "old-10080"}
+    assert {each.metadata.name for each in surplus(incidents, now)} == {"busy-21", "busy-22", "old-43200"}
 
 
 @pytest.mark.parametrize(

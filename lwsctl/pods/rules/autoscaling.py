@@ -15,14 +15,14 @@ _GAVE_UP = ("NotTriggerScaleUp", "FailedScaleUp", "NoCompatibleInstanceTypes")
 _KARPENTER_REFUSAL = "Failed to schedule pod"
 _NOISE = re.compile(r"daemonset overhead=\{[^}]*\}, ")
 _HINTS = (
-    (
-        r"no instance type (has enough resources|satisfied resources)",
-        "No instance type is large enough once the DaemonSets' requests are added: ask for less, or allow larger ones.",
-    ),
     (r"[Qq]uota", "The cloud's quota stops the autoscaler: raise it, or use another zone or machine type."),
     (
         r"offering|out of resources|[Ii]nsufficient ?(Instance)?[Cc]apacity|in backoff",
         "The cloud may be out of these machines: allow more types, zones or capacity types.",
+    ),
+    (
+        r"no instance type (has enough resources|satisfied resources)",
+        "No instance type is large enough once the DaemonSets' requests are added: ask for less, or allow larger ones.",
     ),
     (r"max .*(size|limit) reached|exceed limits", "The node pool is at its limit: raise it."),
     (r"tolerat", "Tolerate the node pool's taints."),
