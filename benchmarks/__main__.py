@@ -4,7 +4,7 @@ import os
 import platform
 import sys
 
-from benchmarks import commands, groups, reactions, scale, suspects, versus
+from benchmarks import commands, engines, groups, reactions, scale, suspects, versus
 
 BENCHMARKS = {
     "pods-1000": lambda: versus.compare(1_000),
@@ -13,6 +13,7 @@ BENCHMARKS = {
     "planning": groups.planning,
     "waiting": groups.waiting,
     "storm": groups.storm,
+    "engines": engines.watching,
     "suspects": suspects.accuracy,
     "postmortem": groups.postmortem,
     "big-gang": reactions.big_gang,

@@ -1,5 +1,6 @@
 """Planning, waiting for room, and many gangs that fail at once."""
 
+import hashlib
 import statistics
 import tempfile
 import time
@@ -16,14 +17,20 @@ from lwsctl.capacity.needs import needs_of
 from lwsctl.capacity.room import Room
 from lwsctl.capacity.usage import Usage
 from lwsctl.gangs.keys import TOPOLOGY
+from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS
 from lwsctl.incidents.model import INCIDENTS
+from lwsctl.inputs.masking import masked
 from lwsctl.kube.resources import CONFIG_MAPS, EVENTS, NODES, PODS, STATEFUL_SETS
 from lwsctl.kube.types.node import Node
 from lwsctl.kube.types.pod import Pod, PodSpec
+from lwsctl.lws.types import as_lws
+from lwsctl.reports.fit import room_of, workload_fit
+from lwsctl.reports.snapshot import Snapshot
 from lwsctl.sandbox import Sandbox, shapes
 from lwsctl.sandbox.jobs import NODE_FAULT
 from lwsctl.sandbox.processes import wait_until
 from lwsctl.workloads.labels import GANG
+from lwsctl.workloads.lws import as_workload
 
 
 def planning():
@@ -50,6 +57,10 @@ def planning():
     print(
         f"a gang of {len(placement.nodes)} among 5,000 nodes and 50,000 pods: {statistics.median(times) * 1000:.0f} ms"
     )
+    lws = as_lws(shapes.leader_worker_set("default", "many", 4, shapes.pod_template(gpus=4), replicas=1000))
+    snapshot, began = Snapshot(nodes=nodes, all_pods=pods), time.perf_counter()
+    found = workload_fit(snapshot, room_of(snapshot), as_workload(lws), KNOWN_ACCELERATORS)
+    print(f"gang fit for {found.fits} groups there, without reading them: {time.perf_counter() - began:.1f} s")
 
 
 def waiting():
@@ -103,14 +114,26 @@ def storm():
 
 
 def postmortem():
-    with tempfile.TemporaryDirectory() as folder:
-        for rank in range(8):
-            lines = (
-                f"INFO 06-15 12:00:00 [rank {rank}] step {step} loss=0.{step % 997} lr=3e-4 tokens/s=41200\n"
-                for step in range(165_000)
+    def plain(rank, step):
+        return f"INFO 06-15 12:00:00 [rank {rank}] step {step} loss=0.{step % 997} lr=3e-4 tokens/s=41200\n"
+
+    def with_an_id(_rank, step):
+        return f"INFO 06-15 12:00:00 cmpl-{hashlib.md5(b'%d' % step).hexdigest()} done, error=None\n"
+
+    for line in (plain, with_an_id):
+        with tempfile.TemporaryDirectory() as folder:
+            for rank in range(8):
+                ending = "torch.OutOfMemoryError: CUDA out of memory.\n" * (rank == 5)
+                (Path(folder) / f"rank-{rank}.log").write_text(
+                    "".join(line(rank, at) for at in range(165_000)) + ending
+                )
+            logs = sorted(Path(folder).iterdir())
+            size, seconds = (
+                sum(each.stat().st_size for each in logs) / 1e6,
+                seconds_for(LWSCTL, "postmortem", *logs, expect=3),
             )
-            ending = "torch.OutOfMemoryError: CUDA out of memory.\n" * (rank == 5)
-            (Path(folder) / f"rank-{rank}.log").write_text("".join(lines) + ending)
-        logs = sorted(Path(folder).iterdir())
-        size = sum(each.stat().st_size for each in logs) / 1e6
-        print(f"postmortem on {size:.0f} MB of logs: {seconds_for(LWSCTL, 'postmortem', *logs, expect=3):.1f} s")
+            print(f"postmortem on {size:.0f} MB of lines that are {line.__name__}: {seconds:.1f} s")
+    for name, text in (("dashes", "token " + "-" * 2**20), ("key headers", "-----BEGIN PRIVATE KEY-----\n" * 37_000)):
+        began = time.perf_counter()
+        masked(text)
+        print(f"masking 1 MB of {name}: {time.perf_counter() - began:.2f} s")

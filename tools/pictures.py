@@ -15,7 +15,7 @@ FOLDER = Path(__file__).parent.parent / "docs" / "pictures"
 with Sandbox(nodes=0) as sandbox:
     tour = Tour(sandbox)
     tour.run()
-for scene in ("crash", "canary", "bad-node", "drain"):
+for scene in ("crash", "canary", "stall", "bad-node", "drain"):
     console = Console(record=True, width=100, file=io.StringIO())
     text = Text.from_ansi(tour.transcripts[scene])
     text.highlight_regex(r"(?m)^\$ .*", "bold cyan")

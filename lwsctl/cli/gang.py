@@ -158,9 +158,10 @@ def release(gang: TargetName | None, everything: bool, ungrouped: bool, dry_run:
         raise click.UsageError("give a gang's NAME, or --all")
     client = open_client()
     namespace = chosen_namespace(client) if everything else one_namespace(client)
-    gang = gang and one_gang(client, namespace, gang)
     writer = client.dry_run() if dry_run else client
     releaser = Releaser(writer, namespace, ungrouped=ungrouped, writing=dry_run != "client")
+    if gang and not releaser.knows(gang):
+        gang = one_gang(client, namespace, gang)
     results = []
     for result in releaser.release(gang):
         results.append(result)

@@ -323,3 +323,22 @@ def test_a_crash_is_still_news_to_a_controller_that_starts_after_the_gang_had_he
     world.die(1, OOM)
     world.restart()
     assert who(world.work(60)) == [(1, "ExitedWithError", "GPUOutOfMemory", 1)]
+
+
+def test_a_log_that_comes_late_improves_the_verdict_and_the_failure_counts_once():
+    world = Train()
+    world.die(0, LOST)
+    world.work(1)
+    (early,) = world.work(6)
+    world.die(2, OOM)
+    (late,) = world.work(1)
+    assert (early.signature, late.signature, late.culprit.rank, late.count) == ("PeerLost", "GPUOutOfMemory", 2, 1)
+    assert (late.evidence[0].rank, late.evidence[0].lines) == (2, (OOM,))
+
+
+def test_a_rank_that_its_liveness_probe_stopped_is_named():
+    world = Train()
+    world.die(1, "SignalException: Process 1 got signal: 15", code=143)
+    world.work(1)
+    (report,) = world.work(6)
+    assert (report.culprit.rank, report.culprit.signal, "liveness" in report.hint) == (1, "SIGTERM", True)

@@ -73,6 +73,10 @@ class IncidentWorld:
                 waiting.add_after(key, result.seconds)
             waiting.done(key)
             for write in self.api.writes:
+                if write.verb == "delete":
+                    self.incidents.remove(*write.key.split("/"))
+                    del self.bodies[write.key]
+                    continue
                 self.incidents.add(write.result)
                 self.bodies[write.key] = msgspec.convert(msgspec.to_builtins(write.body["report"]), WholeReport)
             self.api.actions.clear()

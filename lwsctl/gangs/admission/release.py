@@ -52,12 +52,19 @@ class Releaser:
         self._writing = writing
         self._read()
 
+    def knows(self, gang: TargetName) -> bool:
+        """Gated pods may name a gang whose owner is gone."""
+        namespace = self._scope.namespace or ""
+        return gang.kind is Kind.GANG and bool(
+            self._finder.find(namespace, gang.name) or self._gated_in(namespace, gang)
+        )
+
     def release(self, gang: TargetName | None) -> Iterator[Released]:
         """The named gang, or else everything that carries the gate. One failure does not stop the rest."""
         targets = sorted({self._target_of(pod) for pod in self._pods.lister.list() if is_gated(pod)})
         if gang is not None:
             targets = [(self._scope.namespace or "", gang)]
-            if not (self._finder.find(targets[0][0], gang.name) or self._gated_in(*targets[0])):
+            if not self.knows(gang):
                 raise InputError(f"{gang} was not found in namespace {self._scope.namespace}")
         for namespace, target in targets:
             result, before = Released(namespace, target), len(self._gated_in(namespace, target))

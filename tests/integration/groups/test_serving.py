@@ -1,10 +1,12 @@
 """Gangs that are judged by whether they serve, and the people who are told."""
 
+from pathlib import Path
+
 import pytest
 import urllib3
 
 from lwsctl.engines.settings import ON_NO_TRAFFIC, ON_STALL
-from lwsctl.incidents.model import INCIDENTS
+from lwsctl.incidents.model import INCIDENTS, KEEP_LOGS
 from lwsctl.kube.resources import PODS
 from lwsctl.sandbox.engines import ENGINE
 from lwsctl.sandbox.processes import free_ports
@@ -101,11 +103,25 @@ def test_a_version_that_is_ready_but_fails_or_is_slow_goes_back_and_a_good_one_r
     assert eventually(lambda: space.events("TooLittleTraffic"))
 
 
+def alertmanager_in(folder):
+    """Debian's build has the path of its templates compiled in. One that was only unpacked gets a copy with another."""
+    program = Path(program_from_debian("prometheus-alertmanager", "prometheus-alertmanager"))
+    compiled_in = "/usr/share/prometheus/alertmanager"
+    templates = program.parents[2] / compiled_in[1:]
+    if str(templates) == compiled_in or not templates.exists():
+        return program
+    (folder / "templates").symlink_to(templates)
+    copy = folder / "alertmanager"
+    copy.write_bytes(program.read_bytes().replace(compiled_in.encode(), b"templates".ljust(len(compiled_in), b"/")))
+    copy.chmod(0o755)
+    return copy
+
+
 def test_a_crash_reaches_a_real_alertmanager_and_outlives_its_workload(space, tmp_path):
-    program, (port,) = program_from_debian("prometheus-alertmanager", "prometheus-alertmanager"), free_ports(1)
+    program, (port,) = alertmanager_in(tmp_path), free_ports(1)
     (tmp_path / "config.yml").write_text("route: {receiver: nobody}\nreceivers: [{name: nobody}]\n")
     flags = (f"--config.file={tmp_path}/config.yml", f"--storage.path={tmp_path}", "--cluster.listen-address=")
-    space.spawn(program, f"--web.listen-address=127.0.0.1:{port}", *flags)
+    space.spawn("env", f"--chdir={tmp_path}", program, f"--web.listen-address=127.0.0.1:{port}", *flags)
     url = f"http://127.0.0.1:{port}"
     eventually(lambda: space.spawn(*LWSCTL, "run", "--test-notice", "--alertmanager-url", url).wait() == 0)
     (tmp_path / "hook").write_text("http://127.0.0.1:1/top-secret")
@@ -149,3 +165,17 @@ def test_prepare_uninstall_lets_go_of_a_rollout_and_a_gang(space):
     said = space.lwsctl("prepare-uninstall", "--yes", expect=3).stdout
     assert ("lwsctl disable lws/gated" in said, "Still held" in said) == (True, False)
     space.ready("gated", 1)
+
+
+@pytest.mark.parametrize("keep", ["true", "false"])
+def test_a_termination_message_is_masked_or_left_out_wherever_it_is_repeated(space, keep):
+    controller = space.start_controller()
+    space.apply("m", 1, space.template("app:manual"), labels={GANG: "true"}, annotations={KEEP_LOGS: keep})
+    eventually(lambda: space.get(PODS, "m-0").spec.node_name)
+    token = "hf_" + "a" * 30
+    ended = {"terminated": {"exitCode": 1, "reason": "Error", "message": f"last words with {token}"}}
+    container = {"name": "main", "image": "app", "imageID": "", "ready": False, "restartCount": 0, "state": ended}
+    space.patch(PODS, "m-0", {"status": {"phase": "Running", "containerStatuses": [container]}}, subresource="status")
+    eventually(lambda: space.events("ExitedWithError") and space.all(INCIDENTS))
+    repeated = controller.stderr + space.kubectl("get", "events,incidents,lws", "-o", "json")
+    assert (token in repeated, "last words" in repeated) == (False, keep == "true")

@@ -1,0 +1,123 @@
+"""DisaggregatedSets, Hash, and what later releases of LWS do, on objects that the real controllers made."""
+
+import json
+from datetime import timedelta
+
+import pytest
+from click.testing import CliRunner
+
+from lwsctl.cli.main import cli
+from lwsctl.errors import InputError
+from lwsctl.gangs.admission.decision import decide
+from lwsctl.incidents.history import past_of
+from lwsctl.incidents.model import Incident, Report
+from lwsctl.incidents.recovery import advice_from
+from lwsctl.inputs.times import later
+from lwsctl.install.opt_in import Features, disable, enable, templates_of
+from lwsctl.kube.types.meta import LONG_AGO, ObjectMeta
+from lwsctl.lws.labels import LWS_RESTART_COUNT
+from lwsctl.reports.dumps import read_dump
+from lwsctl.runtime.store import Store
+from lwsctl.workloads.labels import GANG
+from tests.support import DATA
+
+
+def recorded(name):
+    return json.loads((DATA / "recorded" / f"{name}.json").read_text())["items"]
+
+
+def of_kind(objects, kind):
+    return [each for each in objects if each["kind"] == kind]
+
+
+@pytest.fixture
+def gangs_in(tmp_path):
+    def read(objects):
+        (tmp_path / "dump.json").write_text(json.dumps({"kind": "List", "items": objects}))
+        return read_dump([str(tmp_path / "dump.json")]).gangs
+
+    return read
+
+
+def test_a_set_s_gangs_have_its_name_its_revision_and_their_roles(gangs_in):
+    gangs = gangs_in(recorded("disaggregatedset"))
+    assert {(str(gang.workload), gang.revision, gang.ready) for gang in gangs} == {
+        ("disaggregatedset/m", "fe012e12", True)
+    }
+    assert sorted(gang.role for gang in gangs) == ["decode"] * 2 + ["prefill"] * 4
+
+
+def test_workers_are_found_by_their_owner_whatever_their_statefulset_is_called(gangs_in):
+    objects = recorded("lws-hash")
+    for workers in of_kind(objects, "StatefulSet"):
+        old = workers["metadata"]["name"]
+        workers["metadata"]["name"] = f"host-{old[-5:]}"
+        for pod in (pod for pod in of_kind(objects, "Pod") if pod["metadata"]["name"] == f"{old}-1"):
+            pod["metadata"]["name"] = f"host-{old[-5:]}-1"
+            pod["metadata"]["ownerReferences"][0]["name"] = f"host-{old[-5:]}"
+    assert [(str(gang.workload), len(gang.pods)) for gang in gangs_in(objects)] == [("lws/m", 2)] * 4
+
+
+def failure(name, born, failed):
+    report = Report(gang=name, revision="67f4bc6767", last_seen=failed, lineage="lws:m", born=born)
+    return Incident(ObjectMeta(name, "default"), report)
+
+
+def test_under_hash_successive_failures_add_up_and_simultaneous_ones_do_not(gangs_in):
+    objects = recorded("lws-hash")
+    for each in objects:
+        each["metadata"]["namespace"] = "default"
+    gang = gangs_in(objects)[0]
+    moments = [gang.born - timedelta(seconds=seconds) for seconds in (30, 20, 10, 0)]
+    in_a_row = Store.of([failure(f"m-{at}", moments[at], moments[at + 1]) for at in range(3)])
+    at_once = Store.of([failure(f"m-{at}", LONG_AGO, gang.born) for at in range(3)])
+    assert (len(past_of(gang, in_a_row)), len(past_of(gang, at_once))) == (3, 1)
+    assert advice_from(past_of(gang, in_a_row), gang, later(gang.born, 1)).not_before
+
+    of_kind(objects, "LeaderWorkerSet")[0]["spec"]["leaderWorkerTemplate"]["restartBackoff"] = {}
+    assert advice_from(in_a_row.list(), gangs_in(objects)[0], later(gang.born, 1)).not_before is None
+
+
+def test_a_group_that_lws_has_stopped_is_explained(tmp_path):
+    objects = recorded("lws-hash")
+    lws, leader = of_kind(objects, "LeaderWorkerSet")[0], of_kind(objects, "Pod")[0]
+    lws["spec"]["leaderWorkerTemplate"]["maxGroupRestarts"] = 2
+    lws["status"]["conditions"] = [{"type": "Failed", "status": "True"}]
+    leader["metadata"]["annotations"][LWS_RESTART_COUNT] = "2"
+    leader["status"]["containerStatuses"][0]["restartCount"] = 1
+    (tmp_path / "dump.json").write_text(json.dumps({"kind": "List", "items": objects}))
+    done = CliRunner().invoke(cli, ["diagnose", "-f", str(tmp_path / "dump.json")])
+    assert (done.exit_code, "used up maxGroupRestarts (2)" in done.stdout, "To resume it" in done.stdout) == (
+        3,
+        True,
+        True,
+    )
+
+
+def test_an_unknown_identity_is_refused_and_its_pods_are_let_through(gangs_in):
+    objects = [each for each in recorded("lws-hash") if each["kind"] != "StatefulSet"]
+    lws = of_kind(objects, "LeaderWorkerSet")[0]
+    lws["spec"]["groupIdentity"] = "Future"
+    for pod in of_kind(objects, "Pod"):
+        pod["spec"]["schedulingGates"] = [{"name": GANG}]
+    with pytest.raises(InputError, match="does not know groupIdentity"):
+        enable(lws, Features())
+    admission = decide(gangs_in(objects)[0], [], default_scheduler_ok=False)
+    assert (len(admission.due), admission.needs_crd) == (1, False)
+
+
+def test_a_label_that_lws_left_on_its_statefulsets_does_not_opt_in(gangs_in):
+    objects = recorded("lws-hash")
+    for workers in of_kind(objects, "StatefulSet"):
+        workers["metadata"]["labels"][GANG] = "true"
+        del workers["spec"]["template"]["spec"]["schedulingGates"]
+    assert not any(gang.opted_in for gang in gangs_in(objects))
+
+
+def test_guarding_a_set_gates_every_role_and_disabling_takes_that_out():
+    (parent,) = of_kind(recorded("disaggregatedset"), "DisaggregatedSet")
+    disable(parent, Features())
+    enable(parent, Features(guard=True))
+    assert [each["spec"]["schedulingGates"] for each in templates_of(parent)] == [[{"name": GANG}]] * 2
+    disable(parent, Features(guard=True))
+    assert not any("schedulingGates" in each["spec"] for each in templates_of(parent))
