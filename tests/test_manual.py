@@ -27,7 +27,11 @@ def test_every_link_leads_somewhere():
         for path, heading in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             headings = (
-                re.findall(r"(?m)^#+ (.*)", target.read_text().lower().replace("`", "")) if target.exists() else None
+                re.findall(
+                    r"(?m)^#+ (.*)", target.read_text().lower().replace("`", "").replace("?", "").replace("'", "")
+                )
+                if target.exists()
+                else None
             )
             if headings is None or (heading and heading.replace("-", " ") not in headings):
                 broken.append((page.name, path, heading))

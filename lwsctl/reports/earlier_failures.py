@@ -19,7 +19,6 @@ from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.rules.startup import SETUP_EVENTS
 from lwsctl.pods.verdict import TAKEN_AWAY, Cause, PodVerdict
 from lwsctl.reports.snapshot import Snapshot
-from lwsctl.runtime.store import by_owner_uid
 
 _HOUR = timedelta(hours=1)
 _ENDS_A_RUN = {
@@ -85,7 +84,7 @@ def _from_incidents(
 
 def _without_recorded(events: Iterable[Event], incidents: Iterable[Incident]) -> list[Event]:
     """Without those of crashes that Incidents record, which would also count each victim against its own node."""
-    workloads = {uid for incident in incidents if incident.report.culprit for uid in by_owner_uid(incident)}
+    workloads = {incident.workload_uid for incident in incidents if incident.report.culprit and incident.workload_uid}
     return [event for event in events if not (event.about.uid in workloads and event.reason in _ENDS_A_RUN)]
 
 

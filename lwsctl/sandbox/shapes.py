@@ -9,6 +9,7 @@ from lwsctl.gangs.admission.podgroup import POD_GROUPS as TYPED_POD_GROUPS
 from lwsctl.kube.resources import Resource
 from lwsctl.kube.types.meta import Json
 from lwsctl.lws.disaggregated import DISAGGREGATED_SETS as TYPED_DISAGGREGATED_SETS
+from lwsctl.lws.disaggregated import SET_NAME
 from lwsctl.lws.labels import (
     LWS_EXCLUSIVE_TOPOLOGY,
     LWS_GROUP_INDEX,
@@ -164,7 +165,10 @@ def leader_statefulset(lws: Json, revision: str | None = None) -> Json:
         annotations={LWS_SIZE: str(group.get("size", 1))} | exclusive,
         updateStrategy={"type": "RollingUpdate", "rollingUpdate": {"partition": 0}},
     )
-    made["metadata"] |= {"labels": {LWS_NAME: meta["name"]}, "ownerReferences": [controller_reference(lws)]}
+    made["metadata"] |= {
+        "labels": _of_its_set(lws) | {LWS_NAME: meta["name"]},
+        "ownerReferences": [controller_reference(lws)],
+    }
     return _labelled(made, {LWS_REVISION: revision} if revision else {})
 
 
@@ -181,8 +185,13 @@ def worker_statefulset(lws: Json, leader: Json, revision: str | None = None) -> 
         serviceName=lws["metadata"]["name"],
         ordinals={"start": 1},
     )
-    made["metadata"] |= {"labels": selector, "ownerReferences": [controller_reference(leader)]}
+    made["metadata"] |= {"labels": _of_its_set(lws) | selector, "ownerReferences": [controller_reference(leader)]}
     return _labelled(made, {LWS_REVISION: revision, LWS_GROUP_KEY: meta["labels"][LWS_GROUP_KEY]} if revision else {})
+
+
+def _of_its_set(lws: Json) -> Json:
+    labels: Json = lws["metadata"].get("labels", {})
+    return labels if SET_NAME in labels else {}
 
 
 def _labelled(made: Json, labels: Mapping[str, str]) -> Json:

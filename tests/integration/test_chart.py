@@ -80,6 +80,13 @@ def test_a_misspelt_value_is_refused(helm):
     assert "gaurd" in helm("template", CHART, "--set=features.gaurd=false", check=False).stderr
 
 
+def test_notices_and_stacks_bring_their_settings_and_their_right(helm):
+    values = "--set=collectStacks=true,notices.webhookSecret=slack,notices.alertmanagerUrl=http://am:9093"
+    text = str(rendered(helm, values))
+    wanted = ("--collector-image=lwsctl:", "pods/ephemeralcontainers", "'secretName': 'slack'", "http://am:9093")
+    assert [each for each in wanted if each not in text] == []
+
+
 def test_install_upgrade_and_uninstall(helm, tmp_path):
     with Sandbox(nodes=1, crds=[]) as sandbox:
         where = ("-n", "lwsctl-system", "--kubeconfig", sandbox.kubeconfig)

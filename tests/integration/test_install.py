@@ -59,17 +59,31 @@ def json_key(obj):
     return json.dumps(obj, sort_keys=True)
 
 
+def use_the_guard_at_the_gate(space):
+    hashed = shapes.leader_worker_set(
+        space.name, "hashed", 1, space.template(schedulingGates=GATE), groupIdentity="Hash"
+    )
+    hashed["metadata"]["annotations"] = {GUARD: "true", SOAK: "0s"}
+    space.client.create(shapes.LEADER_WORKER_SETS, hashed)
+    role = {"name": "decode", "spec": {"leaderWorkerTemplate": hashed["spec"]["leaderWorkerTemplate"]}}
+    space.create(shapes.DISAGGREGATED_SETS, "set", metadata={"annotations": {GUARD: "true"}}, spec={"roles": [role]})
+    for target in ("dset/set", "lws/hashed"):
+        space.lwsctl("rollout", "status", target)
+    space.lwsctl("rollout", "upgrade", "lws/hashed", "--image", "app:2")
+
+
 def use_incidents_and_the_guard(space):
     for number in range(KEPT_REVISIONS + 2):
         manifest = shapes.leader_worker_set(space.name, "vllm", 1, space.template(f"app:{number}"))
         manifest["metadata"]["annotations"] = {GUARD: "true", SOAK: "0s"}
         space.kubectl("apply", "--server-side", "--force-conflicts", "-f", "-", stdin=json.dumps(manifest))
         space.lwsctl("rollout", "status", "lws/vllm")
+    use_the_guard_at_the_gate(space)
     space.add_statefulset("job", 1, space.template("app:rank-crash", annotations=crashing(0)))
     eventually(lambda: any(each.report.count > 1 for each in space.all(INCIDENTS)))
     kept = json.loads(space.kubectl("get", "incidents", "-o", "json"))["items"][-1]
     stale = {"report": kept["report"] | dict.fromkeys(("lastSeen", "firstSeen"), "2020-01-01T00:00:00Z")}
-    names = {key: kept["metadata"][key] for key in ("labels", "ownerReferences")} | {"name": "stale"}
+    names = {"labels": kept["metadata"]["labels"], "name": "stale"}
     space.kubectl("create", "-f", "-", stdin=json.dumps(kept | stale | {"metadata": names}))
 
 
