@@ -81,7 +81,7 @@ def test_a_misspelt_value_is_refused(helm):
 
 
 def test_notices_and_stacks_bring_their_settings_and_their_right(helm):
-    values = "--set=collectStacks=true,notices.webhookSecret=slack,notices.alertmanagerUrl=http://am:9093"
+    values = "collectStacks=true,notices.webhookSecret=slack,notices.alertmanagerUrl=http://am:9093"
     text = str(rendered(helm, values))
     wanted = ("--collector-image=lwsctl:", "pods/ephemeralcontainers", "'secretName': 'slack'", "http://am:9093")
     assert [each for each in wanted if each not in text] == []

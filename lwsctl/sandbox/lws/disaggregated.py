@@ -35,8 +35,12 @@ def _sync(api: Api, key: str) -> None:
     for role in (role for role in roles if role["name"] not in new):
         new[role["name"]] = api.create(LEADER_WORKER_SETS, _child(parent, role, revision))
     if not old or all(_is_settled(child) for child in new.values()):
+        # As the real one steps in proportion, the smaller roles keep their old groups while the largest begins.
+        largest = max(roles, key=lambda role: role["spec"].get("replicas", 1))
+        is_half_done = 2 * new[largest["name"]]["spec"]["replicas"] > largest["spec"].get("replicas", 1)
         for role in roles:
-            _step(api, role, new[role["name"]], old)
+            if role is largest or is_half_done or not new[role["name"]]["spec"]["replicas"]:
+                _step(api, role, new[role["name"]], old)
     if parent.get("status") != (status := {"observedGeneration": meta_of(parent).generation}):
         api.patch(DISAGGREGATED_SETS, parent, {"status": status}, subresource="status")
 
