@@ -9,6 +9,9 @@ from datetime import UTC, datetime
 import pytest
 
 from lwsctl.pods import diagnose
+from lwsctl.pods.diagnosis import diagnose
+from lwsctl.runtime.clock import REAL_CLOCK
+from tests.support.manifests import as_pod
 
 NOW = datetime(2026, 6, 15, 12, tzinfo=UTC)
 GPU = {"nvidia.com/gpu": "1"}
@@ -213,3 +216,12 @@ def test_a_node_that_is_on_its_way_is_no_failure():
 
 def test_where_no_rule_knows_the_newest_warning_is_shown():
     assert "Frobnicated: the flux is low" in diagnose(*creating("Frobnicated", "the flux is low"), NOW).summary
+
+
+def test_deleting_the_pod_is_not_advised_where_an_init_container_asks_for_a_gpu():
+    spec = {"containers": [{"name": "main"}], "initContainers": [{"name": "warm", "resources": {"limits": GPU}}]}
+    message = "Pod was rejected: Allocate failed due to requested number of devices unavailable for nvidia.com/gpu"
+    status = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": message}
+    refused = as_pod({"metadata": {"name": "p"}, "spec": spec | {"nodeName": "n"}, "status": status})
+    hint = diagnose(refused, (), REAL_CLOCK.now()).hint
+    assert ("Init container warm" in hint, "delete the pod" in hint) == (True, False)

@@ -46,7 +46,21 @@ def ended_by_node(given: RuleInput) -> Finding | None:
     if cause is None and status.phase == "Failed":
         ran = any(each.state.terminated and each.state.terminated.started_at for each in status.container_statuses)
         cause = Cause.EVICTED if ran else Cause.ADMISSION_REJECTED
+    if (
+        cause is Cause.ADMISSION_REJECTED
+        and "Allocate failed" in status.message
+        and (name := _init_with_devices(given))
+    ):
+        hint = f"Init container {name} asks for an accelerator. Remove that, or a new pod may be refused too."
+        return replace(_match(given, cause, evidence), hint=hint)
     return _match(given, cause, evidence) if cause else None
+
+
+def _init_with_devices(given: RuleInput) -> str | None:
+    asking = (
+        each for each in given.pod.spec.init_containers if any(map(given.accelerators.includes, each.resources.limits))
+    )
+    return next((each.name for each in asking), None)
 
 
 def disrupted(given: RuleInput) -> Finding | None:
