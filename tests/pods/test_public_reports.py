@@ -9,7 +9,6 @@ from datetime import UTC, datetime
 import pytest
 
 from lwsctl.pods import diagnose
-from lwsctl.pods.diagnosis import diagnose
 from lwsctl.runtime.clock import REAL_CLOCK
 from tests.support.manifests import as_pod
 
