@@ -49,6 +49,7 @@ _NAMED = re.compile(
 )
 _CLOSING_ROLES = (Role.SUMMARY, Role.KILLED, Role.COMPLAINED, Role.STOPPED)
 _NO_DIGITS = b"0123456789"
+_NO_HEX = _NO_DIGITS + b"abcdef"
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,8 @@ def _candidates(shape: bytes) -> tuple[Phrase, ...] | None:
     """The phrases that a line of this shape may hold. None if it can be nothing of interest."""
     text = plain(shape.decode(errors="replace"))
     lower = text.lower()
-    phrases = tuple(phrase for phrase in PHRASES if phrase.anchor in lower)
+    anchored = (phrase for phrase in PHRASES if phrase.anchor in lower)
+    phrases = tuple(phrase for phrase in anchored if all(re.sub(r"\d", "", part) in lower for part in phrase.parts))
     is_of_interest = phrases or any(word in lower for word in _INTRODUCTIONS) or role_by_shape(_with_digits(text))
     return phrases if is_of_interest else None
 
@@ -135,7 +137,9 @@ class _Scanner:
         self._lines = 0
         self._last_clue_at = 0
         self._seen: set[bytes] = set()
+        # Lines without their numbers and hexadecimal IDs. A piece that has only dull ones is not searched at all.
         self._dull: set[bytes] = set()
+        self._telling: set[bytes] = set()
         self._earlier: deque[bytes] = deque(maxlen=_LINES_BEFORE)
         self._piece, self._first_number = b"", 0
         self._searched_to = self._steps = 0
@@ -145,11 +149,15 @@ class _Scanner:
         """Takes whole lines."""
         self._piece, self._first_number, self._searched_to, self._starts = lines, self._lines, 0, {}
         number, counted_to = self._lines, 0
-        for start in _starts_of_lines_with_keywords(lines):
+        outlines = set(lines.translate(None, _NO_HEX).split(b"\n"))
+        for start in () if outlines <= self._dull else _starts_of_lines_with_keywords(lines):
             number += lines.count(b"\n", counted_to, start)
             counted_to = start
             self._read(_ends(lines[start : lines.index(b"\n", start)]), number, start)
         self._lines += lines.count(b"\n")
+        if len(self._dull) + len(outlines) < _REMEMBERED_SHAPES:
+            self._dull |= outlines - self._telling
+        self._telling.clear()
         self._count_steps(len(lines))
         for role, clue in self._scan.clues.items():
             self._scan.clues[role] = self._with_surroundings(clue)
@@ -196,13 +204,14 @@ class _Scanner:
         self._searched_to = up_to
 
     def _read(self, raw: bytes, number: int, start: int) -> None:
-        if (shape := raw.translate(None, _NO_DIGITS)) in self._dull:
+        if (outline := raw.translate(None, _NO_HEX)) in self._dull:
             return
         bare = _REQUEST_ID.sub(b"", raw).translate(None, _NO_DIGITS)
         if (phrases := _candidates(bare)) is None:
             if len(self._dull) < _REMEMBERED_SHAPES:
-                self._dull.add(shape)
+                self._dull.add(outline)
             return
+        self._telling.add(self._piece[start : self._piece.index(b"\n", start)].translate(None, _NO_HEX))
         if b"SeqNum=" in raw and len(self._scan.sizes) < _MOST_SIZES:
             self._scan.sizes.update(_COLLECTIVE.findall(raw.decode(errors="replace")))
         self._count_steps(start)
