@@ -9,7 +9,6 @@ from lwsctl.capacity.devices import NO_DEVICES, Devices
 from lwsctl.capacity.usage import UNFINISHED
 from lwsctl.gangs.placement.demands import has_node
 from lwsctl.gangs.placement.order import Spot
-from lwsctl.inputs.targets import TargetName
 from lwsctl.kube.client import Api, Scope
 from lwsctl.kube.listing import Gap, try_listing
 from lwsctl.kube.resources import PODS, WHOLE_NODES
@@ -142,8 +141,8 @@ def decide(
     gangs = GangFinder.over(owners or (), pods).all()
     moving = in_wave_order(gang for gang in gangs if ranks_on(gang, names))
     moves = predict_moves(moving, names, fleet, pods, devices) if fleet and moving else {}
-    sizes = Counter((gang.namespace, gang.workload) for gang in gangs)
-    impacts = [_impact(gang, names, moves, only=sizes[gang.namespace, gang.workload] == 1) for gang in moving]
+    sizes = Counter(gang.pool for gang in gangs)
+    impacts = [_impact(gang, names, moves, only=sizes[gang.pool] == 1) for gang in moving]
     concerns = _homeless(moving, moves) | _last_ready_gangs(
         gangs, {gang.key for gang in moving}, max_unavailable, is_resumed=all(node.spec.unschedulable for node in nodes)
     )
@@ -190,18 +189,19 @@ def _homeless(moving: Sequence[Gang], moves: Mapping[str, Move]) -> dict[str | N
 def _last_ready_gangs(
     gangs: Sequence[Gang], hit: Collection[str], max_unavailable: int | str | None, *, is_resumed: bool
 ) -> dict[str | None, str]:
-    """Where all of a workload's ready gangs would go in one wave.
+    """Where all of a workload's ready gangs of one role would go in one wave.
 
     A drain that is resumed expects groups to be down, since it moved them, and its waves wait for those.
     """
-    sizes = Counter((gang.namespace, gang.workload) for gang in gangs)
-    ready: dict[tuple[str, TargetName], list[Gang]] = {}
+    sizes = Counter(gang.pool for gang in gangs)
+    ready: dict[tuple[str, str, str], list[Gang]] = {}
     for gang in gangs:
         if gang.size and gang.ready:
-            ready.setdefault((gang.namespace, gang.workload), []).append(gang)
+            ready.setdefault(gang.pool, []).append(gang)
     return {
         f"{namespace}/{workload}": f"{workload} in namespace {namespace} would lose its last ready gang"
-        for (namespace, workload), own in ready.items()
+        + (f" of role {role}" if role else "")
+        for (namespace, workload, role), own in ready.items()
         if all(gang.key in hit for gang in own)
-        and (sizes[namespace, workload] if is_resumed else len(own)) <= groups_at_once(own[0], max_unavailable)
+        and (sizes[namespace, workload, role] if is_resumed else len(own)) <= groups_at_once(own[0], max_unavailable)
     }

@@ -220,3 +220,15 @@ def test_an_owner_that_overwrites_the_whole_lws_is_not_fought_and_its_bad_versio
     assert (started.most, meta_of(space.get(shapes.LEADER_WORKER_SETS, "m")).annotations) == (1, {})
     overwrite("app:2")
     space.wait_for_versions("m", "2", "2", "2")
+
+
+@pytest.mark.parametrize("kind", [Hashed, Disaggregated])
+def test_a_drain_moves_one_group_of_a_role_at_a_time(space, group, kind):
+    workload = kind(space)
+    space.start_controller()
+    workload.apply(soak=None)
+    workload.wait_for({"1": workload.groups})
+    space.add_node("spare")
+    ready = ReadyGroups(space, group, 2)
+    space.lwsctl("node", "drain", space.nodes[0])
+    assert (ready.fewest, workload.versions()) == (workload.groups - workload.canaries, {"1": workload.groups})
