@@ -342,3 +342,12 @@ def test_a_rank_that_its_liveness_probe_stopped_is_named():
     world.work(1)
     (report,) = world.work(6)
     assert (report.culprit.rank, report.culprit.signal, "liveness" in report.hint) == (1, "SIGTERM", True)
+
+
+def test_the_log_of_the_next_run_is_not_taken_for_that_of_the_one_that_died():
+    world = Train()
+    next_run = LogEvidence.of(f"{timestamp(later(world.clock.now(), 5))} loading weights")
+    world.subject._read_log = lambda _pod, _container, previous, _lines: LogEvidence.of(OOM) if previous else next_run
+    world.die(1, "")
+    (report,) = world.work(6)
+    assert (report.culprit.rank, report.signature) == (1, "GPUOutOfMemory")
