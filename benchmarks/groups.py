@@ -5,6 +5,7 @@ import statistics
 import tempfile
 import time
 import tracemalloc
+from itertools import zip_longest
 from pathlib import Path
 
 import msgspec
@@ -125,18 +126,16 @@ def postmortem():
         return f"INFO 06-15 12:00:00 cmpl-{hashlib.md5(b'%d' % step).hexdigest()} done, error=None\n"
 
     for line in (plain, with_an_id):
-        with tempfile.TemporaryDirectory() as folder:
-            for rank in range(8):
-                ending = "torch.OutOfMemoryError: CUDA out of memory.\n" * (rank == 5)
-                (Path(folder) / f"rank-{rank}.log").write_text(
-                    "".join(line(rank, at) for at in range(165_000)) + ending
-                )
-            logs = sorted(Path(folder).iterdir())
-            size, seconds = (
-                sum(each.stat().st_size for each in logs) / 1e6,
-                seconds_for(LWSCTL, "postmortem", *logs, expect=3),
-            )
-            print(f"postmortem on {size:.0f} MB of lines that are {line.__name__}: {seconds:.1f} s")
+        ending = ["torch.OutOfMemoryError: CUDA out of memory.\n"]
+        logs = [[line(rank, step) for step in range(165_000)] + ending * (rank == 5) for rank in range(8)]
+        steps = zip_longest(*logs)
+        merged = [f"{rank}: {text}" for step in steps for rank, text in enumerate(step) if text]
+        for form, files in (("a file for each rank", logs), ("merged", [merged])):
+            with tempfile.TemporaryDirectory() as folder:
+                paths = [Path(folder) / f"{number}.log" for number in range(len(files))]
+                size = sum(path.write_text("".join(lines)) for path, lines in zip(paths, files, strict=True)) / 1e6
+                seconds = seconds_for(LWSCTL, "postmortem", *paths, expect=3)
+            print(f"postmortem on {size:.0f} MB of lines that are {line.__name__}, {form}: {seconds:.1f} s")
     for name, text in (("dashes", "token " + "-" * 2**20), ("key headers", "-----BEGIN PRIVATE KEY-----\n" * 37_000)):
         began = time.perf_counter()
         masked(text)

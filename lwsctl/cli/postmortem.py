@@ -1,7 +1,7 @@
 """`lwsctl postmortem`."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from ipaddress import ip_address
 from typing import Any
 
@@ -12,10 +12,11 @@ from lwsctl.cli.options import cluster_options
 from lwsctl.cli.output import structured, warn
 from lwsctl.cli.text import one_line, printable
 from lwsctl.errors import ExitCode
-from lwsctl.incidents.logs.culprit import LogVerdict, judge
 from lwsctl.incidents.logs.excerpt import fit_to_keep, lines_to_keep
-from lwsctl.incidents.postmortem import as_a_stall, assign_ranks, judge_stack_files, read_ranks
+from lwsctl.incidents.logs.verdict import LogVerdict, RankLines
+from lwsctl.incidents.postmortem import LAUNCHER, SavedLogs, judge_logs, judge_stack_files, read_logs
 from lwsctl.inputs.text import whole_number
+from lwsctl.kube.types.meta import Json
 from lwsctl.wording import counted
 
 
@@ -50,7 +51,7 @@ def _by_rank(convert: Callable[[str], Any]) -> Callable[[click.Context, click.Pa
 )
 @click.option("--stalled", is_flag=True, help="The gang hung. Show how each log ends, and judge the stacks.")
 @click.option(
-    "--stacks", multiple=True, metavar="RANK=FILE", callback=_by_rank(str), help="From py-spy dump --json. Repeatable."
+    "--stacks", multiple=True, metavar="RANK=FILE", callback=_by_rank(str), help="From py-spy dump. Repeatable."
 )
 @click.option("--stopped", type=click.IntRange(0), metavar="RANK", help="A rank whose process had the state T.")
 @click.option("-o", "--output", type=click.Choice(["json", "yaml"]), help="Output format.")
@@ -66,43 +67,60 @@ def command(
 ) -> None:
     """Name the rank that started a failure, from saved logs. Exits with 3 if they show one. It needs no cluster.
 
-    Files without a RANK are ranks 0, 1, 2 and so on.
+    Files without a RANK are ranks 0, 1, 2 and so on. One file may hold all ranks, with the prefixes of
+    kubectl logs --prefix, stern, srun -l, mpirun or pdsh. The file - is standard input.
     """
     if (stacks or stopped is not None) and not stalled:
         raise click.UsageError("--stacks goes with --stalled, since stacks alone cannot show that a gang hangs")
     if not (files or stacks):
-        raise click.UsageError("give a log for each rank, or --stalled with --stacks")
-    by_rank = assign_ranks(files)
-    found = judge(ranks := read_ranks(by_rank, exit_codes, addresses))
-    warn([f"{by_rank[each.rank]} is empty" for each in ranks if each.scan and not each.scan.tail])
+        raise click.UsageError("give the ranks' logs, or --stalled with --stacks")
+    logs = read_logs(files)
+    warn([f"{filename} is empty" for rank, filename in logs.files.items() if not logs.scans[rank].tail])
     of_stacks = judge_stack_files(stacks, stopped) if stacks else None
-    found = as_a_stall(found, of_stacks, ranks) if stalled else found
-    line = fit_to_keep(found.line) if found.line else None
-    evidence = [{"rank": each.rank, "lines": lines_to_keep(each.lines)} for each in found.evidence]
+    found = judge_logs(logs, exit_codes, addresses, of_stacks, stalled=stalled)
     if output:
-        culprit = None if found.rank is None else {"rank": found.rank, "line": line, "signal": found.signal}
-        verdict = {"signature": found.signature, "culprit": culprit, "hint": found.hint, "evidence": evidence}
-        click.echo(structured(verdict | ({"stacks": of_stacks.groups} if of_stacks else {}), output))
+        click.echo(structured(_as_json(found, logs) | ({"stacks": of_stacks.groups} if of_stacks else {}), output))
     else:
-        _show(found, by_rank, stacks_in_words(of_stacks)[1:] if of_stacks else [])
+        _show(found, logs, stacks_in_words(of_stacks)[1:] if of_stacks else [])
     sys.exit(ExitCode.FOUND_PROBLEMS if found.failed else ExitCode.FINE)
 
 
-def _show(found: LogVerdict, files: Mapping[int, str], stacks: Sequence[str]) -> None:
-    if found.failed:
-        who = "The logs name no rank" if found.rank is None else f"Rank {found.rank} started it"
-        where = f" ({files[found.rank]})" if found.rank is not None and found.rank in files else ""
-        what = ", ".join(filter(None, (found.signature or "no known signature", found.signal)))
-        click.echo(one_line(f"{who}{where}: {what}"))
+def _as_json(found: LogVerdict, logs: SavedLogs) -> Json:
+    def who(rank: int) -> Json:
+        name = {"name": logs.names[rank]} if rank in logs.names else {}
+        return {"rank": None if rank == LAUNCHER else rank} | name
+
+    line = fit_to_keep(found.line) if found.line else None
+    return {
+        "signature": found.signature,
+        "culprit": None if found.rank is None else who(found.rank) | {"line": line, "signal": found.signal},
+        "hint": found.hint,
+        "evidence": [who(block.rank) | {"lines": lines_to_keep(block.lines)} for block in found.evidence],
+    }
+
+
+def _show(found: LogVerdict, logs: SavedLogs, stacks: Sequence[str]) -> None:
+    what = ", ".join(filter(None, (found.signature or "no known signature", found.signal)))
+    if not found.failed:
+        click.echo(f"No failure is recognised in {counted(len(logs.scans), 'log')}. This is how each ends.")
+    elif found.rank is None:
+        click.echo(f"The logs name no rank: {what}")
     else:
-        click.echo(f"No failure is recognised in {counted(len(files), 'log')}. This is how each ends.")
+        click.echo(one_line(f"Rank {found.rank} started it{_in_brackets(logs.label_of(found.rank))}: {what}"))
     for line in stacks:
         click.echo(line)
-    for each in found.evidence:
-        click.echo(
-            "\n".join(
-                [f"  Rank {each.rank}:", *(f"    {printable(it.expandtabs())}" for it in lines_to_keep(each.lines))]
-            )
-        )
+    for block in found.evidence:
+        _show_block(block, logs)
     if found.hint:
         click.echo(f"  -> {one_line(found.hint)}")
+
+
+def _show_block(block: RankLines, logs: SavedLogs) -> None:
+    who = "The launcher" if block.rank == LAUNCHER else f"Rank {block.rank}{_in_brackets(logs.names.get(block.rank))}"
+    click.echo(f"  {one_line(who)}:")
+    for line in lines_to_keep(block.lines):
+        click.echo(f"    {printable(line.expandtabs())}")
+
+
+def _in_brackets(text: str | None) -> str:
+    return f" ({text})" if text else ""

@@ -79,12 +79,16 @@ def read_input(filename: str, limit: int, parse: Callable[[str], T]) -> T:
 
 @contextmanager
 def open_text_stream(filename: str) -> Iterator[IO[str]]:
-    """A file of any size, or standard input for `-`, gzipped or not. Bytes that are not text read as U+FFFD."""
+    """A file of any size, or standard input for `-`, gzipped or not. Bytes that are not text read as U+FFFD.
+
+    Its line ends are left as they are.
+    """
     try:
         with ExitStack() as cleanup:
-            raw: Any = sys.stdin.buffer if filename == "-" else cleanup.enter_context(Path(filename).open("rb"))
+            source: Any = sys.stdin.buffer if filename == "-" else cleanup.enter_context(Path(filename).open("rb"))
+            raw: Any = io.BufferedReader(source)
             if raw.peek(2).startswith(GZIP_MAGIC):
                 raw = gzip.GzipFile(fileobj=raw)
-            yield io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)[:4]), errors="replace")
+            yield io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)[:4]), errors="replace", newline="")
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(getattr(error, "strerror", None) or f"it is damaged: {error}") from None

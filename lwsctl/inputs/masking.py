@@ -4,6 +4,12 @@ import re
 
 MASK = "[masked]"
 
+# JSON that is held in JSON has backslashes before its quotes.
+_QUOTE = r"""(?:\\{0,7}['"])?"""
+_IS = rf"{_QUOTE}(?: ?= ?|: ?)\[?{_QUOTE}"
+_KEY = r"(?:api|access|secret|account|private)[_-]?key"
+_NAME = rf"(?:token|secret|{_KEY})"
+
 # What a pattern's first group matches is kept.
 _SECRETS = [
     re.compile(pattern)
@@ -14,11 +20,16 @@ _SECRETS = [
         r"()\b(?:(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{30,}+|ya29\.[\w.-]{20,}+|wandb_v1_[\w-]{20,}+)",
         r"()(?<![\w-])eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+",
         r"(://[^\s/:@]{0,200}:)[^\s/]{1,500}(?=@)",
+        r"(\bhttps?://)[\w.~%+=-]{8,500}+(?=@)",
         r"(?i)(\b(?:bearer|authorization\W{1,5}(?:basic|token)) )[\w.~+/=-]{8,}+",
         r"(?i)([?&](?:sig|signature|x-amz-signature|x-amz-credential|x-goog-signature)=)[^\s&'\"]++",
-        r"(?i)((?:password|passwd)['\"]?(?:=|: ?)['\"]?)(?!none\b|null\b)[^\s'\",]++",
-        r"(?i)((?:token|secret|(?:api|access|secret|account)[_-]?key)['\"]?(?:=|: ?)\[?['\"]?)[\w.~+/=-]{12,}+",
-        r"(?i)(--\w[\w-]{0,30}?(?:token|password|secret|api-key) |--(?:token|password|secret|api-key) )[^\s-]\S{5,}+",
+        rf"(?i)((?:password|passwd){_IS})(?!none\b|null\b)[^\s'\",\\][^\s'\",]*+",
+        rf"(?i)({_NAME}{_IS})[\w.~+/=-]{{12,}}+",
+        rf"(?i)({_KEY}{_IS})(?!none\b|null\b|true\b|false\b)[\w.~+/=-]{{4,}}+",
+        # --api-key X, and ['--api-key', 'X']
+        rf"(?i)(--[\w-]{{0,30}}?(?:password|{_NAME})(?: |{_QUOTE}, ?{_QUOTE}))[^\s'\"\\-][^\s'\"\\]{{3,}}+",
+        # {"name": "AWS_SECRET_ACCESS_KEY", "value": "X"}, and the same in YAML
+        rf"(?i)(name{_IS}\w{{0,40}}?(?:password|passwd|{_NAME})(?:_id)?{_QUOTE},?\s{{0,40}}{_QUOTE}value{_IS})[^\s'\"\\]++",
     )
 ]
 # Every secret above holds one of these, and most text holds none.

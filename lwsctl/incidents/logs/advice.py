@@ -1,12 +1,78 @@
-"""Advice that follows from the evidence, where a signature's own would be too general. It is pure."""
+"""Advice that follows from the evidence, where a signature's own would be too general or wrong. It is pure."""
 
 import re
 from typing import NamedTuple
 
 from lwsctl.incidents.logs.signatures import Signature
 
-_EFA = re.compile(r"NET/OFI|libfabric|\befa\b", re.IGNORECASE)
 _MISSING_FILE = re.compile(r"FileNotFoundError|No such file or directory|HFValidationError.*'/")
+
+# The first row whose signature is the verdict's, and whose pattern is in its line.
+_BY_LINE: tuple[tuple[Signature | None, str, str], ...] = (
+    (
+        Signature.FABRIC_ERROR,
+        r"NET/OFI|libfabric|\befa\b",
+        "Check EFA: its security group must allow all traffic to and from itself, and each pod needs the devices.",
+    ),
+    (
+        Signature.FABRIC_ERROR,
+        r"\bE[IJ]\d{4}\b|hcc[lp]",
+        "Check the NPUs' network ports and addresses (hccn_tool), and that no old process holds HCCL's port.",
+    ),
+    (
+        Signature.PEER_LOST,
+        r"marked dead",
+        "Ray's health checks did not reach that node. If its pod still ran, look for a firewall or a NetworkPolicy.",
+    ),
+    (
+        Signature.PEER_LOST,
+        r"heartbeat",
+        "A task stopped sending heartbeats. See how its pod ended: a preemption, an OOM kill or a lost node.",
+    ),
+    (
+        Signature.GPU_OUT_OF_MEMORY,
+        r"\bhbm\b",
+        "The compiled program needs more HBM than a chip has: lower the batch size, or shard over more chips.",
+    ),
+    (
+        Signature.GPU_OUT_OF_MEMORY,
+        r"free memory on device",
+        "Another process holds this GPU's memory. Look for one with nvidia-smi, or lower the memory fraction.",
+    ),
+    (
+        Signature.GPU_OUT_OF_MEMORY,
+        r"kv cache|cache blocks|increase --mem-fraction-static",
+        "Too little is left for the KV cache: raise the memory fraction, shorten the context, or use more GPUs.",
+    ),
+    (
+        Signature.COLLECTIVE_TIMEOUT,
+        r"rpc call to|RayChannelTimeoutError|self\.watchdog_timeout",
+        "The engine waited in vain for a worker, which may be in any pod. Read how the other logs end.",
+    ),
+    (
+        Signature.RENDEZVOUS_FAILED,
+        r"already in use|eaddrinuse",
+        "Its port is taken: look for an old process, a second pod on the host's network, or a fixed port.",
+    ),
+    (
+        None,
+        r"already in use",
+        "Its port is taken: look for an old process, a second pod on the host's network, or a fixed port.",
+    ),
+    (
+        None,
+        r"memory capacity is unbalanced",
+        "Some GPU has less free memory than those that say so. Look for old processes on the other GPUs and nodes.",
+    ),
+    (None, r"node failure", "The scheduler lost a node. No rank's program is at fault."),
+    (None, r"time limit", "It ran into its time limit, which is no rank's fault."),
+    (None, r"due to (?:preemption|job requeue)", "It was preempted, which is no rank's fault."),
+    (
+        None,
+        r"\*\*\* .* cancelled at|got signal|death signal|shutdown triggered|received signal|sigterm received",
+        "It was told to stop, which is no rank's fault. Look at who cancelled, deleted or probed it.",
+    ),
+)
 
 
 class Reading(NamedTuple):
@@ -22,16 +88,11 @@ class Reading(NamedTuple):
 
 def advice_for(found: Reading) -> str:
     """Empty if the signature's hint will do."""
-    if found.signature is Signature.FABRIC_ERROR and _EFA.search(found.line):
-        return (
-            "Check EFA: its security group must allow all traffic to and from itself, and each pod needs the devices."
-        )
-    if found.signature is Signature.PEER_LOST and "heartbeat" in found.line:
-        return (
-            "Ray's health checks did not reach that node. If its pod still ran, look for a firewall or a NetworkPolicy."
-        )
     if found.signature in (None, Signature.PEER_LOST) and found.signal == "SIGKILL":
         return "It was killed without a word. Look for an OOM kill, a failed liveness probe or an eviction."
+    for signature, pattern, advice in _BY_LINE:
+        if signature is found.signature and re.search(pattern, found.line, re.IGNORECASE):
+            return advice
     if found.signature or found.rank is None:
         return ""
     where = f"Read the log of rank {found.shown_by}" + (", which relays it." if found.shown_by != found.rank else ".")

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import msgspec
 
-from lwsctl.incidents.logs.scan import MAX_LINE, Scan, plain
-from lwsctl.incidents.logs.signatures import Role
+from lwsctl.incidents.logs.clues import Scan
+from lwsctl.incidents.logs.wrappers import MAX_LINE, plain, unwrapped
 from lwsctl.inputs.masking import masked
 from lwsctl.wording import brief
 
@@ -59,8 +59,8 @@ def lines_to_keep(lines: Sequence[str]) -> tuple[str, ...]:
 
 def excerpt_of(text: str, scan: Scan) -> Excerpt:
     """The lines around the most telling clue, and the last few."""
-    lines = text.rstrip().replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    clue = next((scan.clues[role] for role in Role if role in scan.clues), None)
+    lines = unwrapped(text.encode(errors="replace")).decode(errors="replace").rstrip().split("\n")
+    clue = scan.best_clue
     focus = min(clue.number, len(lines) - 1) if clue else len(lines) - 1
     start, end = max(0, focus - _LINES_BEFORE), focus + _LINES_AFTER + 1
     resume = max(end, len(lines) - _LAST_LINES)

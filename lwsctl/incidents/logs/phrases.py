@@ -15,6 +15,7 @@ KEYWORDS = (
     *("timeout", "timed out", "times out", "memory", "unable", "not ", "no ", "closed", "reset by", "refused"),
     *("denied", "xid", "fallen", "mismatch", "insufficient", "gated", "too old", "invalid", "must be", "lost "),
     *("vendor err", "_exc_err", "forbidden", "unreachable", "non-zero"),
+    *("cancelled", "shutdown", "shut down", "sigterm", "sigquit", "is down", "unhealthy", "crashed"),
 )
 """Every phrase holds one of these. A line with none is never looked at, which is what makes a scan quick."""
 
@@ -36,6 +37,7 @@ _ROWS: tuple[tuple[Role, S | None, str], ...] = (
         exception ignored in
         keyerror: '/{mp-,psm_,loky-}
         terminate called after throwing*error
+        regarding sigterm received
         """,
     ),
     (
@@ -55,10 +57,21 @@ _ROWS: tuple[tuple[Role, S | None, str], ...] = (
         nccl warn*message truncated
         """,
     ),
+    (Role.MISMATCHED, None, "memory capacity is unbalanced"),
+    (
+        Role.ENDED,
+        None,
+        """
+        cancelled at*due to {time limit,preemption,node failure,job requeue}
+        srun: error: node failure on
+        """,
+    ),
+    (Role.TRACEBACK, None, "zmqerror: address already in use"),
     (
         Role.SUMMARY,
         None,
         """
+        received sigquit from a child process
         childfailederror
         engine core initialization failed
         workerproc initialization failed
@@ -75,6 +88,10 @@ _ROWS: tuple[tuple[Role, S | None, str], ...] = (
         signalexception: process * got signal
         received {15,signals.sigterm,sigterm} death signal
         received signal {15,sigterm}
+        received signal=sigterm
+        api server: shutdown triggered
+        sigterm received
+        {step,job} * on * cancelled at
         """,
     ),
     (
@@ -173,7 +190,8 @@ _ROWS: tuple[tuple[Role, S | None, str], ...] = (
         free memory on device*is less than desired gpu memory utilization
         not enough memory. please try to increase --mem-fraction-static
         {prefill,decode} out of memory
-        memory capacity is unbalanced
+        {ran out of memory in memory space,exceeded hbm capacity}
+        resource_exhausted:*{attempting to allocate,attempting to reserve}*not possible
         failed to allocate memory*{npu,device memory}
         """,
     ),
@@ -231,6 +249,7 @@ _ROWS: tuple[tuple[Role, S | None, str], ...] = (
         nccl warn net/ofi*{unable to register memory,failed to initialize,no eligible providers}
         failed to initialize the hccp process
         failed to bind the ip port
+        network port is down
         """,
     ),
     (
@@ -338,6 +357,9 @@ _ROWS: tuple[tuple[Role, S | None, str], ...] = (
         {orte,prte} has lost communication with a remote daemon
         communicator was aborted
         a worker died or was killed while executing
+        /task:* heartbeat timeout
+        tasks are unhealthy (stopped sending heartbeats)
+        horovod has been shut down
         """,
     ),
     (
@@ -358,6 +380,9 @@ _ROWS: tuple[tuple[Role, S | None, str], ...] = (
         error*exits with return code = -{4,6,7,8,9,11}
         is killed by signal: killed
         : line *: * killed
+        worker proc * died unexpectedly (exit code: -{4,6,7,8,9,11})
+        {scheduler,subprocess} * {is dead,crashed,died}*exit code*-{4,6,7,8,9,11}
+        srun: error: *: task*: {killed,segmentation fault,bus error,out of memory}
         """,
     ),
     (
@@ -365,6 +390,8 @@ _ROWS: tuple[tuple[Role, S | None, str], ...] = (
         None,
         """
         failed (exitcode:
+        worker proc * died unexpectedly
+        srun: error: *: exited with exit code
         error*exits with return code
         {mpirun,prterun} detected that one or more processes exited with non-zero
         """,

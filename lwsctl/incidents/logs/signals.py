@@ -14,7 +14,7 @@ _WORDS = {
     "illegal instruction": "SIGILL",
     "killed": "SIGKILL",
 }
-_NUMBER = re.compile(r"(?:exitcode ?: ?-|return code = -|signal )(\d{1,2})\b")
+_NUMBER = re.compile(r"(?:exit ?code ?:? ?-|return code = -|signal )(\d{1,2})\b")
 
 SIGNATURES = dict.fromkeys(("SIGSEGV", "SIGABRT", "SIGILL", "SIGFPE"), Signature.NATIVE_CRASH) | {
     "SIGBUS": Signature.SHARED_MEMORY_TOO_SMALL
@@ -25,6 +25,10 @@ def signal_of_exit(code: int | None) -> str | None:
     """A shell adds 128. Python negates it, and a launcher that passes that on exits with 256 less."""
     numbers = () if code is None else (-code, code - 128, 256 - code if code < 254 else 0)
     return next((_NAMES[number] for number in numbers if number in _NAMES), None)
+
+
+def exit_code_of(signal: str) -> int:
+    return 128 + next(number for number, name in _NAMES.items() if name == signal)
 
 
 def signal_in(line: str) -> str | None:

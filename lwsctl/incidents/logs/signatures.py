@@ -30,7 +30,9 @@ class Role(Enum):
     CRASHED = auto()
     """A signal's banner, which the stack follows."""
     MISMATCHED = auto()
-    """It was sent another size than it expected, and may be the victim."""
+    """It found the ranks unequal, and may be the victim."""
+    ENDED = auto()
+    """A batch scheduler ended it, for a reason that it gives."""
     KILLED = auto()
     """Its launcher saw a process die of a signal."""
     SHARED = auto()
@@ -49,6 +51,9 @@ class Role(Enum):
     """It looks like an error, and explains nothing."""
 
 
+OWN_FAILURES = (Role.LOCAL, Role.TRACEBACK, Role.CRASHED, Role.KILLED)
+CONSEQUENCES = (Role.SHARED, Role.TIMED_OUT, Role.LOST_PEER)
+
 HINTS = {
     Signature.GPU_OUT_OF_MEMORY: "Lower the batch size, context length or memory fraction, or use more GPUs.",
     Signature.GPU_FAULT: "Check that node's GPUs (nvidia-smi, Xid lines in dmesg), and lwsctl node suspects.",
@@ -63,5 +68,5 @@ HINTS = {
     Signature.PEER_LOST: "The ranks lost each other. See how the missing one's pod ended, and check the network.",
     Signature.NATIVE_CRASH: "Native code crashed: the top frames name the library. PYTHONFAULTHANDLER=1 adds Python's.",
     Signature.COLLECTIVE_MISMATCH: "A collective got different sizes. TORCH_DISTRIBUTED_DEBUG=DETAIL names it.",
-    Signature.STALLED: "It was ready and made no progress. lwsctl gang stacks shows where each rank stands.",
+    Signature.STALLED: "It made no progress. lwsctl gang stacks shows where each rank stands.",
 }

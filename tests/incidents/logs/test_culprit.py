@@ -5,9 +5,10 @@ import pytest
 from click.testing import CliRunner
 
 from lwsctl.cli.main import cli
-from lwsctl.incidents.logs.culprit import RankEvidence, judge
+from lwsctl.incidents.logs.culprit import judge
 from lwsctl.incidents.logs.excerpt import excerpt_of
 from lwsctl.incidents.logs.phrases import KEYWORDS, PHRASES
+from lwsctl.incidents.logs.ranks import RankEvidence
 from lwsctl.incidents.logs.scan import scan_text
 from lwsctl.incidents.logs.signatures import Role
 from lwsctl.incidents.postmortem import assign_ranks
@@ -83,6 +84,7 @@ def test_a_relayed_line_from_an_unknown_host_names_no_rank():
 
 def test_silence_blames_neither_a_daemon_nor_a_log_that_is_lost():
     assert verdict(TIMEOUT, "Ray runtime started.") == ("CollectiveTimeout", None)
+    assert verdict(f"(Worker pid=9, ip=192.0.2.77) {TIMEOUT}", "up") == ("CollectiveTimeout", None)
     assert verdict(TIMEOUT, None) == ("CollectiveTimeout", None)
 
 
@@ -113,6 +115,13 @@ def test_a_globs_files_are_ranked_in_natural_order():
         "WANDB_API_KEY={}",
         "args: {{'api_key': ['{}']}}",
         "vllm serve --api-key {}",
+        "running ['vllm', 'serve', '--api-key', '{}']",
+        '{{"name": "AWS_SECRET_ACCESS_KEY", "value": "{}"}}',
+        "- name: HF_TOKEN\n  value: {}",
+        r'{{"config": "{{\"api_key\": \"{}\"}}"}}',
+        r'{{"config": "{{\"password\":\"{}\"}}"}}',
+        "secret_key = {}",
+        "cloning https://{}@example.com/repo",
         "GET /model?X-Amz-Signature={}&x=1",
         "-----BEGIN RSA PRIVATE KEY-----\n{}\n-----END RSA PRIVATE KEY-----",
     ],

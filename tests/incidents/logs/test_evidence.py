@@ -1,16 +1,20 @@
 import json
-import re
 
 import pytest
 from click.testing import CliRunner
 
 from lwsctl.cli.main import cli
-from lwsctl.incidents.logs.culprit import RankEvidence, judge
+from lwsctl.incidents.logs.culprit import judge
+from lwsctl.incidents.logs.ranks import RankEvidence
 from lwsctl.incidents.logs.scan import scan_text
 from lwsctl.incidents.logs.signals import signal_of_exit
 from tests.support import DATA
 
-CASES = sorted((DATA / "evidence-cases").glob("*.json"))
+CASES = [
+    path
+    for path in sorted((DATA / "evidence-cases").glob("*.json"))
+    if json.loads(path.read_text()).keys().isdisjoint(("merged", "stacks", "healthy", "also_accept"))
+]
 ORDINARY = "".join(f"2026-06-15 11:00:00,{at:03} INFO served request {at} in 0.{at} s\n" for at in range(1000))
 SUMMARY = (
     "E0615 11:59:59.000000 1 torch/distributed/elastic/multiprocessing/api.py:874] failed (exitcode: 1) local_rank: 0\n"
@@ -28,14 +32,12 @@ def judged(*logs, exits=()):
     return judge([RankEvidence(rank, scan_text(log), codes.get(rank)) for rank, log in enumerate(logs)])
 
 
-@pytest.mark.parametrize("padded", [False, True])
 @pytest.mark.parametrize("path", CASES, ids=lambda path: path.stem)
-def test_the_evidence_holds_the_decisive_text_and_no_wrong_rank_is_named(path, padded, tmp_path):
+def test_the_decisive_text_is_found_among_ordinary_lines_and_a_launcher_s_summary(path, tmp_path):
     case, arguments = json.loads(path.read_text()), ["postmortem", "-o", "json"]
     logs, exits = case["logs"], case["exitCodes"]
-    if padded:
-        logs = {rank: ORDINARY + log + SUMMARY * bool(log and exits.get(rank)) for rank, log in logs.items()}
-        logs["9"], exits = LOST, exits | {"9": 1}
+    logs = {rank: ORDINARY + log + SUMMARY * bool(log and exits.get(rank)) for rank, log in logs.items()}
+    logs["9"], exits = LOST, exits | {"9": 1}
     for rank, log in logs.items():
         (tmp_path / rank).write_text(log)
         arguments.append(f"{rank}={tmp_path / rank}")
@@ -82,25 +84,59 @@ def test_signals_are_read_from_exit_codes(code, name):
     assert signal_of_exit(code) == name
 
 
+def traceback(heading, error, top="handle"):
+    return (
+        f'{heading}Traceback (most recent call last):\n  File "/app/serve.py", line 9, in {top}\n    run()\n{error}\n'
+    )
+
+
+@pytest.mark.parametrize("tag", ["", "[rank1]: ", "(Worker pid=7) ERROR 06-15 11:02:44 [core.py:870] "])
+@pytest.mark.parametrize("statement", [['raise GatedRepoError("no")'], ["fail(", '    "CUDA out of memory",', ")"]])
+def test_the_line_is_the_exception_and_not_the_source_that_raised_it(statement, tag):
+    source = [f"    {line}" for line in statement]
+    lines = ["Traceback (most recent call last):", '  File "/app/a.py", line 9, in load', *source, "KeyError: 'x'"]
+    found = judged("".join(f"{tag}{line}\n" for line in lines), exits=(1,))
+    assert (found.line, found.signature) == (f"{tag}KeyError: 'x'", None)
+
+
 @pytest.mark.parametrize(
-    ("name", "signature", "advice"),
+    "handled",
     [
-        ("efa-security-group", "FabricError", "security group"),
-        ("ray-worker-port-blocked", "PeerLost", "firewall"),
-        ("dynamo-model-on-leader-only", None, "Only rank 1 lacks that file.*log of rank 0"),
-        ("real-sigbus", "SharedMemoryTooSmall", "/dev/shm"),
-        ("real-segv-faulthandler", "NativeCrash", "Native code"),
-        ("real-size-bigger", "CollectiveMismatch", "different sizes"),
-        ("hang-broadcast-size-mismatch", "CollectiveMismatch", "different sizes"),
-        ("real-early-exit0", "PeerLost", "exit code 0"),
-        ("real-hang-gil-sigabrt", "Stalled", "no progress"),
+        traceback("", "ValueError: the prompt is too long") + 'INFO: 1:2 - "POST /v1/x HTTP/1.1" 400 Bad Request\n',
+        traceback("ERROR:    Exception in ASGI application\n", "KeyError: 'role'"),
+        traceback("INFO:nemo:an optional import failed with: ", "ImportError: libcuda.so.1: cannot open shared object"),
+        traceback("Exception ignored in: <function Pool.__del__>\n", "BrokenPipeError: [Errno 32] Broken pipe"),
+        "[W615 11:02:45.9 socket.cpp:697] [c10d] The client socket has failed to connect to any address of (a, 1)\n",
+        "[rank2]:[W615 11:02:45.9 TCPStore.cpp:106] [c10d] recvValue failed: failed to recv, got 0 bytes\n",
+        "a:1:2 [3] proxy.cc:1458 NCCL WARN [Service thread] Accept failed Resource temporarily unavailable\n",
+        "WARNING 06-15 11:00:00 Failed to import vllm._C with ImportError('libcuda.so.1: cannot open shared object')\n",
+        "ERROR 06-15 11:00:00 Failed to import Triton kernels\nINFO 06-15 11:00:01 Loading the model\n",
     ],
 )
-def test_the_hint_follows_from_the_evidence(name, signature, advice):
-    case = json.loads((DATA / "evidence-cases" / f"{name}.json").read_text())
-    ranks = [
-        RankEvidence(int(rank), scan_text(log), case["exitCodes"].get(rank), (case.get("addresses", {}).get(rank, ""),))
-        for rank, log in case["logs"].items()
-    ]
-    found = judge(ranks)
-    assert (found.signature, bool(re.search(advice, found.hint))) == (signature, True)
+def test_a_handled_error_is_no_failure_and_hides_none(handled):
+    assert not judged(handled).failed
+    assert judged(handled + LOST, "INFO loaded\n", exits=(1, 137)).rank == 1
+    assert judged(LOST, handled + traceback("", "KeyError: 'x'", "<module>"), exits=(1, 1)).line == "KeyError: 'x'"
+
+
+def test_a_crash_that_follows_a_warning_is_not_taken_for_handled():
+    log = traceback("WARNING could not find a config\n", "KeyError: 'x'", "<module>") + "INFO another process goes on\n"
+    assert judged(log).line == "KeyError: 'x'"
+
+
+def test_nccl_s_warning_explains_the_general_error_that_follows_it():
+    warning = "a:1:2 [0] alloc.h:228 NCCL WARN Cuda failure 2 'out of memory'"
+    assert judged(f"{warning}\nRuntimeError: NCCL Error 1: unhandled cuda error").signature == "GPUOutOfMemory"
+
+
+def test_of_two_different_errors_the_one_that_is_clearly_first_is_named():
+    early, late = "2026-06-15T11:00:00.0Z KeyError: 'x'", "2026-06-15T11:00:{:02}.0Z ValueError: no data"
+    assert judged(late.format(30), early, exits=(1, 1)).rank == 1
+    assert judged(late.format(2), early, exits=(1, 1)).rank is None
+    assert judged("RuntimeError: a worker timed out", "KeyError: 'x'", exits=(1, 1)).rank == 1
+
+
+def test_a_time_limit_is_nobody_s_fault():
+    ended = "slurmstepd: error: *** STEP 19.0 ON a CANCELLED AT 2026-06-15T11:17:51 DUE TO TIME LIMIT ***\n"
+    found = judged(ended + traceback("", "RuntimeError: the loader was killed"), "", LOST, exits=(1, 137, 1))
+    assert (found.rank, "time limit" in found.hint) == (None, True)

@@ -2,7 +2,8 @@
 
 import pytest
 
-from lwsctl.incidents.logs.culprit import RankEvidence, judge
+from lwsctl.incidents.logs.culprit import judge
+from lwsctl.incidents.logs.ranks import RankEvidence
 from lwsctl.incidents.logs.scan import scan_text
 
 
