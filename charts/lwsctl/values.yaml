@@ -35,6 +35,7 @@ collectStacks: false
 notices:
   alertmanagerUrl: ""
   webhookSecret: ""  # the name of a Secret in this namespace, with the webhook's URL under the key "url"
+  logLine: false  # put the culprit's log line into notices; it is masked, but may still hold a secret
 
 monitoring:
   enabled: false  # a ServiceMonitor and alerts, for the Prometheus operator

@@ -5,7 +5,6 @@ import sys
 import click
 import msgspec
 
-from lwsctl import __version__
 from lwsctl.cli.hardware import accelerator_option, given_hardware
 from lwsctl.cli.options import (
     DURATION,
@@ -19,20 +18,19 @@ from lwsctl.cli.options import (
 from lwsctl.cli.output import note, structured
 from lwsctl.cli.targets import GANG_OR_WORKLOAD
 from lwsctl.cli.text import one_line
-from lwsctl.errors import ExitCode, InputError
+from lwsctl.errors import InputError
 from lwsctl.gangs.restart import plan_restart
 from lwsctl.incidents.stalls.gathering import add_collectors, read_collectors
 from lwsctl.incidents.stalls.stacks import StackVerdict
 from lwsctl.inputs.targets import TargetName
+from lwsctl.install.installed import installed_image
 from lwsctl.reports.names import one_gang
 from lwsctl.wording import counted, some_of
 
 
 @click.command("stacks")
 @click.argument("target", metavar="GANG", type=GANG_OR_WORKLOAD)
-@click.option(
-    "--image", default=f"lwsctl:{__version__}", show_default=True, help="lwsctl's image, which has the collector."
-)
+@click.option("--image", help="lwsctl's image, which has the collector. By default, the installed controller's.")
 @click.option("--timeout", type=DURATION, default="2m", show_default=True, help="For pulling and running it.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 @click.option("-o", "--output", type=click.Choice(["json", "yaml"]), help="Output format.")
@@ -41,7 +39,7 @@ from lwsctl.wording import counted, some_of
 @namespace_option
 @cluster_options
 def stacks_command(
-    target: TargetName, image: str, timeout: float | None, yes: bool, output: str | None, dry_run: str | None
+    target: TargetName, image: str | None, timeout: float | None, yes: bool, output: str | None, dry_run: str | None
 ) -> None:
     """Show where each rank of a stalled gang stands, and the odd one.
 
@@ -50,7 +48,11 @@ def stacks_command(
     client = open_client()
     namespace = one_namespace(client)
     gang = plan_restart(client, namespace, one_gang(client, namespace, target).name).gang
-    note(f"This adds a container to {counted(len(gang.pods), 'pod')}. It ends by itself, but cannot be removed.")
+    image = image or installed_image(client)
+    if image is None:
+        raise InputError("no installed controller can be seen, so name lwsctl's image with --image")
+    pods = counted(len(gang.pods), "pod")
+    note(f"This adds a container of {image} to {pods}. It ends by itself, but cannot be removed.")
     if not (yes or dry_run):
         if not sys.stdin.isatty():
             raise InputError("nothing was changed; --yes goes ahead")
@@ -62,10 +64,12 @@ def stacks_command(
         return
     name = add_collectors(client, gang, image, given_hardware().accelerators)
     verdict, unread = read_collectors(client, gang, name, timeout or 120)
-    if unread:
-        note(f"Warning: container {name} printed nothing for rank {some_of(list(map(str, unread)))}; is --image right?")
+    for why in sorted(set(unread.values())):
+        ranks = some_of([str(rank) for rank in sorted(unread) if unread[rank] == why])
+        note(one_line(f"Warning: rank {ranks} gave no stacks: {why}"))
+    if len(unread) == len(gang.pods) and verdict.rank is None:
+        raise InputError(f"no rank's stacks could be read with the image {image}")
     click.echo(structured(msgspec.to_builtins(verdict), output) if output else "\n".join(stacks_in_words(verdict)))
-    sys.exit(ExitCode.COULD_NOT if len(unread) == len(gang.pods) else ExitCode.FINE)
 
 
 def stacks_in_words(verdict: StackVerdict) -> list[str]:

@@ -63,6 +63,7 @@ class Archive:
                 first_seen=before.first_seen,
                 recent=recent[-KEPT_TIMES:],
                 down_seconds=before.down_seconds,
+                awaits_service=before.awaits_service or report.awaits_service,
                 down_since=before.down_since or (report.down_since if is_new else None),
                 restarts=(before.restarts + report.restarts * is_new)[-KEPT_TIMES:],
             )
@@ -95,17 +96,19 @@ class Archive:
         with suppress(NotFound):
             self.lister.wrote(self._api.patch(INCIDENTS, incident, patch, if_unchanged=True))
 
-    def end_outage(self, incident: Incident, at: datetime) -> None:
+    def end_outage(self, incident: Incident, at: datetime, *, awaits_service: bool = False) -> None:
         report = incident.report
-        self.amend(incident, {"downSeconds": report.seconds_down(at), "downSince": None})
+        self.amend(
+            incident, {"downSeconds": report.seconds_down(at), "downSince": None, "awaitsService": awaits_service}
+        )
 
     def read_whole(self, incident: Incident) -> WholeReport | None:
         found = self._api.list_all(WHOLE_INCIDENTS, named(incident.metadata.namespace, incident.metadata.name))
         return found[0].report if found else None
 
-    def drop_text(self, incident: Incident) -> None:
+    def drop_text(self, incident: Incident, why: str) -> None:
         if whole := self.read_whole(incident):
-            members = [msgspec.structs.replace(each, log=None, log_missing="it has expired") for each in whole.members]
+            members = [msgspec.structs.replace(each, log=None, log_missing=why) for each in whole.members]
             changes: Json = {"members": members, "evidence": None, "stacks": None, "textDropped": True}
             self.amend(incident, changes | ({"culprit": {"line": None}} if whole.culprit else {}))
 

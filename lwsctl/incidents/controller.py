@@ -15,6 +15,7 @@ from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.incidents.archive import Archive
 from lwsctl.incidents.evidence import LogEvidence, read_evidence
 from lwsctl.incidents.history import LOOP_SECONDS, is_in_restart_loop, of_present_revision, past_of, times_of
+from lwsctl.incidents.log_wishes import forbids_logs
 from lwsctl.incidents.metrics import WorkloadCounters
 from lwsctl.incidents.model import INCIDENTS, Incident, by_gang_key, by_workload, latest_of
 from lwsctl.incidents.recorder import IncidentRecorder, RecorderQueues
@@ -32,6 +33,7 @@ from lwsctl.runtime.handlers import Change
 from lwsctl.runtime.manager import Manager
 from lwsctl.runtime.metrics import gauge_family
 from lwsctl.runtime.store import Lister
+from lwsctl.runtime.threads import ThreadGroup
 from lwsctl.workloads.informers import OwnerInformers
 from lwsctl.workloads.model import Gang
 from lwsctl.workloads.registry import kind_names
@@ -79,34 +81,43 @@ class IncidentTracking:
     def record(self) -> None:
         """Adds the controllers that write Incidents."""
         manager, recorder, queues = self._manager, self._recorder, self._recorder.queues
-        writer = manager.controller("incidents", self._sync, workers=_WRITERS, queue=queues.incidents)
+        writer = manager.controller("incidents", self._sync, workers=_WRITERS, queue=queues.incidents, on_standby=True)
         writer.needs(self.informer, *self._owners.required)
         writer.reads(*self._owners.all)
         writer.watch(self._pods, lambda change: recorder.on_pod(change) if self.informer.available else ())
         writer.watch(self.informer, lambda change: by_gang_key(change.sides[-1]))
         writer.watch(self._pods, self._upkeep.pod_keys, replay=False)
         for owner in self._owners.all:
-            writer.watch(owner, self._orphan_keys, replay=False)
+            writer.watch(owner, self._keys_of_workload, replay=False)
         first_logs = manager.controller(
-            "first-logs", recorder.read, workers=_FIRST_LOG_WORKERS, queue=queues.first_logs
+            "first-logs", recorder.read, workers=_FIRST_LOG_WORKERS, queue=queues.first_logs, on_standby=True
         )
         other_logs = manager.controller(
-            "other-logs", recorder.read, workers=_OTHER_LOG_WORKERS, queue=queues.other_logs
+            "other-logs", recorder.read, workers=_OTHER_LOG_WORKERS, queue=queues.other_logs, on_standby=True
         )
         first_logs.needs(self._pods)
         other_logs.needs(self._pods)
+        manager.when_leading("incident-writing", self._start_writing, *writer.informers)
         manager.feature("incidents", lambda: writer.is_on)
         manager.feature("incident-logs", lambda: recorder.may_read_logs)
 
+    def _start_writing(self, _group: ThreadGroup) -> None:
+        self._recorder.start_writing()
+        for key in {key for incident in self.lister.list() for key in by_gang_key(incident)}:
+            self._recorder.queues.incidents.add(key)
+
     def _sync(self, key: str) -> RequeueAfter | None:
         recording = self._recorder.sync_incident(key)
+        if not self._recorder.is_writing:
+            return recording
         delays = list(filter(None, (recording.seconds if recording else None, self._upkeep.tend(key))))
         return RequeueAfter(min(delays)) if delays else None
 
-    def _orphan_keys(self, change: Change[Any]) -> Iterable[str]:
-        if change.new is not None or change.old is None:
+    def _keys_of_workload(self, change: Change[Any]) -> Iterable[str]:
+        """Of its incidents, once it is gone or wants no log text kept."""
+        meta = change.sides[-1].metadata
+        if change.new is not None and not forbids_logs([meta]):
             return ()
-        meta = change.old.metadata
         names = (f"{meta.namespace}/{kind}/{meta.name}" for kind in kind_names())
         return {key for name in names for each in self.lister.by_index(by_workload, name) for key in by_gang_key(each)}
 

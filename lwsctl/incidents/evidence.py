@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass
 from datetime import datetime
 
+from lwsctl.incidents.logs.clues import Scan
 from lwsctl.incidents.logs.excerpt import Excerpt, excerpt_of
-from lwsctl.incidents.logs.scan import Scan, scan_text
+from lwsctl.incidents.logs.scan import scan_text
 from lwsctl.inputs.times import parse_time
 from lwsctl.kube.client import Client
 from lwsctl.kube.errors import ApiError, Forbidden, TransportError

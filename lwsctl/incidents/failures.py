@@ -33,6 +33,7 @@ class MemberFailure:
     exit_code: int | None = None
     message: str = ""
     restarted: bool = field(default=False, compare=False)
+    hint: str = ""
 
     @property
     def identity(self) -> str:
@@ -43,6 +44,8 @@ class LastIncident(NamedTuple):
     incarnation: str
     first_failure: str
     at: datetime
+    is_over: bool = False
+    """Whether the gang has been ready since."""
 
 
 def failures_of(pod: Pod, now: datetime) -> list[MemberFailure]:
@@ -63,7 +66,7 @@ def _deaths(pod: Pod, status: ContainerStatus, now: datetime, *, is_init: bool) 
     last, current, count = status.last_state.terminated, status.state.terminated, status.restart_count
     # The kubelet raises the count when it starts the next run, and not while that is waiting.
     for end, run in ((last, count if status.state.waiting else count - 1), (current, count)):
-        if end is None or not (end.exit_code or end.reason == "OOMKilled" or not is_init):
+        if end is None or end.is_for_a_sibling or not (end.exit_code or end.reason == "OOMKilled" or not is_init):
             continue
         if end.exit_code or pod.spec.restart_policy == "Always":
             at = end.finished_at or now
@@ -93,8 +96,10 @@ def _taken_away(pod: Pod, now: datetime) -> MemberFailure | None:
     notice = pod.condition("DisruptionTarget")
     moments = (notice.last_transition_time if notice else found.since, pod.metadata.deletion_began)
     at = min(filter(None, moments), default=now)
+    started = pod.metadata.creation_timestamp or at
+    # The run tells a second loss of its node from the first, since a reboot restarts its containers.
     return MemberFailure(
-        pod.metadata.uid, found.cause, at, pod.metadata.creation_timestamp or at, message=found.summary
+        pod.metadata.uid, found.cause, at, started, run=pod.restart_count, message=found.summary, hint=found.hint
     )
 
 
@@ -157,6 +162,9 @@ def failures_beside_replacements(gang: Gang, now: datetime) -> set[str]:
 def _belongs_to(last: LastIncident, failure: MemberFailure, gang: Gang) -> bool:
     if failure.identity == last.first_failure or failure.at < last.at:
         return True
+    # A crash may leave a peer to die much later, but it takes no pod away and fills no memory.
+    if last.is_over and failure.at > last.at and failure.cause in TAKEN_AWAY | {Cause.OOM_KILLED}:
+        return False
     if gang.owner.uid != last.incarnation:
         return False
     if gang.is_recreated_whole:

@@ -6,6 +6,7 @@ from datetime import datetime
 from lwsctl.incidents.model import Incident, by_gang_key, by_lineage, latest_of
 from lwsctl.inputs.times import later
 from lwsctl.kube.types.meta import join_key
+from lwsctl.pods.verdict import Cause
 from lwsctl.runtime.store import Lister
 from lwsctl.workloads.model import Gang
 
@@ -43,6 +44,16 @@ def count_since(incidents: Iterable[Incident], since: datetime) -> int:
     return sum(
         each.report.count if each.report.first_seen >= since else sum(moment >= since for moment in times_of([each]))
         for each in incidents
+    )
+
+
+def restarts_since(incidents: Iterable[Incident], since: datetime) -> int:
+    """Each crash restarts something. A stall does so only where lwsctl was asked to."""
+    return sum(
+        sum(moment >= since for moment in incident.report.restarts)
+        if incident.report.cause == Cause.STALLED
+        else count_since([incident], since)
+        for incident in incidents
     )
 
 

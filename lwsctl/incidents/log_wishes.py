@@ -1,23 +1,23 @@
-"""Whether a workload lets what its containers wrote be kept or repeated."""
+"""Whether a workload lets what its containers wrote be kept."""
+
+from collections.abc import Iterable
 
 from lwsctl.incidents.model import KEEP_LOGS
 from lwsctl.kube.types.meta import ObjectMeta
-from lwsctl.kube.types.pod import Pod
-from lwsctl.workloads.finder import GangFinder
 from lwsctl.workloads.model import Gang
 
 
 def allows_logs(gang: Gang) -> bool:
-    """Anything but "true" keeps text out, and so does a workload that cannot be read, whose wish is not known."""
-    if gang.is_replica and gang.applied is None:
-        return False
-    return all(_allows(source.metadata) for source in (gang.applied, gang.maker, *gang.pods.values()) if source)
+    """A workload that cannot be read keeps text out too, since its wish is not known."""
+    is_unknown = gang.is_replica and gang.applied is None
+    return not (is_unknown or forbids_logs(metadata_of(gang)))
 
 
-def allows_quoting(pod: Pod, finder: GangFinder) -> bool:
-    gangs = (finder.outline(pod.metadata.namespace, name) for name in finder.names_for(pod))
-    return _allows(pod.metadata) and all(allows_logs(gang) for gang in gangs if gang)
+def forbids_logs(sources: Iterable[ObjectMeta]) -> bool:
+    """Anything but "true" does."""
+    return any(meta.annotations.get(KEEP_LOGS, "true") != "true" for meta in sources)
 
 
-def _allows(meta: ObjectMeta) -> bool:
-    return meta.annotations.get(KEEP_LOGS, "true") == "true"
+def metadata_of(gang: Gang) -> list[ObjectMeta]:
+    """Of each object on which the wish may stand."""
+    return [source.metadata for source in (gang.applied, gang.maker, *gang.pods.values()) if source]

@@ -9,6 +9,7 @@ from lwsctl.kube.types.meta import LONG_AGO, Object, Slim, Time, join_key
 from lwsctl.pods.verdict import Cause
 
 KEEP_LOGS = "lwsctl.io/keep-logs"
+NOT_KEPT = "log text is not kept"
 
 MAX_BYTES = 240 * 1024
 """Of a report. That leaves room for the metadata under 256 KiB."""
@@ -48,7 +49,8 @@ class Report(Slim, frozen=True):
 
     `nodes` are those of its members at that time, up to KEPT_NODES. A gang whose name does not last has a `lineage`,
     and was `born` at that time. `down_seconds` has the outages that have ended, and `down_since` is set during one.
-    `restarts` are the times at which lwsctl restarted it.
+    `restarts` are the times at which lwsctl restarted it. `exception` is the type of the culprit's, such as KeyError.
+    It `awaits_service` from such a restart until the gang is seen to serve.
     """
 
     workload: str = ""
@@ -74,25 +76,32 @@ class Report(Slim, frozen=True):
     down_since: Time | None = None
     restarts: tuple[Time, ...] = ()
     text_dropped: bool = False
+    exception: str | None = None
+    awaits_service: bool = False
 
     def seconds_down(self, now: datetime) -> int:
         """With the time so far, if it is still down."""
         return self.down_seconds + (max(0, int((now - self.down_since).total_seconds())) if self.down_since else 0)
 
     @property
+    def name(self) -> str:
+        """What every output calls this failure."""
+        return self.signature or self.cause
+
+    @property
     def headline(self) -> str:
-        """Who and what, with no log text."""
-        what = f"{self.cause}, {self.signature}" if self.signature else self.cause
+        """Who and what, with no log text. Only this may be repeated outside the Incident."""
+        what = ", ".join(filter(None, (self.cause, self.signature or self.exception)))
         if self.cause == Cause.STALLED:
             who = f", held up by rank {self.culprit.rank} on {self.culprit.node}" if self.culprit else ""
-            return f"it was ready and made no progress{who} (Stalled)"
+            return f"it made no progress{who} (Stalled)"
         if (culprit := self.culprit) is None:
             return f"no rank could be named ({what})"
         return f"rank {culprit.rank} ({culprit.pod} on {culprit.node}) failed first ({what})"
 
     @property
     def story(self) -> str:
-        """The headline with the culprit's line, unless that is merely where a kill from outside cut it off."""
+        """For commands: the headline with the culprit's line, unless that is merely where a kill cut it off."""
         was_cut_off = self.cause == Cause.OOM_KILLED and not self.signature
         return (
             f"{self.headline}: {self.culprit.line}"
@@ -156,3 +165,9 @@ def by_workload(incident: Incident) -> Iterable[str]:
 
 def latest_of(incidents: Iterable[Incident]) -> Incident | None:
     return max(incidents, key=lambda each: each.report.last_seen, default=None)
+
+
+def line_of(incident_id: str | None, incidents: Iterable[Incident]) -> str | None:
+    """The culprit's line in the one of this ID, while it is kept."""
+    culprits = (incident.report.culprit for incident in incidents if incident.id == incident_id)
+    return next((culprit.line for culprit in culprits if culprit), None)

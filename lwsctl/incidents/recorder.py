@@ -1,5 +1,6 @@
 """Notices a gang's first failure, has its members' logs read before they vanish, and writes the Incident."""
 
+import math
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -16,9 +17,10 @@ from lwsctl.incidents.failures import (
     removal_of,
 )
 from lwsctl.incidents.log_wishes import allows_logs
+from lwsctl.incidents.members import MemberRecord
 from lwsctl.incidents.metrics import count_incident
-from lwsctl.incidents.model import by_gang_key, latest_of
-from lwsctl.incidents.recording import MemberRecord, Recording
+from lwsctl.incidents.model import Report, by_gang_key, latest_of
+from lwsctl.incidents.recording import Recording
 from lwsctl.incidents.watch_memory import WatchMemory
 from lwsctl.kube.types.meta import join_key, split_key
 from lwsctl.kube.types.pod import Pod
@@ -60,7 +62,10 @@ class RecorderQueues:
 
 
 class IncidentRecorder:
-    """`on_pod` runs on the watch thread, `read` on the log workers, and `sync_incident` on the writers."""
+    """`on_pod` runs on the watch thread, `read` on the log workers, and `sync_incident` on the writers.
+
+    Until `start_writing` it only keeps what it sees, as a standby must: the leader may be dead already.
+    """
 
     def __init__(
         self,
@@ -87,7 +92,18 @@ class IncidentRecorder:
         self._lock = threading.Lock()
         self._open: dict[str, list[Recording]] = {}
         self._memory = WatchMemory()
+        self._writing_since = math.inf
         self.may_read_logs = True
+
+    @property
+    def is_writing(self) -> bool:
+        return self._writing_since < math.inf
+
+    def start_writing(self) -> None:
+        with self._lock:
+            self._writing_since = self._clock.monotonic()
+            for key in self._open:
+                self.queues.incidents.add(key)
 
     def is_deciding(self, gang: Gang) -> bool:
         """Whether a failure of this gang, or of one that it may replace, is known and about to be written."""
@@ -123,7 +139,9 @@ class IncidentRecorder:
 
     def _follow(self, key: str, pod: Pod, *, gone: bool) -> None:
         for recording in self._open.get(key, ()):
-            member = recording.observe(pod, self._clock.now(), self._clock.monotonic(), gone=gone)
+            if self._clock.monotonic() - recording.opened > _CLOSE_SECONDS:
+                continue
+            member = recording.observe(pod, self._clock.now(), gone=gone)
             if member and member.wanted and member.failure:
                 self._queue_for(recording, member).add(_read_key(key, member))
 
@@ -152,13 +170,14 @@ class IncidentRecorder:
         if recordings := self._open.get(key):
             last = recordings[-1]
             return LastIncident(last.gang.owner.uid, last.first.identity, last.first.at)
+        if (stored := self._last_stored(key)) is None:
+            return None
+        return LastIncident(stored.incarnation, stored.first_failure, stored.last_seen, stored.down_since is None)
+
+    def _last_stored(self, key: str) -> Report | None:
         past = self._archive.lister.by_index(by_gang_key, key)
-        stored = latest_of(each for each in past if each.report.cause != Cause.STALLED)
-        return (
-            LastIncident(stored.report.incarnation, stored.report.first_failure, stored.report.last_seen)
-            if stored
-            else None
-        )
+        latest = latest_of(incident for incident in past if incident.report.cause != Cause.STALLED)
+        return latest.report if latest else None
 
     def _note_removal(self, key: str, began: datetime, now: datetime) -> None:
         gang = self._finder.outline(*split_key(key))
@@ -185,17 +204,22 @@ class IncidentRecorder:
             member.skimmed = is_storm and not is_first and recording.may_be_explained_by_the_first
             lines = _SKIMMED_LINES if member.skimmed else _LINES
             member.wanted, member.reading = False, True
-            pod, container, previous = member.pod, member.container, member.is_previous
+            pod, container, previous = member.pod, member.container, member.runs_since > 0
+            if member.runs_since > 1:
+                member.reading = False
+                member.log = member.log or LogEvidence(missing="it restarted twice before it could be read")
+                return
         try:
             found = self._read_log(pod, container, previous, lines)
             if not previous and member.is_of_a_later_run(found):
-                found = self._read_log(pod, container, True, lines)
+                previous = True
+                found = self._read_log(pod, container, previous, lines)
             if found.scan or found.forbidden:
                 self.may_read_logs = not found.forbidden
             namesake = self._pods.get(pod.metadata.namespace, pod.metadata.name)
             is_its_own = found.scan is None or namesake is None or namesake.metadata.uid == pod.metadata.uid
-            if is_its_own and (member.log is None or found.worth >= member.log.worth):
-                member.log = found
+            if is_its_own:
+                member.take_log(found, previous=previous)
         finally:
             member.reading = False
         with self._lock:
@@ -206,6 +230,9 @@ class IncidentRecorder:
 
     def sync_incident(self, key: str) -> RequeueAfter | None:
         """Writes the gang's recordings that are due, in order, and prunes its workload's Incidents."""
+        self._forget_what_is_recorded(key)
+        if not self.is_writing:
+            return RequeueAfter(_CLOSE_SECONDS) if key in self._open else None
         delays = []
         for recording in list(self._open.get(key, ())):
             age = self._clock.monotonic() - recording.opened
@@ -213,21 +240,33 @@ class IncidentRecorder:
                 closing = recording.is_complete or age >= _CLOSE_SECONDS
                 is_queued = recording.members[recording.first_rank].wanted
                 settles = _QUEUED_SECONDS if is_queued else _SETTLE_SECONDS
-                is_due_again = recording.stored is not None and recording.has_a_better_verdict
+                is_due_again = recording.stored is not None and recording.has_another_verdict
                 due = closing or is_due_again or (recording.stored is None and (age >= settles or recording.is_decided))
             if due and age < _GIVE_UP_SECONDS:
                 self._write(recording)
             if closing:
-                with self._lock:
-                    self._open[key].remove(recording)
-                    if not self._open[key]:
-                        del self._open[key]
+                self._close(key, recording)
             elif recording.stored is None:
                 return RequeueAfter(min(_SETTLE_SECONDS, settles - age))
             else:
                 delays.append(_CLOSE_SECONDS - age)
         delays += filter(None, [self._archive.prune(key)])
         return RequeueAfter(min(delays)) if delays else None
+
+    def _forget_what_is_recorded(self, key: str) -> None:
+        """Of what was seen on standby: what the leader of that time has written, and what is too old to write."""
+        stored = self._last_stored(key)
+        for recording in list(self._open.get(key, ())):
+            if recording.stored is None and recording.opened < self._writing_since:
+                is_recorded = stored is not None and stored.last_seen >= recording.first.at
+                if is_recorded or self._clock.monotonic() - recording.opened >= _GIVE_UP_SECONDS:
+                    self._close(key, recording)
+
+    def _close(self, key: str, recording: Recording) -> None:
+        with self._lock:
+            self._open[key].remove(recording)
+            if not self._open[key]:
+                del self._open[key]
 
     def _write(self, recording: Recording) -> None:
         gang = recording.gang

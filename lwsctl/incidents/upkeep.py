@@ -1,4 +1,4 @@
-"""What becomes of an Incident after it is written: its outage ends, its log text expires, and its workload goes."""
+"""What becomes of an Incident after it is written: its outage ends, and its log text expires or is unwanted."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -7,7 +7,8 @@ from datetime import datetime
 from lwsctl.engines.settings import settings_of
 from lwsctl.incidents.archive import Archive
 from lwsctl.incidents.history import TEXT_SECONDS, past_of
-from lwsctl.incidents.model import Incident, by_gang_key, by_lineage
+from lwsctl.incidents.log_wishes import forbids_logs, metadata_of
+from lwsctl.incidents.model import NOT_KEPT, Incident, by_gang_key, by_lineage
 from lwsctl.inputs.times import later
 from lwsctl.kube.client import Api
 from lwsctl.kube.errors import Forbidden
@@ -30,8 +31,10 @@ class Upkeep:
         self._gone_since: dict[str, datetime] = {}
 
     def pod_keys(self, change: Change[Pod]) -> Iterable[str]:
-        """The gangs whose outage may have ended, since a pod has turned ready or gone."""
+        """The gangs whose outage may have ended, since a pod has turned ready or gone, or whose text is unwanted."""
         pod, lister = change.sides[-1], self._archive.lister
+        if forbids_logs([pod.metadata]) and not (change.old and change.new and forbids_logs([change.old.metadata])):
+            return [join_key(pod.metadata.namespace, name) for name in self._finder.names_for(pod)]
         if change.new and (not pod.ready or (change.old and change.old.ready)):
             return ()
         keys = []
@@ -60,21 +63,33 @@ class Upkeep:
             self._archive.amend(
                 incident, {"id": incident.id, "workloadUid": incident.workload_uid}, {"ownerReferences": None}
             )
+        elif not report.text_dropped and self._is_text_unwanted(incident):
+            self._archive.drop_text(incident, NOT_KEPT)
+        elif not report.text_dropped and now >= later(report.last_seen, TEXT_SECONDS):
+            self._archive.drop_text(incident, "it has expired")
         elif report.down_since:
             if (end := self._end_of_outage(incident, now)) is None:
                 return GONE_SECONDS
-            self._archive.end_outage(incident, end)
-        elif not report.text_dropped and (now >= later(report.last_seen, TEXT_SECONDS) or self._is_orphan(incident)):
-            self._archive.drop_text(incident)
+            self._archive.end_outage(incident, end, awaits_service=report.awaits_service)
+        elif report.awaits_service:
+            # Other gangs' restarts wait for this one, which they must not once nobody watches it.
+            gang = self._successor(incident)
+            if settings_of(gang) if gang else self._gone_for_good_since(incident, now) is None:
+                return GONE_SECONDS
+            self._archive.amend(incident, {"awaitsService": False})
         return None
+
+    def _is_text_unwanted(self, incident: Incident) -> bool:
+        """The wish of a later workload of that name counts too, since the text outlives its own."""
+        namespace, report = incident.metadata.namespace, incident.report
+        applied, gang = self._finder.applied(namespace, report.workload), self._finder.find(namespace, report.gang)
+        return forbids_logs([*([applied.metadata] if applied else []), *(metadata_of(gang) if gang else [])])
 
     def _end_of_outage(self, incident: Incident, now: datetime) -> datetime | None:
         """When the gang was ready again, or else failed in another way, which then bears the time."""
-        report, key = incident.report, join_key(incident.metadata.namespace, incident.report.gang)
+        report = incident.report
         if (gang := self._successor(incident)) is None:
-            gone_since = self._gone_since.setdefault(key, now)
-            return gone_since if self._is_orphan(incident) or now >= later(gone_since, GONE_SECONDS) else None
-        self._gone_since.pop(key, None)
+            return self._gone_for_good_since(incident, now)
         later_failures = [each.report.last_seen for each in past_of(gang, self._archive.lister)]
         if later_failures := [moment for moment in later_failures if moment > report.last_seen]:
             return min(later_failures)
@@ -82,6 +97,11 @@ class Upkeep:
         if report.cause == Cause.STALLED:
             return now if settings_of(gang) is None else None
         return gang.ready_since if gang.ready_since and gang.ready_since >= report.last_seen else None
+
+    def _gone_for_good_since(self, incident: Incident, now: datetime) -> datetime | None:
+        """For an incident whose gang does not exist now."""
+        gone_since = self._gone_since.setdefault(join_key(incident.metadata.namespace, incident.report.gang), now)
+        return gone_since if self._is_orphan(incident) or now >= later(gone_since, GONE_SECONDS) else None
 
     def _successor(self, incident: Incident) -> Gang | None:
         report, namespace = incident.report, incident.metadata.namespace
@@ -92,7 +112,10 @@ class Upkeep:
                 each for each in fellows if each.born and each.born >= report.last_seen and each.name != report.gang
             )
             gang = min(later_ones, key=lambda each: (not each.ready, each.born), default=None)
-        return gang if gang and (gang.applied is None or incident.is_of(gang.applied.metadata.uid)) else None
+        if gang is None or (gang.applied and not incident.is_of(gang.applied.metadata.uid)):
+            return None
+        self._gone_since.pop(join_key(namespace, report.gang), None)
+        return gang
 
     def _is_orphan(self, incident: Incident) -> bool:
         """A cache does not prove that its workload is gone, so the server is asked too."""

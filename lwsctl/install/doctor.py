@@ -12,15 +12,16 @@ from lwsctl import __version__
 from lwsctl.gangs.admission.gate import is_gated
 from lwsctl.gangs.admission.podgroup import POD_GROUPS
 from lwsctl.incidents.model import INCIDENTS
-from lwsctl.incidents.stalls.watching import UNREACHABLE, UNREADABLE
+from lwsctl.incidents.stalls.gauges import UNREACHABLE, UNREADABLE
 from lwsctl.inputs.times import later
 from lwsctl.install.features import is_needed
+from lwsctl.install.installed import USUAL_NAMESPACE, installed_controllers
 from lwsctl.install.manifests import manifests
 from lwsctl.kube.client import Client, Scope
 from lwsctl.kube.errors import Forbidden, NotFound
 from lwsctl.kube.listing import try_listing
 from lwsctl.kube.resources import CONFIG_MAPS, EVENTS, PODS, Resource
-from lwsctl.kube.types.meta import MANAGER, Json, Object, join_key
+from lwsctl.kube.types.meta import MANAGER, Json, Object, join_key, meta_of
 from lwsctl.lws.deployments import DEPLOYMENTS
 from lwsctl.lws.disaggregated import DISAGGREGATED_SETS
 from lwsctl.lws.labels import LWS_NAME
@@ -52,6 +53,7 @@ from lwsctl.workloads.registry import owner_resources
 _OLDEST_KUBERNETES = (1, 27)
 _INSTALL = "helm upgrade --install lwsctl charts/lwsctl -n lwsctl-system --create-namespace"
 _ENGINE_NEWS_SECONDS = 3600
+_FIRST_START_SECONDS = 120
 T = TypeVar("T")
 _ACCOUNTS: Resource[Json] = Resource("v1", "serviceaccounts", "ServiceAccount")
 _OWN_REVIEWS: Resource[Json] = Resource(
@@ -86,7 +88,7 @@ def check_cluster(client: Client, namespace: str, now: datetime) -> list[Check]:
     """`namespace` is the one in which the user's own permissions are checked."""
     leases = try_listing(lambda: client.list_all(LEASES))
     if leases.gap:
-        leases = try_listing(lambda: client.list_all(LEASES, Scope("lwsctl-system")))
+        leases = try_listing(lambda: client.list_all(LEASES, Scope(USUAL_NAMESPACE)))
     ours = [
         each for each in leases.items if each.metadata.name == MANAGER or RUNNING_VERSION in each.metadata.annotations
     ]
@@ -95,8 +97,7 @@ def check_cluster(client: Client, namespace: str, now: datetime) -> list[Check]:
     if leases.gap:
         checks.append(Check("controller", "note", "you may not list Leases, so it is not known whether one runs"))
     elif not leaders:
-        fix = f"kubectl get pods -n {ours[0].metadata.namespace} says why." if ours else f"Install it: {_INSTALL}"
-        checks.append(Check("controller", "problem", "no leader holds a Lease", fix))
+        checks.append(_without_a_leader(client, ours, now))
     for lease in leaders:
         checks += [_leader(lease), _features(lease), _controller_rights(client, lease)]
     checks.append(_user_rights(client, namespace))
@@ -140,6 +141,17 @@ def _crds(client: Client) -> Check:
     if missing := [each.kind for each in ours if not client.serves(each)]:
         return Check("CRDs", "problem", f"{' and '.join(missing)} missing", f"Install them: {_INSTALL}")
     return Check("CRDs", "ok", "RollingService, Incident" + (", PodGroup" if client.serves(POD_GROUPS) else ""))
+
+
+def _without_a_leader(client: Client, leases: Sequence[Lease], now: datetime) -> Check:
+    installs = [meta_of(deployment) for deployment in installed_controllers(client)]
+    homes = [meta.namespace for meta in (*installs, *(lease.metadata for lease in leases))]
+    if not homes:
+        return Check("controller", "problem", "no leader holds a Lease", f"Install it: {_INSTALL}")
+    born = installs[0].creation_timestamp if installs else None
+    if born and now < later(born, _FIRST_START_SECONDS):
+        return Check("controller", "note", f"is installed in {homes[0]}, and still starting; ask again in a minute")
+    return Check("controller", "problem", "no leader holds a Lease", f"kubectl get pods -n {homes[0]} says why.")
 
 
 def _leader(lease: Lease) -> Check:

@@ -31,8 +31,9 @@ class AnnotationReader:
         self.mistakes.append(ConfigWarning("InvalidAnnotation", message))
         return default
 
-    def choose(self, key: str, default: str, other: str) -> str:
-        return self.read(key, default, (default, other).__contains__, f"{default} or {other}")
+    def choose(self, key: str, default: str, *others: str) -> str:
+        choices = (default, *others)
+        return self.read(key, default, choices.__contains__, f"{', '.join(choices[:-1])} or {choices[-1]}")
 
 
 def foremost(warnings: Iterable[ConfigWarning]) -> list[ConfigWarning]:

@@ -1,8 +1,9 @@
 """Runs any number of controllers on shared informers, with one election, one recorder and one metrics endpoint."""
 
 import math
+import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -56,7 +57,7 @@ class Election:
 
 
 class ManagedController(Controller):
-    """A Controller that a Manager starts. On a standby it hears nothing, so its queue stays empty.
+    """A Controller that a Manager starts. On a standby it hears nothing, unless it asked to.
 
     While it may not read something that it needs, its keys wait.
     """
@@ -102,6 +103,7 @@ class _Task:
     name: str
     informers: Sequence[SharedInformer[Any]]
     start: Callable[[ThreadGroup], None]
+    on_standby: bool = False
 
 
 @dataclass(eq=False)
@@ -159,14 +161,20 @@ class Manager:
         return WorkQueue(name, limiter=limiter, share_among=workers if self.namespace is None else None)
 
     def controller(
-        self, name: str, reconcile: Reconciler, *, workers: int = 1, queue: WorkQueue | None = None
+        self,
+        name: str,
+        reconcile: Reconciler,
+        *,
+        workers: int = 1,
+        queue: WorkQueue | None = None,
+        on_standby: bool = False,
     ) -> ManagedController:
-        """No namespace can hold all of its workers."""
+        """No namespace can hold all of its workers. One that runs `on_standby` too cannot write until it leads."""
         if queue is None:
             queue = self.queue(name, workers=workers)
         controller = ManagedController(name, reconcile, workers=workers, queue=queue)
         self._controllers.append(controller)
-        self._tasks.append(_Task(name, controller.informers, controller.start))
+        self._tasks.append(_Task(name, controller.informers, controller.start, on_standby))
         return controller
 
     def when_leading(self, name: str, start: Callable[[ThreadGroup], None], *informers: SharedInformer[Any]) -> None:
@@ -233,6 +241,8 @@ class Manager:
         while not self._can_work():
             if stop.wait(_POLL_SECONDS):
                 return
+        synced = {informer: informer.synced for informer in self.informers.all()}
+        self._start([task for task in self._tasks if task.on_standby], synced, group)
         if elector := self._elector:
             elector.start(group, lambda: self._lead(group, catch_up=elector.stood_by))
         else:
@@ -251,12 +261,16 @@ class Manager:
         self.leading = True
         self.recorder.start(group)
         fresh = {each: each.refresh() if catch_up else each.synced for each in self.informers.all()}
+        self._start([task for task in self._tasks if not task.on_standby], fresh, group)
 
+    def _start(
+        self, tasks: Sequence[_Task], ready: Mapping[SharedInformer[Any], threading.Event], group: ThreadGroup
+    ) -> None:
         def begin(task: _Task) -> None:
-            if wait_for_all((fresh[each] for each in task.informers), group.stopping):
+            if wait_for_all((ready[informer] for informer in task.informers), group.stopping):
                 task.start(group)
 
-        for task in self._tasks:
+        for task in tasks:
             group.go(f"start-{task.name}", partial(begin, task), may_return=True)
 
     def _review_features(self, were_off: set[str]) -> set[str]:

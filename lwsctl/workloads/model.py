@@ -260,6 +260,12 @@ class Gang(ABC):
         return len(self.pods) == self.size and not self.terminating and all(pod.ready for pod in self.pods.values())
 
     @property
+    def has_served(self) -> bool:
+        """Whether every member is ready, or has been since its containers started. A frozen one fails its probe."""
+        is_whole = len(self.pods) == self.size and not self.terminating
+        return is_whole and all(pod.has_served for pod in self.pods.values())
+
+    @property
     def ready_since(self) -> datetime | None:
         """When its last member turned ready, if it is ready."""
         conditions = filter(None, (pod.condition("Ready") for pod in self.pods.values()))

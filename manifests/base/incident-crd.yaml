@@ -44,6 +44,8 @@ spec:
                 type: array
                 description: The ranks grouped by stack, if they were collected.
                 items: {type: string}
+              exception: {type: string, description: "The type of the culprit's exception, such as KeyError."}
+              awaitsService: {type: boolean, description: "lwsctl restarted the gang, which has not served since."}
               textDropped: {type: boolean, description: The log text has expired.}
               revision: {type: string, description: The hash of the template that failed.}
               count:

@@ -1,6 +1,8 @@
+import itertools
 import json
 from datetime import UTC, datetime, timedelta
 
+import msgspec
 import pytest
 
 from lwsctl.incidents.evidence import LogEvidence, read_evidence
@@ -9,6 +11,7 @@ from lwsctl.incidents.logs.excerpt import stored_size
 from lwsctl.incidents.model import KEEP_LOGS, Incident, Report
 from lwsctl.inputs.times import later, timestamp
 from lwsctl.kube.types.meta import ObjectMeta
+from lwsctl.pods.diagnosis import diagnose
 from tests.support import DATA
 from tests.support.incident_world import IncidentWorld
 from tests.support.manifests import as_pod, pod_of, statefulset
@@ -401,3 +404,115 @@ def test_the_log_of_an_init_container_that_failed_is_kept_and_so_is_that_of_one_
     (report,) = world.work(60)
     assert (report.culprit.rank, report.culprit.container, report.signature) == (1, "fetch", "DiskFull")
     assert [member.log.strip() for member in report.members] == [logs["train-1", "fetch"], logs["train-0", "fetch"]]
+
+
+def stamped(text, at):
+    return "".join(f"{timestamp(at)} {line}\n" for line in text.splitlines())
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+@pytest.mark.parametrize("skews", [(0, 0, 0), (3, 0, 0), (0, 3, 0), (-2, 2, 1)])
+@pytest.mark.parametrize(
+    ("log", "end", "verdict"),
+    [
+        ("step 4", {"code": 137}, ("Killed", "PeerLost", 1)),
+        ("step 4", {"code": 143}, ("Killed", None, 1)),
+        ("step 4", {"code": 137, "reason": "OOMKilled"}, ("OOMKilled", None, 1)),
+        ("KeyError: 'rope_theta'", {}, ("ExitedWithError", None, 1)),
+    ],
+)
+def test_neither_the_order_of_arrival_nor_the_nodes_clocks_change_the_verdict(order, skews, log, end, verdict):
+    world = Train()
+    died = world.clock.now()
+    for rank in order:
+        at = died + timedelta(seconds=skews[rank] + (rank != 1))
+        text, how = (log, end) if rank == 1 else ("RuntimeError: Connection closed by peer", {})
+        world.die(rank, stamped(text, died - timedelta(seconds=9)), finishedAt=timestamp(at), **how)
+        world.work(3)
+    assert who(world.work(60)) == [(1, *verdict)]
+
+
+def test_a_rank_whose_kill_is_reported_after_its_restart_keeps_the_exit_code_and_the_log_of_that_run():
+    world = Train()
+    killed = world.clock.now()
+    world.clock.advance(1)
+    world.logs["train-1"], world.previous_logs["train-1"] = stamped(OOM, world.clock.now()), stamped("step 4", killed)
+    for victim in (0, 2):
+        world.die(victim, LOST)
+    world.work(1)
+    ended = {
+        "terminated": {
+            "exitCode": 137,
+            "startedAt": timestamp(killed - timedelta(seconds=100)),
+            "finishedAt": timestamp(killed),
+        }
+    }
+    world.show(1, ready=False, restartCount=1, lastState=ended, state={"running": {"startedAt": world.now}})
+    (report,) = world.work(60)
+    assert (report.culprit.rank, report.culprit.exit_code, report.members[0].log) == (1, 137, "step 4")
+
+
+def test_a_kill_that_is_reported_after_the_owner_began_to_delete_the_gang_still_names_its_rank():
+    world = Train()
+    killed = world.now
+    world.die(0, LOST)
+    world.work(1)
+    for rank in (1, 2):
+        world.delete(rank)
+    world.work(2)
+    world.die(1, "step 4", 137, finishedAt=killed)
+    world.die(2, "step 4", 143)
+    assert who(world.work(60)) == [(1, "Killed", "PeerLost", 1)]
+
+
+def test_a_lost_node_is_an_incident_though_the_gang_crashed_and_recovered_just_before():
+    world = Train()
+    world.die(0, OOM)
+    world.rise(0)
+    world.work(60)
+    (incident,) = world.incidents.list()
+    world.incidents.add(
+        msgspec.structs.replace(incident, report=msgspec.structs.replace(incident.report, down_since=None))
+    )
+    world.work(240)
+    world.members[2]["status"]["conditions"] = [{"type": "Ready", "status": "False", "lastTransitionTime": world.now}]
+    world.see(world.members[2])
+    assert who(world.work(60))[1:] == [(1, "NodeLost", None, 2)]
+
+
+@pytest.mark.parametrize("leader_was_alive", [False, True])
+def test_a_standby_writes_what_it_saw_once_it_leads_unless_the_leader_had(leader_was_alive):
+    world = Train()
+    if leader_was_alive:
+        world.die(1, OOM)
+        world.work(60)
+        world.restart(leading=False)
+    else:
+        world.restart(leading=False)
+        world.die(1, OOM)
+    before = world.work(1)
+    world.logs.clear()
+    for member in world.members:
+        world.see(member, gone=True)
+    assert world.work(15) == before == before[:leader_was_alive]
+    world.subject.start_writing()
+    assert who(world.work(1)) == [(1, "ExitedWithError", "GPUOutOfMemory", 1)]
+
+
+def test_a_container_that_was_restarted_along_with_a_sibling_is_no_failure():
+    world = Train()
+    along = {"terminated": {"exitCode": 137, "reason": "RestartingAllContainers"}}
+    world.show(1, ready=False, restartCount=1, lastState=along, state={"running": {"startedAt": world.now}})
+    assert world.work(60) == []
+    assert diagnose(world.members[1], [], world.clock.now()).cause == "NotReady"
+
+
+def test_an_engine_that_exits_with_0_after_an_error_is_not_told_to_keep_running():
+    world = Train(size=1)
+    world.die(0, (DATA / "vllm/logs/one-pod-worker-raises.log").read_text(), 0, finishedAt="2026-12-30T04:00:00Z")
+    (report,) = world.work(60)
+    assert (report.cause, report.exception, "keeps running" in report.hint) == (
+        "ExitedWithError",
+        "RuntimeError",
+        False,
+    )

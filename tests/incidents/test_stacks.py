@@ -1,15 +1,18 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import sysconfig
 
 import pytest
 from click.testing import CliRunner
 
 from lwsctl.cli.main import cli
-from lwsctl.incidents.stalls.collector import collect
-from lwsctl.incidents.stalls.stacks import Collected, judge_stacks
+from lwsctl.incidents.stalls.collector import collect, lagging_hosts
+from lwsctl.incidents.stalls.dumps import Collected, read_dump
+from lwsctl.incidents.stalls.stacks import judge_stacks
 from tests.support import DATA
 
 PROGRAM = """
@@ -64,11 +67,38 @@ def test_recorded_dumps_name_the_culprit_only_of_a_gang_that_is_said_to_hang(pat
     assert json.loads(CliRunner().invoke(cli, arguments).stdout)["culprit"]["rank"] == case["culprit"]
 
 
-def test_nccl_names_a_rank_only_if_it_lags_at_both_looks():
-    def status(*counts):
-        ranks = [{"host": f"10.0.0.{at}", "collective_counts": {"AllReduce": count}} for at, count in enumerate(counts)]
-        return {"communicators": [{"ranks": ranks}]}
+def test_py_spy_s_text_reads_like_its_json(start):
+    program = shutil.which("py-spy", path=sysconfig.get_path("scripts"))
+    command = [program, "dump", "--nonblocking", "--pid", str(start("all_reduce").pid)]
+    text, as_json = (subprocess.run(command + flags, capture_output=True, text=True) for flags in (["-l"], ["--json"]))
+    if text.returncode:
+        pytest.skip("this user may not trace its own processes")
+    (of_text,), (of_json,) = (read_dump(done.stdout).looks[0] for done in (text, as_json))
+    assert of_text.main_stack == of_json.main_stack != ()
 
-    hosts = {f"10.0.0.{rank}": rank for rank in range(3)}
-    assert judge_stacks({0: Collected(nccl=(status(7, 6, 7), status(7, 6, 7)))}, hosts).rank == 1
-    assert judge_stacks({0: Collected(nccl=(status(7, 6, 7), status(9, 9, 8)))}, hosts).rank is None
+
+def nccl_says(*counts, missing=()):
+    ranks = [{"host": f"10.0.0.{at}", "collective_counts": {"AllReduce": count}} for at, count in enumerate(counts)]
+    communicator = {"ranks": ranks, "missing_ranks": [{"host": f"10.0.0.{at}"} for at in missing]}
+    return lagging_hosts(json.dumps({"communicators": [communicator]}).encode())
+
+
+HOSTS = {f"10.0.0.{rank}": rank for rank in range(3)}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "rank"),
+    [((7, 6, 7), (7, 6, 7), 1), ((7, 6, 7), (9, 9, 8), None), ((6, 7), (6, 7), 0), ((7, 6), (7, 6), 1)],
+)
+def test_nccl_names_a_rank_only_if_it_lags_at_both_looks(first, second, rank):
+    assert judge_stacks({0: Collected(lagging=(nccl_says(*first), nccl_says(*second)))}, HOSTS).rank == rank
+
+
+def test_two_nodes_that_each_call_the_other_missing_name_nobody():
+    members = {rank: Collected(lagging=(nccl_says(missing=[1 - rank]),) * 2) for rank in (0, 1)}
+    assert judge_stacks(members, HOSTS).rank is None
+
+
+def test_nccl_may_know_a_pod_by_another_address_than_its_ip():
+    members = {0: Collected(lagging=(nccl_says(7, 6),) * 2), 1: Collected(addresses=("10.0.0.1",))}
+    assert judge_stacks(members, {"198.18.0.1": 0, "198.18.0.2": 1}).rank == 1

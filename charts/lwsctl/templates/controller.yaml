@@ -1,5 +1,7 @@
 {{- /* The objects that kustomize installs, with this release's values put in. */}}
 {{- $values := .Values }}
+{{- /* After `helm upgrade --reuse-values`, what an earlier chart lacked is nil. */}}
+{{- $notices := default dict $values.notices }}
 {{- range .Files.Get "files/controller.yaml" | splitList "\n---\n" }}
 {{- $object := fromYaml . }}
 {{- if eq $object.kind "Deployment" }}
@@ -15,12 +17,13 @@
   {{- $_ := set $object.spec "replicas" $values.replicas }}
   {{- $_ := set $container "image" (printf "%s:%s" $values.image.repository (default $.Chart.AppVersion $values.image.tag)) }}
   {{- if $values.collectStacks }}{{ $args = append $args (printf "--collector-image=%s" $container.image) }}{{ end }}
+  {{- if $notices.logLine }}{{ $args = append $args "--notice-log-line" }}{{ end }}
   {{- $_ := set $container "args" (concat $args $values.extraArgs) }}
   {{- /* As variables, so that `kubectl exec` can send a test notice with them. */}}
-  {{- with $values.notices.alertmanagerUrl }}
+  {{- with $notices.alertmanagerUrl }}
     {{- $_ := set $container "env" (append (default list $container.env) (dict "name" "LWSCTL_ALERTMANAGER_URL" "value" .)) }}
   {{- end }}
-  {{- with $values.notices.webhookSecret }}
+  {{- with $notices.webhookSecret }}
     {{- $_ := set $container "env" (append (default list $container.env) (dict "name" "LWSCTL_NOTIFY_URL_FILE" "value" "/etc/lwsctl/webhook/url")) }}
     {{- $_ := set $container "volumeMounts" (append (default list $container.volumeMounts) (dict "name" "webhook" "mountPath" "/etc/lwsctl/webhook" "readOnly" true)) }}
     {{- $_ := set $pod "volumes" (append (default list $pod.volumes) (dict "name" "webhook" "secret" (dict "secretName" .))) }}

@@ -11,7 +11,7 @@ from lwsctl.engines.settings import settings_of
 from lwsctl.engines.trial import TrafficBook
 from lwsctl.errors import LwsctlError
 from lwsctl.incidents.controller import IncidentTracking
-from lwsctl.incidents.recording import following
+from lwsctl.incidents.members import following
 from lwsctl.incidents.stalls.response import StallOptions, StallResponse
 from lwsctl.incidents.stalls.restarts import is_open_stall
 from lwsctl.incidents.stalls.watching import StallWatch
@@ -53,7 +53,8 @@ def add_stall_watch(
 
     def pod_keys(change: Change[Pod]) -> Iterable[str]:
         pod = change.sides[-1]
-        if bool(change.old and change.old.ready) == bool(change.new and change.new.ready):
+        before, after = ((side.ready, side.has_served) if side else (False, False) for side in (change.old, change.new))
+        if before == after:
             return ()
         return asking(pod.metadata.namespace, finder.names_for(pod))
 

@@ -16,15 +16,17 @@ from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.incidents.archive import Archive
 from lwsctl.incidents.history import past_of
 from lwsctl.incidents.log_wishes import allows_logs
-from lwsctl.incidents.logs.culprit import LogVerdict, RankEvidence, with_evidence
 from lwsctl.incidents.logs.excerpt import lines_to_keep
+from lwsctl.incidents.logs.ranks import RankEvidence
 from lwsctl.incidents.logs.signatures import HINTS, Signature
+from lwsctl.incidents.logs.verdict import LogVerdict, with_evidence
+from lwsctl.incidents.members import MemberRecord, following
 from lwsctl.incidents.metrics import count_incident
 from lwsctl.incidents.model import KEPT_NODES, Culprit, EvidenceBlock, Incident, WholeReport, by_workload
 from lwsctl.incidents.recorder import ReadLog
-from lwsctl.incidents.recording import MemberRecord, following, with_members
+from lwsctl.incidents.recording import with_members
 from lwsctl.incidents.stalls.gathering import add_collectors, read_collectors
-from lwsctl.incidents.stalls.restarts import is_open_stall, is_stalled_in, was_restarted, why_not_now
+from lwsctl.incidents.stalls.restarts import awaits_service, is_stalled_in, was_restarted, why_not_now
 from lwsctl.incidents.stalls.stacks import StackVerdict
 from lwsctl.kube.client import Client
 from lwsctl.pods.verdict import Cause
@@ -63,12 +65,8 @@ class StallResponse:
         self._read_log, self._options, self._clock = read_log, options, clock
         self._turn = threading.Lock()
 
-    def open_stalls(self, gang: Gang) -> list[Incident]:
-        """Its own, and those of the gangs that it has replaced."""
-        return list(filter(is_open_stall, past_of(gang, self._archive.lister)))
-
     def serves(self, gang: Gang) -> None:
-        for incident in self.open_stalls(gang):
+        for incident in filter(awaits_service, past_of(gang, self._archive.lister)):
             self._archive.end_outage(incident, self._clock.now())
             self._recorder.record(Note(gang.workload_reference, "Normal", "Serving", f"gang {gang.name} serves again"))
 
@@ -80,7 +78,7 @@ class StallResponse:
             report = self._report(gang, quiet_seconds)
             if self._archive.store(gang.workload_reference, report):
                 count_incident(gang.namespace, report)
-            message = f"gang {gang.name} is ready, and has made no progress for {quiet_seconds:.0f} s"
+            message = f"gang {gang.name} has made no progress for {quiet_seconds:.0f} s"
             self._recorder.record(Note(gang.workload_reference, "Warning", Cause.STALLED, message, essential=True))
         if not settings.restarts:
             return None
@@ -91,10 +89,10 @@ class StallResponse:
             if is_first_try:
                 fellows = self._archive.lister.by_index(by_workload, f"{gang.namespace}/{gang.workload}")
                 fellows = [each for each in fellows if each.is_of(gang.workload_reference.uid)]
-                if why := why_not_now(own, fellows, now := self._clock.now()):
+                if why := why_not_now(past_of(gang, self._archive.lister), fellows, now := self._clock.now()):
                     return ConfigWarning("NotRestarted", f"stalled gang {gang.name} is not restarted, since {why}")
                 # Stored first, so that a successor neither restarts a second gang nor counts this one twice.
-                self._archive.amend(own, {"restarts": [*own.report.restarts[-9:], now]})
+                self._archive.amend(own, {"restarts": [*own.report.restarts[-9:], now], "awaitsService": True})
         warning = self._collect_stacks(gang) if is_first_try else None
         if self._is_as_cached(gang):
             restart(self._client, Restart(gang, gang.pods_to_delete, False), (), self._clock.now())
@@ -103,12 +101,14 @@ class StallResponse:
         return warning
 
     def _own(self, gang: Gang) -> Incident | None:
-        return next((each for each in self.open_stalls(gang) if is_stalled_in(each, gang)), None)
+        return next(
+            (incident for incident in past_of(gang, self._archive.lister) if is_stalled_in(incident, gang)), None
+        )
 
     def _is_as_cached(self, gang: Gang) -> bool:
         live = live_gang(self._client, gang.namespace, gang.name, None)
         uids = [[pod.metadata.uid for pod in each.pods.values()] for each in (gang, live) if each]
-        return live is not None and live.ready and uids[0] == uids[1]
+        return live is not None and live.has_served and uids[0] == uids[1]
 
     def _report(self, gang: Gang, quiet_seconds: float) -> WholeReport:
         now, accelerators = self._clock.now().replace(microsecond=0), self._options.accelerators
@@ -137,7 +137,7 @@ class StallResponse:
     def _how_logs_end(self, members: Sequence[MemberRecord]) -> tuple[EvidenceBlock, ...]:
         def read(member: MemberRecord) -> RankEvidence:
             member.log = self._read_log(member.pod, member.container, False, _LINES)
-            return RankEvidence(member.rank, member.log.scan)
+            return RankEvidence(member.rank, member.log.scan, hangs=True)
 
         with ThreadPoolExecutor(16) as pool:
             found = with_evidence(LogVerdict(True), list(pool.map(read, members)))
@@ -148,7 +148,10 @@ class StallResponse:
             return None
         try:
             name = add_collectors(self._client, gang, image, self._options.accelerators)
-            self._keep(gang, read_collectors(self._client, gang, name, _STACKS_SECONDS)[0])
+            verdict, unread = read_collectors(self._client, gang, name, _STACKS_SECONDS)
+            if len(unread) == len(gang.pods) and verdict.rank is None:
+                raise LwsctlError(unread[min(unread)])
+            self._keep(gang, verdict)
         except LwsctlError as error:
             return ConfigWarning("NoStacks", f"the stacks of gang {gang.name} were not collected: {error}")
         return None

@@ -29,15 +29,21 @@ def was_restarted(incident: Incident) -> bool:
     return any(moment >= incident.report.last_seen for moment in incident.report.restarts)
 
 
-def why_not_now(own: Incident, of_workload: Sequence[Incident], now: datetime) -> str | None:
+def awaits_service(incident: Incident) -> bool:
+    """Whether its gang stalled, and has not been seen to serve since. A crash ends the outage, and not this."""
+    return is_open_stall(incident) or incident.report.awaits_service
+
+
+def _is_on_trial(incident: Incident) -> bool:
+    return incident.report.awaits_service or (is_open_stall(incident) and was_restarted(incident))
+
+
+def why_not_now(own: Sequence[Incident], of_workload: Sequence[Incident], now: datetime) -> str | None:
     """Where all groups stall at once the cause is likely shared, so one goes first and shows whether that helps."""
-    recent = [
-        (each, moment)
-        for each in of_workload
-        for moment in each.report.restarts
-        if now < later(moment, _WINDOW_SECONDS)
-    ]
-    for other, _ in recent:
-        if other.metadata.name != own.metadata.name and is_open_stall(other) and was_restarted(other):
+    own_names = {incident.metadata.name for incident in own}
+    for other in of_workload:
+        if other.metadata.name not in own_names and _is_on_trial(other):
             return f"gang {other.report.gang} was restarted, and does not serve yet"
-    return f"{MOST_RESTARTS} restarts in an hour have not helped" if len(recent) >= MOST_RESTARTS else None
+    restarts = (moment for incident in of_workload for moment in incident.report.restarts)
+    recent = sum(now < later(moment, _WINDOW_SECONDS) for moment in restarts)
+    return f"{MOST_RESTARTS} restarts in an hour have not helped" if recent >= MOST_RESTARTS else None

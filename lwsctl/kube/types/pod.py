@@ -9,8 +9,11 @@ from lwsctl.kube.types.meta import Condition, Object, ObjectMeta, Slim, Time, fi
 from lwsctl.kube.types.scheduling import Affinity, SpreadConstraint, Toleration
 
 DEFAULT_SCHEDULER = "default-scheduler"
+RESTARTING_ALL = "RestartingAllContainers"
 
 _FINISHED = ("Succeeded", "Failed")
+# A kubelet may report that a container has died only after it has started the next.
+_REPORTED_WITHIN_SECONDS = 15
 
 Quantities = dict[str, str | int | float]
 
@@ -130,6 +133,11 @@ class Terminated(Slim, frozen=True):
     started_at: Time | None = None
     finished_at: Time | None = None
 
+    @property
+    def is_for_a_sibling(self) -> bool:
+        """Whether the kubelet ended it under the rule RestartAllContainers, because another container had exited."""
+        return self.reason == RESTARTING_ALL
+
     def __post_init__(self) -> None:
         if self.message:
             msgspec.structs.force_setattr(self, "message", masked(self.message))
@@ -190,6 +198,23 @@ class Pod(Object, frozen=True):
                 return False
         condition = find_condition(self.status.conditions, "Ready")
         return condition is not None and condition.status == "True" and self.active
+
+    @property
+    def has_served(self) -> bool:
+        """Whether it is ready, or has been and still runs the same containers."""
+        if self.ready:
+            return True
+        statuses, unready = self.status.container_statuses, self.condition("ContainersReady")
+        starts = [status.state.running.started_at if status.state.running else None for status in statuses]
+        since = unready.last_transition_time if unready and unready.status == "False" else None
+        if since is None or not (self.active and starts and all(starts)):
+            return False
+        margin = _REPORTED_WITHIN_SECONDS if self.restart_count else 1
+        return (since - max(filter(None, starts))).total_seconds() > margin
+
+    @property
+    def restart_count(self) -> int:
+        return sum(status.restart_count for status in self.status.container_statuses)
 
     def condition(self, kind: str) -> Condition | None:
         return find_condition(self.status.conditions, kind)
