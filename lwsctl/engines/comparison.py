@@ -1,24 +1,27 @@
 """Whether a canary's traffic is worse than the stable groups'. It is pure.
 
 A difference counts only if it is both large and significant. The chance of a false alarm is split beforehand among
-the three measures and the few looks, so that it does not grow with the length of a soak.
+the four measures and the few looks, so that it does not grow with the length of a soak.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from statistics import NormalDist
 
-from lwsctl.engines.sample import Histogram, Traffic
 from lwsctl.engines.settings import EngineSettings
+from lwsctl.engines.traffic import Histogram, Traffic
 
-EARLY_LOOKS = (1, 2, 4, 8, 16)
+EARLY_LOOKS = (0.25, 1, 2, 4, 8, 16)
 """At these multiples of `min_requests`. There is one more at the end."""
 
-_FALSE_ALARMS = 0.01 / (3 * (len(EARLY_LOOKS) + 1))
+_FALSE_ALARMS = 0.01 / (4 * (len(EARLY_LOOKS) + 1))
 _SIGNIFICANT = NormalDist().inv_cdf(1 - _FALSE_ALARMS)
 _MANY_TIMES_THE_ERRORS = 2
 _MANY_MORE_ERRORS = 0.01
+# One client that sends bad requests may reach only the canary, so it takes more of those.
+_MANY_MORE_REJECTIONS = 0.25
 _FEWEST_TO_COMPARE = 10
 # Past this, queues grow much faster than the load does.
 _MOST_UNEVEN_LOAD = 2.0
@@ -43,41 +46,62 @@ class Comparison:
 
 def compare(canary: Traffic, stable: Traffic, settings: EngineSettings, *, side_by_side: bool = True) -> Comparison:
     """Unless they ran `side_by_side`, the load that each was sent is not allowed for."""
-    if canary.requests < 1 or stable.requests < _FEWEST_TO_COMPARE:
-        return Comparison(
-            f"{canary.requests:,.0f} requests, against {stable.requests:,.0f}: too few to compare", is_judged=False
-        )
-    ours, theirs = canary.errors / canary.requests, stable.errors / stable.requests
-    errors = f"{ours:.1%} of {canary.requests:,.0f} requests failed, against {theirs:.1%} of {stable.requests:,.0f}"
-    is_large = ours >= max(_MANY_TIMES_THE_ERRORS * theirs, theirs + _MANY_MORE_ERRORS)
-    if is_large and _chance_of_so_many_errors(canary, stable) < _FALSE_ALARMS:
-        return Comparison(errors, TrafficCause.MORE_ERRORS)
-
+    if min(canary.requests, stable.requests) < 1:
+        figures = f"{canary.requests:,.0f} requests, against {stable.requests:,.0f}: too few to compare"
+        return Comparison(figures, is_judged=False)
+    failures = _compare_shares(canary, stable, canary.failures, stable.most_failures, "failed", _MANY_MORE_ERRORS)
+    rejections = _compare_shares(canary, stable, canary.rejected, stable.rejected, "got a 4xx", _MANY_MORE_REJECTIONS)
     load = max(1.0, _rate(canary) / _rate(stable)) if side_by_side else 1.0
-    figures = [errors]
-    for what, own, other in (
-        ("time to first token", canary.first_token, stable.first_token),
-        ("time between tokens", canary.between_tokens, stable.between_tokens),
+    measures = [
+        Comparison("its engine counts no failures") if canary.estimated else failures,
+        *([rejections] if rejections.cause else []),
+        *_compare_latencies(canary, stable, load, settings.max_slowdown),
+    ]
+    worse = next((measure for measure in measures if measure.cause), None)
+    figures = "; ".join(measure.figures for measure in measures)
+    return worse or Comparison(figures, is_judged=stable.requests >= _FEWEST_TO_COMPARE)
+
+
+def _compare_shares(canary: Traffic, stable: Traffic, ours: float, theirs: float, what: str, gap: float) -> Comparison:
+    """The requests still in hand are given the benefit of the doubt on the canary's side alone."""
+    own, other = min(1.0, ours / canary.arrivals), min(1.0, theirs / stable.requests)
+    figures = f"{own:.1%} of {canary.arrivals:,.0f} requests {what}, against {other:.1%} of {stable.requests:,.0f}"
+    is_large = own >= max(_MANY_TIMES_THE_ERRORS * other, other + gap)
+    is_worse = is_large and _chance_of_so_many(ours, canary.arrivals, theirs, stable.requests) < _FALSE_ALARMS
+    return Comparison(figures, TrafficCause.MORE_ERRORS if is_worse else None)
+
+
+def _compare_latencies(canary: Traffic, stable: Traffic, load: float, allowed: float) -> Iterator[Comparison]:
+    for what, own, other, handicap in (
+        ("time to first token", canary.first_token, stable.first_token, _coldness(canary, stable)),
+        ("time between tokens", canary.between_tokens, stable.between_tokens, 1.0),
     ):
         if min(own.count, other.count) < _FEWEST_TO_COMPARE or min(own.total, other.total) <= 0:
-            figures.append(f"{what} not judged, for want of data")
+            yield Comparison(f"{what} not judged, for want of data")
             continue
         words = f"mean {what} {_mean(own) * 1000:,.0f} ms, against {_mean(other) * 1000:,.0f} ms"
         if load > _MOST_UNEVEN_LOAD:
-            words += f", not judged at {load:.1f} times the load"
-        elif _is_slower(own, canary.requests, other, stable.requests, load, settings.max_slowdown):
-            return Comparison(f"{words}, over {canary.requests:,.0f} requests", TrafficCause.SLOWER)
-        figures.append(words)
-    return Comparison("; ".join(figures))
+            yield Comparison(f"{words}, not judged at {load:.1f} times the load")
+        elif _is_slower(own, canary.requests, other, stable.requests, load * handicap, allowed):
+            over = f"{own.count:,.0f} tokens" if canary.estimated else f"{canary.requests:,.0f} requests"
+            yield Comparison(f"{words}, over {over}", TrafficCause.SLOWER)
+        else:
+            yield Comparison(words + (", with a colder prefix cache" if handicap >= allowed else ""))
 
 
-def finishes_nothing(canary: Traffic, stable: Traffic) -> Comparison | None:
-    """For the end of a soak, since requests take time."""
+def _coldness(canary: Traffic, stable: Traffic) -> float:
+    """How many times as much of a prompt the canary has to compute, since its prefix cache began empty."""
+    ours, theirs = canary.share_uncached, stable.share_uncached
+    return 1.0 if ours is None or theirs is None else max(1.0, ours / max(theirs, 0.01))
+
+
+def makes_no_progress(canary: Traffic, stable: Traffic) -> Comparison | None:
+    """For the end of a soak. An answer may take longer than that, so it goes by tokens too."""
     was_busy = canary.seconds > 0 and canary.busy_seconds >= canary.seconds / 2
     expected = _rate(stable) * canary.seconds
-    if canary.requests or not was_busy or expected < _FEWEST_TO_COMPARE:
+    if canary.requests or canary.progress or not was_busy or expected < _FEWEST_TO_COMPARE:
         return None
-    figures = f"it had requests in hand and finished none, while a stable group finished {expected:,.0f}"
+    figures = f"it had requests in hand and made no token, while a stable group finished {expected:,.0f}"
     return Comparison(figures, TrafficCause.STALLED)
 
 
@@ -90,10 +114,10 @@ def _mean(latency: Histogram) -> float:
     return latency.total / latency.count
 
 
-def _chance_of_so_many_errors(canary: Traffic, stable: Traffic) -> float:
+def _chance_of_so_many(ours: float, of_ours: float, theirs: float, of_theirs: float) -> float:
     """Fisher's exact test, one-sided."""
-    drawn, everything = round(canary.requests), round(canary.requests + stable.requests)
-    seen, errors = min(drawn, round(canary.errors)), min(everything, round(canary.errors + stable.errors))
+    drawn, everything = round(of_ours), round(of_ours + of_theirs)
+    seen, errors = min(drawn, round(ours)), min(everything, round(ours + theirs))
 
     def log_choose(total: int, some: int) -> float:
         return math.lgamma(total + 1) - math.lgamma(some + 1) - math.lgamma(total - some + 1)

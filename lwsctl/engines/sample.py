@@ -4,130 +4,180 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import cache
-from itertools import islice
+from typing import NamedTuple
 
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample as Point
 
-from lwsctl.engines.table import ENGINES, Engine, Series
+from lwsctl.engines.table import ENGINES, Engine, Replies, Series
+from lwsctl.engines.traffic import Histogram, Traffic
 
-_MOST_LINES = 2000
-_ROUTE_LABELS = ("handler", "endpoint")
+MOST_LINES = 30_000
+"""Of those that are read. Each data-parallel part of vLLM has under 80."""
+
 _INFERENCE = re.compile(r"completions|generate|embeddings|responses|messages|invocations|rerank|score|transcriptions")
+_NO_INFERENCE = re.compile(r"health|count_tokens|render|cancel")
+# An engine that counts no requests is taken to answer each with so many tokens.
+_TOKENS_A_REQUEST = 100
 
 
-@dataclass(frozen=True)
-class Histogram:
-    """`buckets` has, by upper bound, how many values fell at or below it."""
-
-    total: float = 0.0
-    buckets: Mapping[float, float] = field(default_factory=dict)
-
-    @property
-    def count(self) -> float:
-        return self.buckets.get(math.inf, 0.0)
-
-    def plus(self, other: "Histogram", times: int = 1) -> "Histogram":
-        bounds = self.buckets.keys() | other.buckets.keys()
-        buckets = {bound: self.buckets.get(bound, 0) + times * other.buckets.get(bound, 0) for bound in bounds}
-        return Histogram(self.total + times * other.total, buckets)
+class TooManySeries(Exception):
+    """A part of the metrics must not pass for the whole."""
 
 
-@dataclass(frozen=True)
-class Traffic:
-    """Counts that add up over time and over groups. `seconds` and `busy_seconds` are summed over the groups too."""
+class Part(NamedTuple):
+    """One data-parallel part of an engine, or all of one that has none. `work` counts the requests in hand."""
 
-    requests: float = 0.0
-    errors: float = 0.0
-    first_token: Histogram = Histogram()
-    between_tokens: Histogram = Histogram()
-    seconds: float = 0.0
-    busy_seconds: float = 0.0
-
-    def plus(self, other: "Traffic", times: int = 1) -> "Traffic":
-        return Traffic(
-            self.requests + times * other.requests,
-            self.errors + times * other.errors,
-            self.first_token.plus(other.first_token, times),
-            self.between_tokens.plus(other.between_tokens, times),
-            self.seconds + times * other.seconds,
-            self.busy_seconds + times * other.busy_seconds,
-        )
+    progress: float = 0.0
+    work: float = 0.0
+    cache: float = 0.0
 
 
 @dataclass(frozen=True)
 class Sample:
-    """`work` counts the requests in hand. `traffic` is None unless it was asked for, and the engine counts requests."""
+    """`awake` is None where the engine does not say. `traffic` is None unless it was asked for."""
 
-    engine: str
-    progress: float = 0.0
-    work: float = 0.0
-    cache: float = 0.0
-    asleep: bool = False
+    engine: Engine
+    parts: Mapping[str, Part]
+    awake: bool | None = None
+    times_told_to_rest: float = 0.0
     traffic: Traffic | None = None
+
+    @property
+    def work(self) -> float:
+        return sum(part.work for part in self.parts.values())
+
+    @property
+    def progress(self) -> float:
+        return sum(part.progress for part in self.parts.values())
+
+
+class _Points:
+    """The samples of the metrics that are wanted, by name."""
+
+    def __init__(self, lines: Sequence[bytes]) -> None:
+        self._by_name: defaultdict[str, list[Point]] = defaultdict(list)
+        for family in text_string_to_metric_families(b"".join(lines).decode(errors="replace")):
+            for point in family.samples:
+                if 0 <= point.value < 1e18:
+                    self._by_name[point.name].append(point)
+
+    def of(self, *wanted: Series | str | None) -> list[Point]:
+        series = (Series(one) if isinstance(one, str) else one for one in wanted if one)
+        return [
+            point
+            for name, label, values in series
+            for point in self._by_name[name]
+            if point.labels.get(label, "").startswith(values)
+        ]
+
+    def total(self, *wanted: Series | str | None) -> float:
+        return _sum(self.of(*wanted))
 
 
 def read_sample(text: bytes, *, with_traffic: bool = False) -> Sample | None:
-    """None if it holds the metrics of no known engine."""
+    """None if it holds the metrics of no known engine. Raises TooManySeries."""
     text = b"\n" + text
-    engine = next(
-        (each for each in ENGINES if any(b"\n" + name.encode() in text for name in each.work + each.progress)), None
-    )
+    engine = next((engine for engine in ENGINES if _is_of(engine, text)), None)
     if engine is None:
         return None
     # The parser is slow, so it is given only the few lines that are wanted.
-    lines = b"".join(match[0] for match in islice(_wanted(engine, with_traffic).finditer(text), _MOST_LINES))
-    points: defaultdict[str, list[Point]] = defaultdict(list)
+    lines = _wanted(engine, with_traffic).findall(text)
+    if len(lines) > MOST_LINES:
+        raise TooManySeries
     try:
-        for family in text_string_to_metric_families(lines.decode(errors="replace")):
-            for point in (point for point in family.samples if 0 <= point.value < 1e18):
-                points[point.name].append(point)
-        traffic = _traffic(engine, points) if with_traffic and engine.finished else None
+        points = _Points(lines)
+        traffic = _traffic(engine, points) if with_traffic else None
     except (ValueError, IndexError, KeyError, OverflowError):
         return None
+    states = points.of(engine.awake)
+    awake = all(state.value for state in states) if states else None
+    return Sample(engine, _parts(engine, points), awake, points.total(engine.told_to_rest), traffic)
 
-    def total(names: Iterable[str]) -> float:
-        return sum(point.value for name in names for point in points[name])
 
-    asleep = engine.awake is not None and any(point.value == 0 for point in _chosen(engine.awake, points))
-    return Sample(engine.name, total(engine.progress), total(engine.work), total(engine.cache), asleep, traffic)
+def _is_of(engine: Engine, text: bytes) -> bool:
+    names = (*engine.work, *(series.name for series in engine.progress))
+    return any(b"\n" + name.encode() in text for name in names)
 
 
 @cache
 def _wanted(engine: Engine, with_traffic: bool) -> re.Pattern[bytes]:
-    series = (engine.awake, engine.finished, engine.rejected) if with_traffic else (engine.awake,)
-    names = [*engine.progress, *engine.work, *engine.cache, *(each.name for each in series if each)]
-    for histogram in engine.first_token + engine.between_tokens if with_traffic else ():
-        names += [f"{histogram}_bucket", f"{histogram}_sum"]
-    return re.compile(rb"\n(?:%b)[{ ][^\n]{1,2000}(?![^\n])" % "|".join(names).encode())
+    series: list[Series | Replies | None] = [*engine.progress, engine.awake, engine.told_to_rest]
+    names = [*engine.work, *engine.cache]
+    if with_traffic:
+        series += [engine.replies, engine.finished_well, engine.finished_badly, engine.rejected]
+        names += [*engine.tokens_and_seconds, *engine.prompt_tokens, *engine.cached_tokens]
+        names += [f"{name}_{end}" for name in engine.first_token + engine.between_tokens for end in ("bucket", "sum")]
+    names += [one.name for one in series if one]
+    return re.compile(rb"\n(?:%b)[{ ][^\n]+" % "|".join(names).encode())
 
 
-def _chosen(series: Series | None, points: Mapping[str, Sequence[Point]]) -> list[Point]:
-    if series is None:
-        return []
-    return [point for point in points[series.name] if point.labels.get(series.label, "").startswith(series.values)]
+def _parts(engine: Engine, points: _Points) -> dict[str, Part]:
+    def by_part(found: Iterable[Point]) -> dict[str, float]:
+        totals: defaultdict[str, float] = defaultdict(float)
+        for point in found:
+            totals[point.labels.get(engine.part_label, "")] += point.value
+        return totals
+
+    progress, work, cache = (by_part(points.of(*wanted)) for wanted in (engine.progress, engine.work, engine.cache))
+    # An older SGLang has gauges for each part, and counts only the tokens of them all.
+    of_all = progress.get("", 0.0)
+    return {
+        name: Part(progress.get(name, of_all), work.get(name, 0.0), cache.get(name, 0.0))
+        for name in work or progress or ("",)
+    }
 
 
-def _traffic(engine: Engine, points: Mapping[str, Sequence[Point]]) -> Traffic:
-    def is_inference(point: Point) -> bool:
-        return all(_INFERENCE.search(point.labels[label]) for label in _ROUTE_LABELS if label in point.labels)
-
-    finished, failed = (
-        sum(point.value for point in _chosen(each, points)) for each in (engine.finished, engine.failed)
+def _traffic(engine: Engine, points: _Points) -> Traffic:
+    common = Traffic(
+        first_token=_histogram(engine.first_token, points),
+        between_tokens=_histogram(engine.between_tokens, points),
+        in_hand=points.total(*engine.work),
+        progress=points.total(*engine.progress),
+        prompt_tokens=points.total(*engine.prompt_tokens),
+        cached_tokens=points.total(*engine.cached_tokens),
     )
-    rejected = sum(point.value for point in _chosen(engine.rejected, points) if is_inference(point))
-    latencies = (_histogram(names, points) for names in (engine.first_token, engine.between_tokens))
-    return Traffic(finished + rejected, failed + rejected, next(latencies), next(latencies))
+    if engine.tokens_and_seconds:
+        tokens, seconds = map(points.total, engine.tokens_and_seconds)
+        requests = tokens / _TOKENS_A_REQUEST
+        return replace(
+            common, requests=requests, estimated=requests, between_tokens=Histogram(seconds, {math.inf: tokens})
+        )
+    well = points.total(engine.finished_well)
+    if statuses := _statuses(engine.replies, points):
+        requests = sum(statuses.values())
+        return replace(
+            common, requests=requests, errors=statuses["5"], rejected=statuses["4"], unfinished=statuses["2"] - well
+        )
+    refusals = points.of(engine.rejected)
+    errors = _sum(point for point in points.of(engine.finished_badly) if point not in refusals)
+    return replace(common, requests=well + errors + _sum(refusals), errors=errors, rejected=_sum(refusals))
 
 
-def _histogram(names: Sequence[str], points: Mapping[str, Sequence[Point]]) -> Histogram:
+def _statuses(replies: Replies | None, points: _Points) -> Counter[str]:
+    """The replies to inference requests, by the first digit of their status."""
+    counts = Counter[str]()
+    if replies is None:
+        return counts
+    for point in points.of(replies.name):
+        route, method = point.labels.get(replies.route, ""), point.labels.get("method", "POST")
+        if method == "POST" and _INFERENCE.search(route) and not _NO_INFERENCE.search(route):
+            counts[point.labels.get(replies.status, "")[:1]] += int(point.value)
+    return counts
+
+
+def _histogram(names: Sequence[str], points: _Points) -> Histogram:
     for name in names:
         buckets = Counter[float]()
-        for point in points[f"{name}_bucket"]:
+        for point in points.of(f"{name}_bucket"):
             if (bound := float(point.labels["le"])) > 0:
                 buckets[bound] += int(point.value)
         if buckets:
-            return Histogram(sum(point.value for point in points[f"{name}_sum"]), dict(buckets))
+            return Histogram(points.total(f"{name}_sum"), dict(buckets))
     return Histogram()
+
+
+def _sum(points: Iterable[Point]) -> float:
+    return sum(point.value for point in points)

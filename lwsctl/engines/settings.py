@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import StrEnum
 
 from lwsctl.inputs.text import whole_number
 from lwsctl.inputs.times import parse_duration
@@ -20,6 +21,15 @@ _PATH = re.compile(r"/[\w./-]{0,200}", re.ASCII)
 _FACTOR = re.compile(r"[1-9]\d{0,3}(\.\d{1,6})?", re.ASCII)
 
 
+class NoTraffic(StrEnum):
+    """What becomes of a canary that has had too little traffic to be judged. The least strict comes first."""
+
+    CONTINUE = "Continue"
+    WAIT = "Wait"
+    """It soaks on until the progress deadline, and then pauses. If waiting can teach nothing, it goes on."""
+    PAUSE = "Pause"
+
+
 @dataclass(frozen=True)
 class EngineSettings:
     """Without a `port`, progress is a new log line. While there are `mistakes`, nothing is judged."""
@@ -30,7 +40,7 @@ class EngineSettings:
     restarts: bool = False
     max_slowdown: float = 1.5
     min_requests: int = 50
-    pauses_without_traffic: bool = False
+    on_no_traffic: NoTraffic = NoTraffic.WAIT
     mistakes: tuple[ConfigWarning, ...] = ()
 
 
@@ -56,6 +66,6 @@ def engine_settings(annotations: Mapping[str, str]) -> EngineSettings:
         reader.choose(ON_STALL, "Report", "Restart") == "Restart",
         float(slowdown),
         int(read(MIN_REQUESTS, "50", whole_number, "a number above 0")),
-        reader.choose(ON_NO_TRAFFIC, "Continue", "Pause") == "Pause",
+        NoTraffic(reader.choose(ON_NO_TRAFFIC, "Wait", "Continue", "Pause")),
         tuple(reader.mistakes),
     )

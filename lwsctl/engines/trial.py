@@ -5,13 +5,27 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from lwsctl.engines.comparison import EARLY_LOOKS, Comparison, TrafficCause, compare, finishes_nothing
-from lwsctl.engines.sample import Sample, Traffic
+from lwsctl.engines.comparison import EARLY_LOOKS, Comparison, TrafficCause, compare, makes_no_progress
+from lwsctl.engines.sample import Sample
 from lwsctl.engines.settings import EngineSettings
+from lwsctl.engines.traffic import Traffic
 from lwsctl.inputs.times import later
 
 _REMEMBERED_SECONDS = 86400
 _LONGEST_WARM_UP_SECONDS = 300
+
+
+def traffic_between(before: Sample, after: Sample, seconds: float, own_probes: int) -> Traffic | None:
+    """None where a counter fell: the engine has restarted, and what it did between the two is not known."""
+    if before.traffic is None or after.traffic is None:
+        return None
+    change = after.traffic.plus(before.traffic, -1)
+    if min(change.requests, change.errors, change.first_token.count, change.between_tokens.count) < 0:
+        return None
+    # A request for one token is much quicker than any client's.
+    is_only_ours = own_probes > 0 and change.requests <= own_probes
+    spent = Traffic(seconds=seconds, busy_seconds=seconds if after.work else 0)
+    return spent if is_only_ours else change.plus(spent)
 
 
 class TrafficBook:
@@ -21,14 +35,7 @@ class TrafficBook:
         self._lock = threading.Lock()
         self._totals: dict[tuple[Hashable, str], tuple[float, Traffic]] = {}
 
-    def add(self, pool: Hashable, revision: str, before: Sample, after: Sample, seconds: float, now: float) -> None:
-        """Where a counter fell, the engine has restarted, and what it did between the two is not known."""
-        if before.traffic is None or after.traffic is None:
-            return
-        change = after.traffic.plus(before.traffic, -1)
-        if min(change.requests, change.errors, change.first_token.count, change.between_tokens.count) < 0:
-            return
-        change = change.plus(Traffic(seconds=seconds, busy_seconds=seconds if after.work else 0))
+    def add(self, pool: Hashable, revision: str, change: Traffic, now: float) -> None:
         with self._lock:
             _, total = self._totals.pop((pool, revision), (now, Traffic()))
             self._totals[pool, revision] = (now, total.plus(change))
@@ -42,12 +49,16 @@ class TrafficBook:
 
 @dataclass(frozen=True)
 class TrialResult:
-    """Until it `is_over`, the canary may not pass. One that `is_thin` has had too little traffic to be judged."""
+    """Until it `is_over`, the canary may not pass. One that `is_thin` has had too little traffic to be judged.
+
+    It `can_learn_nothing` by waiting if no group has any traffic, or no stable group is left.
+    """
 
     figures: str = ""
     cause: TrafficCause | None = None
     is_over: bool = False
     is_thin: bool = False
+    can_learn_nothing: bool = False
 
 
 @dataclass
@@ -61,7 +72,15 @@ class Trial:
     _looks: int = 0
     _final: TrialResult | None = None
 
-    def look(self, canary: Traffic, stable: Traffic, settings: EngineSettings, now: datetime) -> TrialResult:
+    def look(
+        self,
+        canary: Traffic,
+        stable: Traffic,
+        settings: EngineSettings,
+        now: datetime,
+        *,
+        has_stable_groups: bool = True,
+    ) -> TrialResult:
         """Takes the running totals."""
         warm_up = min(self.soak / 4, _LONGEST_WARM_UP_SECONDS)
         if self._final:
@@ -77,13 +96,16 @@ class Trial:
         weaker = "" if side_by_side or not stable.requests else " before the rollout, which is a weaker comparison"
         is_over = now >= later(self._began, self.soak - warm_up)
         looks = sum(ours.requests >= times * settings.min_requests for times in EARLY_LOOKS)
-        is_thin = not looks or not found.is_judged
-        if is_over and (stuck := finishes_nothing(ours, theirs)):
+        looks += is_over
+        is_thin = ours.requests < settings.min_requests or not found.is_judged
+        if is_over and (stuck := makes_no_progress(ours, theirs)):
             found = stuck
-        elif is_thin or not (is_over or looks > self._looks):
+        elif looks == self._looks and (is_thin or not is_over):
             found = Comparison(found.figures)  # it is not one of the looks
         self._looks = looks
-        result = TrialResult(found.figures + weaker, found.cause, is_over, is_thin)
+        is_idle = not any(side.arrivals or side.busy_seconds for side in (ours, theirs))
+        can_learn_nothing = ours.seconds > 0 and (is_idle or not has_stable_groups)
+        result = TrialResult(found.figures + weaker, found.cause, is_over, is_thin, can_learn_nothing)
         self._final = result if found.cause or (is_over and not is_thin) else None
         return result
 
@@ -96,4 +118,5 @@ def of_all_roles(results: Mapping[str, TrialResult]) -> TrialResult:
         next((result.cause for result in failed.values()), None),
         all(result.is_over for result in results.values()),
         any(result.is_thin for result in results.values()),
+        all(result.can_learn_nothing for result in results.values() if result.is_thin),
     )

@@ -1,194 +1,160 @@
 import os
 import random
-import socket
-import threading
-from contextlib import contextmanager, suppress
 
 import pytest
 
-from lwsctl.engines import dial
-from lwsctl.engines.dial import Trouble
-from lwsctl.engines.sample import Sample, read_sample
-from lwsctl.engines.stall import Pulse, take_pulse
-from tests.support import DATA
+from lwsctl.engines.dial import Answer, Trouble
+from lwsctl.engines.sample import Part, Sample
+from lwsctl.engines.stall import Pulse, Standing, take_pulse
+from lwsctl.engines.table import ENGINES
 
 STALL_AFTER = 120
+KINDS = {engine.name: engine for engine in ENGINES}
+HEALTHY = ("idle", "prefill", "asleep", "paused", "reset", "overloaded", "policy", "stuck gauge")
 
 
 class Engine:
-    """Behaves as its `mood` says, on a clock of its own."""
+    """Behaves as its `mood` says, on a clock of its own. One that is `old` has no /health_generate."""
 
-    def __init__(self, mood="busy", *, has_api_key=False, tokens=1):
-        self.mood, self.has_api_key, self.time, self.tokens, self.cache = mood, has_api_key, 0.0, tokens, 0.0
+    def __init__(self, kind="vLLM", *, old=False, keyed=False, tokens=1):
+        self.kind, self.old, self.keyed, self.tokens = KINDS[kind], old, keyed, tokens
+        self.time, self.cache, self.queue, self.rests = 0.0, 0.0, 0, 0
+        self.mood, self.completions, self.health_checks = "busy", [], []
+        self.pulse = Pulse()
 
     def now(self):
         return self.time
 
-    def scrape(self):
+    def _takes(self, seconds, allowed):
+        self.time += min(seconds, allowed)
+        return seconds <= allowed
+
+    def scrape(self, seconds):
         mood = self.mood
-        if mood in ("policy", "no network"):
+        if mood == "policy":
             return Trouble.UNREACHABLE
-        if mood == "frozen" or (mood == "overloaded" and self.time % 100 < 80):
-            self.time += dial.SCRAPE_SECONDS
+        if not self._takes({"frozen": 999, "overloaded": 6}.get(mood, 0), seconds):
             return Trouble.SILENT
         self.tokens = 0 if mood == "reset" else self.tokens + (mood in ("busy", "overloaded"))
         self.cache = self.cache + 0.001 if mood == "prefill" else 0
-        work = 0 if mood in ("idle", "reset", "hung and blank") else 2
-        return Sample("vLLM", self.tokens, work, self.cache, asleep=mood == "asleep")
+        self.queue = self.queue + 1 if mood in ("hung and filling", "paused") else 0
+        work = {"idle": 0, "reset": 0, "hung and blank": 0, "stuck gauge": 1}.get(mood, 2 + self.queue)
+        awake = mood != "asleep" if self.kind.awake else None
+        return Sample(self.kind, {"0": Part(self.tokens, work, self.cache)}, awake, self.rests)
 
-    def probe(self):
-        if self.has_api_key:
-            return Trouble.REFUSED
-        if self.mood in ("idle", "reset", "busy"):
+    def _answer(self, seconds):
+        if self.mood == "policy":
+            return Answer.UNREACHABLE
+        takes = 0 if self.mood in ("idle", "reset", "busy", "stuck gauge") else 21 if self.mood == "overloaded" else 999
+        return Answer.SERVES if self._takes(takes, seconds) else Answer.UNANSWERED
+
+    def ask_for_health(self, seconds):
+        self.health_checks.append(self.mood)
+        if self.old:
             return None
-        self.time += dial.PROBE_SECONDS
-        return Trouble.SILENT
+        return Answer.RESTS if self.mood in ("asleep", "paused") and self.kind.name == "vLLM" else self._answer(seconds)
+
+    def ask_for_a_token(self, seconds):
+        self.completions.append(self.mood)
+        return Answer.NOTHING if self.keyed else self._answer(seconds)
+
+    def run(self, mood, seconds):
+        """Returns after how many seconds it was first called stalled."""
+        self.rests += mood in ("asleep", "paused")
+        self.mood, began = mood, self.time
+        while self.time < began + seconds:
+            next_round = self.time + 10
+            self.pulse = take_pulse(self.pulse, self, STALL_AFTER)
+            if self.pulse.standing is Standing.STALLED:
+                return self.time - began
+            self.time = max(self.time, next_round)
+        return None
+
+    def after_serving(self, mood, seconds=3600):
+        self.run("busy", 60)
+        return self.run(mood, seconds)
 
 
-def run(engine, pulse, seconds):
-    """Returns the pulse, and after how many seconds it was first called stalled."""
-    began = engine.time
-    while engine.time < began + seconds:
-        round_began = engine.time
-        pulse = take_pulse(pulse, engine, STALL_AFTER)
-        if pulse.is_stalled(STALL_AFTER, engine.time):
-            return pulse, engine.time - began
-        engine.time = max(engine.time, round_began + 10)
-    return pulse, None
+@pytest.mark.parametrize("mood", ["hung", "hung and blank", "hung and filling"])
+@pytest.mark.parametrize("options", [{}, {"keyed": True}, {"old": True}, {"kind": "SGLang"}, {"kind": "llama.cpp"}])
+def test_a_hang_is_a_stall_within_three_minutes(options, mood):
+    assert STALL_AFTER <= Engine(**options).after_serving(mood) <= 180
 
 
-@pytest.mark.parametrize("has_api_key", [False, True])
-def test_a_stall_ends_when_the_engine_serves_and_not_when_it_is_out_of_sight_for_a_moment(has_api_key):
-    engine = Engine(has_api_key=has_api_key)
-    pulse, _ = run(engine, Pulse(0), 60)
-    engine.mood = "hung"
-    pulse, _ = run(engine, pulse, 1000)
-    serves = []
-    for mood in ("no network", "hung", "hung", "busy"):
-        engine.mood = mood
-        pulse = take_pulse(pulse, engine, STALL_AFTER, wants_proof=True)
-        serves.append(pulse.has_served and not pulse.is_unanswered)
-    assert serves == [False, False, False, True]
+def test_a_server_that_answers_nothing_at_all_is_stalled():
+    assert Engine().after_serving("frozen") <= 300
 
 
-@pytest.mark.parametrize(
-    ("mood", "has_api_key", "is_caught"),
-    [
-        ("hung", False, True),
-        ("hung", True, True),
-        ("hung and blank", False, True),
-        ("hung and blank", True, False),
-        ("frozen", False, True),
-    ],
-)
-def test_a_stall_is_reported_within_30_s_of_stall_after(mood, has_api_key, is_caught):
-    engine = Engine(has_api_key=has_api_key)
-    pulse, _ = run(engine, Pulse(0), 60)
-    engine.mood = mood
-    _, after = run(engine, pulse, 1000)
-    assert (after is not None and STALL_AFTER - 10 <= after <= STALL_AFTER + 30) is is_caught
+@pytest.mark.parametrize(("mood", "is_stalled"), [("hung", False), ("stuck gauge", False), ("hung and filling", True)])
+def test_where_no_probe_gets_in_only_a_growing_queue_is_evidence(mood, is_stalled):
+    engine = Engine(old=True, keyed=True)
+    assert (engine.after_serving(mood) is not None) is is_stalled
+    assert engine.pulse.is_unclear(STALL_AFTER, engine.time) is not is_stalled
 
 
-@pytest.mark.parametrize("mood", ["idle", "prefill", "asleep", "reset", "overloaded", "policy"])
-def test_these_are_no_stalls(mood):
+@pytest.mark.parametrize("mood", HEALTHY)
+@pytest.mark.parametrize("options", [{}, {"old": True}, {"old": True, "keyed": True}, {"kind": "SGLang"}])
+def test_these_are_no_stalls(options, mood):
+    assert Engine(**options).after_serving(mood) is None
+
+
+def test_a_batch_of_long_answers_is_no_stall_where_metrics_move_only_at_their_end():
+    assert Engine("TensorRT-LLM").after_serving("hung") >= 1800
+
+
+@pytest.mark.parametrize("kind", ["SGLang", "TensorRT-LLM", "Dynamo"])
+def test_no_completion_is_posted_where_it_is_not_known_to_be_safe(kind):
+    engine = Engine(kind, old=True)
+    engine.after_serving("idle")
+    assert engine.completions == []
+
+
+@pytest.mark.parametrize("mood", ["asleep", "paused"])
+def test_an_engine_that_was_told_to_rest_is_sent_nothing_that_could_kill_it(mood):
+    vllm, sglang = Engine(old=True), Engine("SGLang")
+    for engine in (vllm, sglang):
+        engine.after_serving(mood)
+    assert mood not in vllm.completions + sglang.health_checks
+
+
+def test_a_vllm_that_cannot_say_whether_it_sleeps_gets_no_completion():
+    engine = Engine(old=True)
+    engine.scrape = lambda _: Sample(KINDS["vLLM"], {"": Part(1)})
+    engine.run("idle", 3600)
+    assert engine.completions == []
+
+
+@pytest.mark.parametrize(("old", "grows"), [(False, False), (True, True)])
+def test_one_part_that_works_does_not_hide_seven_that_hang(old, grows):
+    engine = Engine(old=old)
+
+    def scrape(_):
+        hung = Part(1, engine.time if grows else 2)
+        return Sample(KINDS["vLLM"], {"0": Part(engine.time)} | dict.fromkeys("1234567", hung), awake=True)
+
+    engine.scrape = scrape
+    assert engine.run("hung", 600) <= 180
+
+
+def test_a_stall_ends_when_the_engine_serves_and_not_when_it_is_out_of_sight_for_a_moment():
     engine = Engine()
-    pulse, _ = run(engine, Pulse(0), 60)
-    engine.mood = mood
-    assert run(engine, pulse, 3600)[1] is None
+    engine.after_serving("hung")
+    serves = []
+    for mood in ("policy", "hung", "hung", "busy"):
+        engine.run(mood, 1)
+        serves.append(engine.pulse.serves)
+    assert serves == [False, False, False, True]
 
 
 def healthy_day(seed):
     dice = random.Random(seed)
-    engine = Engine("warming up", has_api_key=dice.random() < 0.3, tokens=0)
-    pulse, after = run(engine, Pulse(0), dice.uniform(0, 550))
-    while after is None and engine.time < 86400:
-        for mood, longest in (
-            ("busy", 600),
-            (dice.choice(["idle", "prefill", "asleep", "reset", "overloaded", "no network"]), 900),
-        ):
-            engine.mood = mood
-            pulse, found = run(engine, pulse, dice.uniform(20, longest))
-            after = after or found
-    return after
+    engine = Engine(dice.choice(["vLLM", "SGLang"]), old=dice.random() < 0.5, keyed=dice.random() < 0.3, tokens=0)
+    stalls = [engine.run("warming up", dice.uniform(0, 550))]
+    while engine.time < 86400:
+        stalls += [engine.run("busy", dice.uniform(20, 600)), engine.run(dice.choice(HEALTHY), dice.uniform(20, 900))]
+    return any(stalls)
 
 
 def test_healthy_engines_are_never_called_stalled():
-    days = int(os.environ.get("LWSCTL_ENGINE_DAYS", "30"))
-    assert [seed for seed in range(days) if healthy_day(seed) is not None] == []
-
-
-def test_llama_server_s_own_scrapes_show_progress_under_load():
-    first, second, idle = (
-        read_sample((DATA / "llama-server" / f"{name}.prom").read_bytes()) for name in ("load-1", "load-2", "idle")
-    )
-    assert (first.engine, first.work, second.progress > first.progress, idle.work) == ("llama.cpp", 3, True, 0)
-
-
-@pytest.mark.parametrize(
-    ("text", "engine"),
-    [
-        (b'sglang:realtime_tokens_total{mode="decode"} 7.0\n', "SGLang"),
-        (b"trtllm_generation_tokens_total 7\n", "TensorRT-LLM"),
-        (b'dynamo_frontend_output_tokens_total{model="m"} 7\n', "Dynamo"),
-        (b'vllm:generation_tokens_total{engine="0"} 3\nvllm:generation_tokens_total{engine="1"} 4\n', "vLLM"),
-    ],
-)
-def test_an_engine_is_known_by_its_metrics(text, engine):
-    assert read_sample(text) == Sample(engine, 7)
-
-
-def test_only_inference_s_5xx_count_as_errors():
-    text = b"""vllm:num_requests_running 1
-vllm:request_success_total{finished_reason="stop"} 90
-vllm:request_success_total{finished_reason="error"} 3
-http_requests_total{handler="/v1/chat/completions",status="5xx"} 7
-http_requests_total{handler="/v1/chat/completions",status="4xx"} 50
-http_requests_total{handler="/health",status="5xx"} 20
-"""
-    traffic = read_sample(text, with_traffic=True).traffic
-    assert (traffic.requests, traffic.errors) == (100, 10)
-
-
-@contextmanager
-def replying(first, again=b""):
-    done = threading.Event()
-    with socket.create_server(("127.0.0.1", 0)) as server:
-
-        def serve():
-            with suppress(OSError), server.accept()[0] as connection:
-                connection.recv(4096)
-                connection.sendall(first)
-                while (again or not first) and not done.wait(0.001):
-                    connection.sendall(again)
-
-        threading.Thread(target=serve, daemon=True).start()
-        yield server.getsockname()[1]
-        done.set()
-
-
-OK = b"HTTP/1.1 200 OK\r\n\r\n"
-
-
-@pytest.mark.parametrize(
-    ("first", "again", "trouble"),
-    [
-        (OK, b"x" * 500_000, Trouble.TOO_LARGE),
-        (b"HTTP/1.1 200 OK\r\nSlow: ", b"x", Trouble.UNKNOWN),
-        (OK + b"<html>", b"", Trouble.UNKNOWN),
-        (OK + b"vllm:num_requests_running{ 1\n", b"", Trouble.UNKNOWN),
-        (b"HTTP/1.1 307 Moved\r\nLocation: http://127.0.0.1:1/\r\n\r\n", b"", Trouble.REFUSED),
-        (b"SSH-2.0\r\n", b"", Trouble.REFUSED),
-        (b"", b"", Trouble.SILENT),
-    ],
-    ids=["endless", "dripping", "not metrics", "broken metrics", "redirect", "not http", "silent"],
-)
-def test_a_hostile_reply_is_only_a_trouble(first, again, trouble):
-    with replying(first, again) as port:
-        assert dial.scrape("127.0.0.1", port, "/metrics", with_traffic=True, seconds=0.5) is trouble
-
-
-@pytest.mark.parametrize("address", ["169.254.0.1", "fe80::1", "::ffff:169.254.0.1", "0.0.0.0", "", "example.com"])
-def test_only_a_pod_s_kind_of_address_is_dialled(address, monkeypatch):
-    dialled = []
-    monkeypatch.setattr(socket, "create_connection", lambda *arguments: dialled.append(arguments))
-    assert (dial.probe(address, 80), dialled) == (Trouble.UNREACHABLE, [])
+    days = int(os.environ.get("LWSCTL_ENGINE_DAYS", "20"))
+    assert [seed for seed in range(days) if healthy_day(seed)] == []

@@ -184,9 +184,10 @@ def with_traffic(
     ]
     soak = guard_settings(subject.metadata.annotations).soak
     attempt = (state.started, state.retry_token)
-    return replace(
-        seen, traffic=caches.trials.look(subject.metadata.uid, attempt, canaries, state.stable_revision, soak, now)
-    )
+    stable = state.stable_revision
+    stable_roles = {group.gang.role for group in seen.groups.values() if group.gang and group.revision == stable}
+    traffic = caches.trials.look(subject.metadata.uid, attempt, canaries, stable, stable_roles, soak, now)
+    return replace(seen, traffic=traffic)
 
 
 def _group(

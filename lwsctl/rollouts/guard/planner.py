@@ -6,6 +6,7 @@ from datetime import datetime
 
 import msgspec
 
+from lwsctl.engines.settings import NoTraffic
 from lwsctl.incidents.blame import NODE_GRACE_SECONDS
 from lwsctl.inputs.times import later, timestamp
 from lwsctl.pods.verdict import Cause
@@ -245,9 +246,8 @@ class Planner:
             self.set(phase=Phase.PROGRESSING, message=f"{self._counts()}; soaking until {timestamp(ends)}{figures}")
         elif traffic and not (traffic.result.is_over or is_approved):
             self.set(phase=Phase.PROGRESSING, message=f"{self._counts()}; soaking until its traffic is judged{figures}")
-        elif traffic and traffic.result.is_thin and traffic.settings.pauses_without_traffic and not is_approved:
-            message = f"the canary has had too little traffic, and waits for more or for lwsctl rollout resume{figures}"
-            self.set(phase=Phase.PAUSED, awaits_approval=True, message=message)
+        elif traffic and traffic.lacks_traffic and not is_approved:
+            self._wait_for_traffic(traffic.settings.on_no_traffic, figures)
         elif self.awaits_blame:
             self.set(
                 phase=Phase.PROGRESSING, message=f"{self._counts()}; a group failed, and a node may yet prove lost"
@@ -262,6 +262,15 @@ class Planner:
             self._begin(started=None, phase=Phase.HEALTHY, message=f"revision {revision} is stable")
         else:
             self.set(phase=Phase.PROGRESSING, message=self._counts())
+
+    def _wait_for_traffic(self, policy: NoTraffic, figures: str) -> None:
+        gives_up = later(self.state.soak_since or self.now, self.settings.deadline)
+        if policy is NoTraffic.WAIT and self.now < gives_up:
+            waiting = f"soaking on until it has had enough traffic, at most until {timestamp(gives_up)}"
+            self.set(phase=Phase.PROGRESSING, message=f"{self._counts()}; {waiting}{figures}")
+        else:
+            message = f"the canary has had too little traffic, and waits for more or for lwsctl rollout resume{figures}"
+            self.set(phase=Phase.PAUSED, awaits_approval=True, message=message)
 
     def _soak(self, revision: str) -> datetime:
         """When it ends. A group that was unready while nobody looked starts it afresh too."""

@@ -1,10 +1,10 @@
 """Keeps the trials of canaries that are judged by their traffic. They live in memory, so a new leader starts afresh."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from lwsctl.engines.settings import EngineSettings, settings_of
+from lwsctl.engines.settings import EngineSettings, NoTraffic, settings_of
 from lwsctl.engines.trial import TrafficBook, Trial, TrialResult, of_all_roles
 from lwsctl.workloads.model import Gang
 
@@ -15,6 +15,13 @@ _SOAK_WHEN_MANUAL = 120.0
 class CanaryTraffic:
     result: TrialResult
     settings: EngineSettings
+
+    @property
+    def lacks_traffic(self) -> bool:
+        """Whether too little of it keeps the canary from passing."""
+        policy = self.settings.on_no_traffic
+        is_excused = policy is NoTraffic.CONTINUE or (policy is NoTraffic.WAIT and self.result.can_learn_nothing)
+        return self.result.is_thin and not is_excused
 
 
 class Trials:
@@ -30,6 +37,7 @@ class Trials:
         attempt: Hashable,
         canaries: Sequence[Gang],
         stable: str | None,
+        stable_roles: Container[str],
         soak: float | None,
         now: datetime,
     ) -> CanaryTraffic | None:
@@ -47,7 +55,8 @@ class Trials:
             if settings.mistakes:
                 return CanaryTraffic(TrialResult(), settings)
             trial = self._open[uid][1].setdefault(role, Trial(since, _SOAK_WHEN_MANUAL if soak is None else soak))
-            totals = (self._book.total(gang.pool, revision) for revision in (gang.revision, stable))
-            results[role] = trial.look(next(totals), next(totals), settings, now)
-        strictest = max((settings for _, settings in by_role.values()), key=lambda each: each.pauses_without_traffic)
+            ours, theirs = (self._book.total(gang.pool, revision) for revision in (gang.revision, stable))
+            results[role] = trial.look(ours, theirs, settings, now, has_stable_groups=role in stable_roles)
+        of_roles = (settings for _, settings in by_role.values())
+        strictest = max(of_roles, key=lambda settings: list(NoTraffic).index(settings.on_no_traffic))
         return CanaryTraffic(of_all_roles(results), strictest)
