@@ -6,16 +6,14 @@ from lwsctl.gangs.controller import add_gang_controller
 from lwsctl.hardware.site import DEFAULT_HARDWARE, Hardware
 from lwsctl.incidents.controller import IncidentTracking
 from lwsctl.incidents.history import KEPT_SECONDS
-from lwsctl.incidents.log_wishes import allows_quoting
 from lwsctl.incidents.stalls.controller import add_stall_watch
 from lwsctl.incidents.stalls.response import StallOptions
 from lwsctl.notices.controller import add_notices
 from lwsctl.notices.receivers import Receiver
-from lwsctl.pods.tracking import PodTracking, pod_informer
+from lwsctl.pods.tracking import PodTracking
 from lwsctl.rollouts.guard.controller import add_guard
 from lwsctl.rollouts.service.controller import add_service_controller
 from lwsctl.runtime.manager import Manager
-from lwsctl.workloads.informers import OwnerInformers
 
 __all__: list[str] = []
 
@@ -30,12 +28,12 @@ class Options:
     kept_seconds: float = KEPT_SECONDS
     collector_image: str | None = None
     receivers: tuple[Receiver, ...] = ()
+    notices_quote_logs: bool = False
 
 
 def add_controllers(manager: Manager, options: Options) -> Manager:
     hardware, workers = options.hardware, options.workers
-    finder = OwnerInformers(manager, pod_informer(manager)).finder
-    pods = PodTracking(manager, hardware.accelerators, lambda pod: options.keep_logs and allows_quoting(pod, finder))
+    pods = PodTracking(manager, hardware.accelerators)
     incidents = IncidentTracking(
         manager, pods, hardware.accelerators, keep_logs=options.keep_logs, kept_seconds=options.kept_seconds
     )
@@ -60,5 +58,12 @@ def add_controllers(manager: Manager, options: Options) -> Manager:
     if "rolling-services" not in manager.disabled:
         add_service_controller(manager, pods, workers=workers, allowed_image_prefixes=options.allowed_image_prefixes)
     if options.receivers:
-        add_notices(manager, pods, incidents, guard.subjects if guard else list, options.receivers)
+        add_notices(
+            manager,
+            pods,
+            incidents,
+            guard.subjects if guard else list,
+            options.receivers,
+            quote_logs=options.notices_quote_logs,
+        )
     return manager

@@ -60,7 +60,7 @@ def _sections(incident: WholeIncident, now: datetime) -> Iterator[tuple[str, Seq
     )
     for block in report.evidence:
         yield f"Evidence, rank {block.rank}", block.lines
-    yield "Evidence", ["The log text has expired."] if report.text_dropped else []
+    yield "Evidence", ["The log text has expired, or is not kept."] if report.text_dropped else []
     yield "Stacks", report.stacks
     members = sorted(report.members, key=lambda member: member.rank)[:_MOST_MEMBERS]
     ends = ("" if member.exit_code is None else f", exit code {member.exit_code}" for member in members)

@@ -71,6 +71,7 @@ def _address(_ctx: click.Context, _parameter: click.Parameter, text: str | None)
 @_setting(
     "--notify-url-file", type=click.Path(path_type=Path), help="Send notices to the webhook whose URL is in this file."
 )
+@_setting("--notice-log-line", is_flag=True, help="Put the culprit's log line into notices. It may hold a secret.")
 @_setting("--test-notice", is_flag=True, help="Send one notice to each of those two, and exit.")
 @_setting("--leader-elect", is_flag=True, help="Act only while holding a Lease, so that replicas can stand by.")
 @_setting("--leader-elect-namespace", metavar="NAME", help="By default the watched namespace, else the context's.")
@@ -143,6 +144,7 @@ def _run(flags: dict[str, Any]) -> None:
         kept_seconds=flags["keep_incidents"] or math.inf,
         collector_image=flags["collector_image"] or None,
         receivers=tuple(receivers),
+        notices_quote_logs=flags["notice_log_line"],
         hardware=given_hardware(),
         default_scheduler_ok=flags["default_scheduler_has_coscheduling"],
         allowed_image_prefixes=flags["allowed_image_prefix"],

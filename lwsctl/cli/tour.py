@@ -157,7 +157,7 @@ class Tour:
         )
         wait_until("the stall", lambda: any(each.report.gang == "chat-0" for each in self._client.list_all(INCIDENTS)))
         self._lwsctl("status", expect=ExitCode.FOUND_PROBLEMS)
-        self._lwsctl("gang", "stacks", "chat", "--yes")
+        self._lwsctl("gang", "stacks", "chat", "--yes", "--image=lwsctl")
         self._client.delete(shapes.LEADER_WORKER_SETS, chat)
         wait_until("its pods to go", lambda: not self._client.list_all(PODS, Scope(labels=f"{LWS_NAME}=chat")))
 

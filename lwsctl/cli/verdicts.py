@@ -6,6 +6,7 @@ from datetime import datetime
 
 from lwsctl.cli.output import SEVERITY_COLOURS, coloured, folded, table
 from lwsctl.cli.text import printable
+from lwsctl.incidents.logs.shapes import exception_type
 from lwsctl.inputs.text import natural_order
 from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.status import MILESTONES, status_of
@@ -20,16 +21,15 @@ def survey_text(found: Survey, now: datetime, *, wide: bool = False, with_namesp
     rows: dict[object, list[PodVerdict]] = {}
     for number, verdict in enumerate(found.verdicts):
         if verdict.severity != Severity.OK:
-            rows.setdefault(number if wide else (verdict.cause, verdict.resources, verdict.severity), []).append(
-                verdict
-            )
-    lines = _gang_lines([gang for gang in found.gangs if gang.own], with_namespace)
+            rows.setdefault(number if wide else _trouble_of(verdict), []).append(verdict)
+    lines = _gang_lines([gang for gang in found.gangs if gang.own and not gang.is_over], with_namespace)
     if rows:
         groups = list(rows.values())
         header = ("CAUSE", "PODS", "NODES", "FOR", "SUMMARY")
         cells = [_row(group, now, with_namespace) for group in groups]
         hints = [_notes(group[0]) for group in groups]
         lines += [*table(header, cells, [SEVERITY_COLOURS[group[0].severity] for group in groups], notes=hints), ""]
+    lines += _gang_lines([gang for gang in found.gangs if gang.own and gang.is_over], with_namespace)
     tally = Counter(each.cause.lower() if each.severity == Severity.OK else each.severity for each in found.verdicts)
     lines.append(f"{counted(len(found.verdicts), 'pod')}: " + ", ".join(f"{n} {what}" for what, n in tally.items()))
     if found.earlier:
@@ -39,6 +39,12 @@ def survey_text(found: Survey, now: datetime, *, wide: bool = False, with_namesp
         ]
         lines += ["", "Recent failures of earlier pods:", *table(("NODE", "FAILURES", "CAUSES", "PODS"), earlier)]
     return "\n".join(lines).removesuffix(": ")
+
+
+def _trouble_of(verdict: PodVerdict) -> tuple[object, ...]:
+    """Pods share a row if this is equal. A culprit and its victims end alike, and differ in their logs."""
+    error = verdict.signature or exception_type(verdict.line or "")
+    return verdict.cause, verdict.resources, verdict.severity, error
 
 
 def _notes(verdict: PodVerdict) -> list[str]:
@@ -53,7 +59,7 @@ def _gang_lines(gangs: Sequence[GangVerdict], with_namespace: bool) -> list[str]
     lines = []
     for first, *others in alike.values():
         names = some_of([f"{each.namespace}/{each.gang}" if with_namespace else each.gang for each in (first, *others)])
-        lines.append(f"{coloured(first.cause, SEVERITY_COLOURS[first.severity])}  gang {printable(names)}")
+        lines.append(f"{coloured(first.name, SEVERITY_COLOURS[first.severity])}  gang {printable(names)}")
         lines += folded(first.summary, "  ") + (folded(first.hint, "  -> ") if first.hint else [])
     return [*lines, ""] if lines else []
 

@@ -1,6 +1,7 @@
 """Joins the notices to a Manager. Each receiver has a thread of its own, so one that is down delays nothing else."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
 
 from prometheus_client.core import CounterMetricFamily, Metric
@@ -24,18 +25,21 @@ def add_notices(
     incidents: IncidentTracking,
     guarded: Callable[[], Sequence[Subject]],
     receivers: Sequence[Receiver],
+    *,
+    quote_logs: bool,
 ) -> None:
     has_services = "rolling-services" not in manager.disabled
     services = [manager.informers.informer(ROLLING_SERVICES, optional=True)] if has_services else []
 
     def notices(since: datetime) -> list[Notice]:
-        return [
+        found = [
             *of_incidents(incidents.lister.list(), since, REAL_CLOCK.now()),
             *of_restart_loops(incidents.restart_loops()),
             *of_guards(guarded()),
             *of_services(service for informer in services for service in informer.lister.list()),
             *of_suspects(incidents.suspects()),
         ]
+        return found if quote_logs else [replace(notice, line=None) for notice in found]
 
     notifiers = {}
     for receiver in receivers:

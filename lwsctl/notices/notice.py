@@ -101,7 +101,7 @@ def _about(incident: Incident, kind: NoticeKind, subject: str, words: str) -> No
         f"lwsctl incident {incident.id} -n {namespace}",
         namespace,
         report.workload,
-        report.signature or report.cause,
+        report.name,
         culprit.rank if culprit else None,
         culprit.node if culprit else None,
         incident.id,
@@ -121,7 +121,7 @@ def of_guards(subjects: Iterable[Subject]) -> Iterator[Notice]:
         if failure:
             identity = f"{meta.uid} {failure.revision} {state.retry_token}"
             yield Notice(
-                NoticeKind.ROLLOUT_FAILED, identity, words, command, meta.namespace, target, failure.cause, failure.rank
+                NoticeKind.ROLLOUT_FAILED, identity, words, command, meta.namespace, target, failure.name, failure.rank
             )
         elif state.phase is Phase.PAUSED and state.awaits_approval:
             identity = f"{meta.uid} {state.update_revision}"

@@ -12,7 +12,7 @@ from lwsctl.kube.client import Api, Scope
 from lwsctl.kube.resources import EVENTS
 from lwsctl.kube.types.objects import Event
 from lwsctl.kube.types.pod import Pod
-from lwsctl.pods.container_text import fit_to_repeat, without_messages
+from lwsctl.pods.container_text import without_messages, without_output
 from lwsctl.pods.diagnosis import diagnose
 from lwsctl.pods.status import PodStatusCache
 from lwsctl.pods.verdict import Cause, PodVerdict
@@ -48,7 +48,6 @@ class FailureTracker:
         *,
         is_managed: Callable[[Pod], bool],
         on_failure: Callable[[Pod, PodVerdict], None],
-        may_quote: Callable[[Pod], bool],
         accelerators: Accelerators,
         clock: Clock = REAL_CLOCK,
     ) -> None:
@@ -58,7 +57,6 @@ class FailureTracker:
         self._on_failure = on_failure
         self._accelerators = accelerators
         self._clock = clock
-        self._may_quote = may_quote
         self._lock = threading.Lock()
         self._tracked: dict[str, _Tracked] = {}
 
@@ -69,10 +67,8 @@ class FailureTracker:
 
     def _diagnose(self, pod: Pod, events: Iterable[Event]) -> PodVerdict:
         """Every verdict that the controller repeats, in an Event, a status or its log, is made here."""
-        keep_text = pod.ready or self._may_quote(pod)
-        events = [fit_to_repeat(event, keep_text=keep_text) for event in events]
-        pod = pod if keep_text else without_messages(pod)
-        return diagnose(pod, events, self._clock.now(), accelerators=self._accelerators)
+        pod = pod if pod.ready else without_messages(pod)
+        return diagnose(pod, map(without_output, events), self._clock.now(), accelerators=self._accelerators)
 
     def failing(self) -> list[tuple[str, Cause]]:
         """The namespace and cause of each managed pod that is failing."""

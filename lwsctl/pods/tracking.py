@@ -43,9 +43,7 @@ def pod_informer(manager: Manager) -> SharedInformer[Pod]:
 
 
 class PodTracking:
-    """`may_quote` says whether what a pod's containers wrote may be repeated in a verdict."""
-
-    def __init__(self, manager: Manager, accelerators: Accelerators, may_quote: Callable[[Pod], bool]) -> None:
+    def __init__(self, manager: Manager, accelerators: Accelerators) -> None:
         self._manager = manager
         self._claims: list[_Claim] = []
         self._listeners: list[Callable[[Pod, PodVerdict], None]] = []
@@ -57,7 +55,6 @@ class PodTracking:
             self.statuses,
             is_managed=self._manages,
             on_failure=self._on_failure,
-            may_quote=may_quote,
             accelerators=accelerators,
         )
         manager.when_leading("failures", self._start, self.informer)

@@ -7,13 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 
 from lwsctl.incidents.evidence import read_evidence
-from lwsctl.incidents.logs.culprit import RankEvidence, judge
+from lwsctl.incidents.logs.culprit import judge
 from lwsctl.incidents.logs.excerpt import fit_to_keep, lines_to_keep
+from lwsctl.incidents.logs.ranks import RankEvidence
 from lwsctl.incidents.logs.scan import scan_text
+from lwsctl.incidents.logs.signatures import Signature
 from lwsctl.inputs.files import MIB
 from lwsctl.kube.client import Client
 from lwsctl.kube.types.meta import join_key
-from lwsctl.pods.verdict import Cause, PodVerdict
+from lwsctl.pods.verdict import Cause, PodVerdict, root_cause_first
 from lwsctl.reports.snapshot import Snapshot
 
 MOST_LOGS = 16
@@ -21,6 +23,7 @@ _LINES = 5000
 _SHOWN_LINES = 12
 _ENDED = (Cause.EXITED_WITH_ERROR, Cause.KILLED, Cause.CRASH_LOOP_BACK_OFF, Cause.LIVENESS_PROBE_FAILED)
 _STUCK = (Cause.NOT_READY, Cause.STARTING)
+_OF_VICTIMS = (Signature.PEER_LOST, Signature.COLLECTIVE_TIMEOUT)
 
 LogKey = tuple[str, str, str]
 
@@ -50,20 +53,29 @@ def read_exit_logs(client: Client, snapshot: Snapshot, verdicts: Iterable[PodVer
 def with_exit_log(verdict: PodVerdict, logs: Mapping[LogKey, str]) -> PodVerdict:
     if not (_wants_its_log(verdict) and (text := logs.get(_key(verdict)))):
         return verdict
-    scan = scan_text(text)
-    judged = judge([rank := RankEvidence(0, scan, exit_code=1 if verdict.cause in _ENDED else None)])
+    exit_code = {Cause.CRASH_LOOP_BACK_OFF: 0}.get(verdict.cause, 1) if verdict.cause in _ENDED else None
+    rank = RankEvidence(0, scan := scan_text(text), exit_code, hangs=verdict.cause in _STUCK)
+    judged = judge([rank])
     if not (line := fit_to_keep(judged.line or scan.last_line)):
         return verdict
+    if exit_code == 0 and judged.failed:  # as vLLM does
+        summary = f"container {verdict.container} failed, though it exited with code 0"
+        verdict = msgspec.structs.replace(verdict, cause=Cause.EXITED_WITH_ERROR, summary=summary, hint="")
     said = f"{judged.signature}: {line}" if judged.signature else f"its log ends: {line}"
-    hint = f"{judged.hint} {verdict.hint}" if judged.signature else verdict.hint
     return msgspec.structs.replace(
         verdict,
         signature=judged.signature,
         line=line,
-        lines=lines_to_keep(rank.block(_SHOWN_LINES)),
+        lines=lines_to_keep(rank.block(_SHOWN_LINES, judged.line)),
         summary=f"{verdict.summary}; {said}",
-        hint=hint,
+        hint=f"{judged.hint} {verdict.hint}".strip() if judged.signature else verdict.hint,
     )
+
+
+def culprits_first(verdict: PodVerdict) -> tuple[object, ...]:
+    """A sort key: root causes first, and of those that fail, last the ones whose logs blame a peer."""
+    is_fine, *rest = root_cause_first(verdict)
+    return is_fine, verdict.signature in _OF_VICTIMS, *rest
 
 
 def _wants_its_log(verdict: PodVerdict) -> bool:

@@ -16,6 +16,7 @@ from lwsctl.incidents.history import (
     count_since,
     is_in_restart_loop,
     of_present_revision,
+    restarts_since,
     times_of,
 )
 from lwsctl.incidents.model import Incident
@@ -27,7 +28,8 @@ from lwsctl.inputs.times import later
 from lwsctl.kube.types.meta import Json, join_key, split_key
 from lwsctl.lws.labels import RECREATE_GROUP
 from lwsctl.lws.types import LEADER_WORKER_SETS
-from lwsctl.pods.verdict import PRECEDENCE, SEVERITY_ORDER, Cause, PodVerdict, Severity, root_cause_first
+from lwsctl.pods.verdict import PRECEDENCE, SEVERITY_ORDER, Cause, PodVerdict, Severity
+from lwsctl.reports.exit_logs import culprits_first
 from lwsctl.reports.gang_room import RoomJudge, lone_leader_hint, with_room
 from lwsctl.reports.selection import Selection
 from lwsctl.reports.snapshot import Snapshot
@@ -43,7 +45,7 @@ _RECREATED = re.compile(r"Worker pod (\S+) failed, deleted leader pod (\S+) ")
 
 
 class GangVerdict(msgspec.Struct, frozen=True):
-    """`own` marks a verdict that says more than those of the gang's pods."""
+    """`own` marks a verdict that says more than those of the gang's pods. One that `is_over` tells of the past."""
 
     namespace: str
     gang: str
@@ -54,14 +56,21 @@ class GangVerdict(msgspec.Struct, frozen=True):
     hint: str = ""
     restarts: int = 0
     own: bool = False
+    is_over: bool = False
+    signature: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.signature or self.cause
 
     def as_json(self) -> Json:
-        return {name: getattr(self, name) for name in self.__struct_fields__ if name != "own"}
+        return {name: getattr(self, name) for name in self.__struct_fields__ if name not in ("own", "is_over")}
 
 
-def worst_first(verdict: GangVerdict) -> tuple[int, int, str, tuple[str | int, ...]]:
-    """A sort key."""
-    return SEVERITY_ORDER[verdict.severity], PRECEDENCE[verdict.cause], verdict.namespace, natural_order(verdict.gang)
+def worst_first(verdict: GangVerdict) -> tuple[object, ...]:
+    """A sort key. What is wrong now comes before what was."""
+    urgency = (verdict.severity is Severity.OK, verdict.is_over, SEVERITY_ORDER[verdict.severity])
+    return *urgency, PRECEDENCE[verdict.cause], verdict.namespace, natural_order(verdict.gang)
 
 
 @dataclass
@@ -74,6 +83,8 @@ class _Past:
     summary: str
     hint: str
     cause: Cause
+    signature: str | None = None
+    has_ended: bool = False
 
 
 def judge_gangs(
@@ -94,13 +105,13 @@ def judge_gangs(
         workload = str(gang.workload) if gang else pasts[key].workload
         if not selection.includes_gang(namespace, name, workload, gang.pods.values() if gang else ()):
             continue
-        recorded = count_since(snapshot.incidents_by_gang.get(key, ()), now - _HOUR)
-        restarts = recorded or (past.last_hour if past else 0)
+        recorded = snapshot.incidents_by_gang.get(key)
+        restarts = restarts_since(recorded, now - _HOUR) if recorded else (past.last_hour if past else 0)
         blank = GangVerdict(namespace, name, workload, Cause.HEALTHY, Severity.OK, "is ready", restarts=restarts)
         stalls = (each for each in snapshot.incidents_by_gang.get(key, ()) if gang and is_stalled_in(each, gang))
         if stall := next(stalls, None):
             quiet = span(stall.report.seconds_down(now) - stall.report.down_seconds)
-            summary = f"is ready, and has made no progress for {quiet}"
+            summary = f"has made no progress for {quiet}{_what_is_unready(of_pods[key])}"
             hint = f"lwsctl gang stacks {name} names the rank, and lwsctl gang restart {name} restarts it."
             found.append(_saying(blank, Cause.STALLED, Severity.FAILING, summary, hint, own=True))
         elif gang and (stopped := gang.stopped_for_good):
@@ -113,7 +124,9 @@ def judge_gangs(
         ):
             summary = f"{past.summary}; {counted(past.last_hour, 'time')} in the last hour"
             summary += _recovery_wait(gang, snapshot.incidents_by_gang.get(key, ()), now)
-            found.append(_saying(blank, Cause.RESTART_LOOP, Severity.FAILING, summary, past.hint, own=True))
+            summary += _what_is_unready(of_pods[key]) if past.has_ended else ""
+            loop = _saying(blank, Cause.RESTART_LOOP, Severity.FAILING, summary, past.hint, own=True)
+            found.append(msgspec.structs.replace(loop, is_over=gang is not None and gang.ready))
         elif gang and (misfit := with_room(of_pods[key], room.misfit(gang))):
             hint = f"{misfit.hint} {lone_leader_hint(gang)}".strip()
             found.append(_saying(blank, misfit.cause, Severity.FAILING, misfit.summary, hint, own=True))
@@ -136,21 +149,16 @@ def _saying(
 def _at_present(
     blank: GangVerdict, gang: Gang, verdicts: Sequence[PodVerdict], past: _Past | None, now: datetime
 ) -> GangVerdict:
-    worst = min(verdicts, key=root_cause_first, default=None)
-    failing = worst is not None and worst.failing
-    is_recent = past is not None and now < later(past.times[-1], HEALED_SECONDS)
-    if (
-        past
-        and is_recent
-        and past.cause is not Cause.RESTART_LOOP
-        and (not failing or (worst and worst.cause in _AFTERMATH))
-    ):
+    worst = min(verdicts, key=culprits_first, default=None)
+    if past and _explains_the_present(past, gang, worst, now):
         summary = f"{span((now - past.times[-1]).total_seconds())} ago {past.summary}"
-        return _saying(
-            blank, past.cause, Severity.FAILING if failing else Severity.WAITING, summary, past.hint, own=True
-        )
+        summary += _what_is_unready(verdicts) if worst and worst.cause is Cause.NOT_READY else ""
+        severity = Severity.FAILING if worst and worst.failing else Severity.WAITING
+        said = _saying(blank, past.cause, severity, summary, past.hint, own=True)
+        return msgspec.structs.replace(said, signature=past.signature, is_over=gang.ready)
     if worst and worst.severity is not Severity.OK:
-        return _saying(blank, worst.cause, worst.severity, f"{worst.pod}: {worst.summary}", worst.hint)
+        said = _saying(blank, worst.cause, worst.severity, f"{worst.pod}: {worst.summary}", worst.hint)
+        return msgspec.structs.replace(said, signature=worst.signature)
     if gang.size_is_disputed and gang.maker:
         summary = f"has {counted(gang.maker.replicas, 'worker')}, and its leader expects {gang.size - 1}"
         hint = f"LWS up to v0.10 does that to a gang that restarts during a resize: lwsctl gang restart {gang.name}."
@@ -158,6 +166,20 @@ def _at_present(
     if (absent := next((rank for rank in range(gang.size) if rank not in gang.pods), None)) is not None:
         return _saying(blank, Cause.GANG_INCOMPLETE, Severity.WAITING, f"{gang.pod_name(absent)} does not exist", "")
     return blank
+
+
+def _explains_the_present(past: _Past, gang: Gang, worst: PodVerdict | None, now: datetime) -> bool:
+    """Whether the gang has just recovered from its last failure, or still suffers from it."""
+    if past.cause is Cause.RESTART_LOOP or now >= later(past.times[-1], HEALED_SECONDS):
+        return False
+    if gang.ready:
+        return True
+    return not past.has_ended and (worst is None or not worst.failing or worst.cause in _AFTERMATH)
+
+
+def _what_is_unready(verdicts: Sequence[PodVerdict]) -> str:
+    worst = min(verdicts, key=culprits_first, default=None)
+    return f"; now, {worst.pod}: {worst.summary}" if worst and worst.severity is not Severity.OK else ""
 
 
 def _recovery_wait(gang: Gang | None, incidents: Sequence[Incident], now: datetime) -> str:
@@ -191,7 +213,14 @@ def _from_incidents(snapshot: Snapshot, gangs: Mapping[str, Gang], now: datetime
         cause = Cause(report.cause) if report.cause in set(Cause) else Cause.EXITED_WITH_ERROR
         hint = f"{report.hint} lwsctl gang logs -n {split_key(key)[0]} {report.gang} shows the log.".strip()
         pasts[key] = _Past(
-            report.workload, times_of(incidents), count_since(incidents, now - _HOUR), report.story, hint, cause
+            workload=report.workload,
+            times=times_of(incidents),
+            last_hour=count_since(incidents, now - _HOUR),
+            summary=report.story,
+            hint=hint,
+            cause=cause,
+            signature=report.signature,
+            has_ended=report.down_since is None,
         )
     return pasts
 

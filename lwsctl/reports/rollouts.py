@@ -85,7 +85,7 @@ def _lws_row(lws: Subject, whole: Json) -> RolloutRow:
     ready, updated = (sum(part.get(name, 0) for part in parts) for name in ("readyReplicas", "updatedReplicas"))
     counts, images = (ready, replicas_of(lws), updated), _group_images(whole["spec"])
     phase = "(cannot be guarded)" if why else state.phase if state else None
-    cause = state.failure.cause if state and state.failure else None
+    cause = state.failure.name if state and state.failure else None
     message = state.message if state else None
     if obstacle := obstacle_of(lws):
         message = why or obstacle.message

@@ -7,8 +7,8 @@ from datetime import datetime, timedelta
 import msgspec
 
 from lwsctl.hardware.accelerators import Accelerators
-from lwsctl.incidents.history import count_since
-from lwsctl.incidents.model import INCIDENTS, Incident
+from lwsctl.incidents.history import restarts_since
+from lwsctl.incidents.model import INCIDENTS, Incident, line_of
 from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.inputs.text import natural_order
 from lwsctl.kube.client import Scope, named
@@ -86,12 +86,19 @@ def statuses(snapshot: Snapshot, now: datetime, accelerators: Accelerators) -> l
     for place in {*gangs, *replicated}:
         row = _of_gangs(*place, replicated.get(place), gangs[place], verdicts[place])
         if any(gang.lineage or gang.role for gang in gangs[place]):  # its failed gangs may be gone
-            row = msgspec.structs.replace(row, restarts=count_since(recorded[place].values(), now - timedelta(hours=1)))
+            row = msgspec.structs.replace(
+                row, restarts=restarts_since(recorded[place].values(), now - timedelta(hours=1))
+            )
         rows.append(_with_guard(row, sets[place], gangs[place], snapshot, now) if place in sets else row)
     rows += [_of_service(each) for each in snapshot.services]
-    return sorted(
-        rows, key=lambda row: (SEVERITY_ORDER[row.severity], -row.restarts, row.namespace, natural_order(row.workload))
-    )
+    return sorted(rows, key=_worst_first)
+
+
+def _worst_first(row: WorkloadStatus) -> tuple[object, ...]:
+    """A workload in which every group serves comes after those in which some do not, whatever befell it earlier."""
+    serving = min(1.0, row.ready / row.desired) if row.desired else 1.0
+    urgency = (serving == 1, SEVERITY_ORDER[row.severity], serving, -row.restarts)
+    return *urgency, row.namespace, natural_order(row.workload)
 
 
 def history_notes(snapshot: Snapshot, now: datetime) -> list[str]:
@@ -132,9 +139,10 @@ def _of_gangs(
     )
     worst = verdicts[0] if verdicts and verdicts[0].severity is not Severity.OK else None
     if worst:
-        phase = Phase.DEGRADED if worst.severity is Severity.FAILING else Phase.PROGRESSING
+        severity = min((verdict.severity for verdict in verdicts), key=SEVERITY_ORDER.__getitem__)
+        phase = Phase.DEGRADED if severity is Severity.FAILING else Phase.PROGRESSING
         summary = f"{worst.gang}: {worst.summary}" if worst.own else worst.summary
-        row = msgspec.structs.replace(row, phase=phase, cause=worst.cause, severity=worst.severity, summary=summary)
+        row = msgspec.structs.replace(row, phase=phase, cause=worst.name, severity=severity, summary=summary)
     elif len(gangs) < desired:
         summary = f"{counted(desired - len(gangs), 'group')} yet to be made"
         row = msgspec.structs.replace(
@@ -168,12 +176,13 @@ def _with_guard(
         return saying(Phase.PAUSED, "Unattended", Severity.FAILING, f"nobody is acting on revision {wanted}: {way_out}")
     if state and (failure := state.failure):
         is_rolled_back = all(gang.revision != failure.revision for gang in gangs)
+        line = line_of(failure.incident, snapshot.incidents)
+        story = f"{state.message}; its log says: {line}" if line else state.message
         if is_rolled_back and row.ready >= row.desired and row.severity is Severity.OK:
-            summary = f"rolled back, and all groups serve: {state.message}"
-            return saying(Phase.DEGRADED, failure.cause, Severity.FAILING, summary)
+            return saying(Phase.DEGRADED, failure.name, Severity.FAILING, f"rolled back, and all groups serve: {story}")
         if is_rolled_back and row.cause not in (None, *_ON_ITS_WAY):
-            return saying(Phase.DEGRADED, row.cause, Severity.FAILING, f"{row.summary}; earlier, {state.message}")
-        return saying(Phase.DEGRADED, failure.cause, Severity.FAILING, state.message)
+            return saying(Phase.DEGRADED, row.cause, Severity.FAILING, f"{row.summary}; earlier, {story}")
+        return saying(Phase.DEGRADED, failure.name, Severity.FAILING, story)
     if state and state.phase is not Phase.HEALTHY and row.severity is not Severity.FAILING:
         return saying(state.phase, row.cause, Severity.WAITING, state.message)
     return row

@@ -11,6 +11,7 @@ import msgspec
 
 from lwsctl.gangs.admission.gate import is_gated
 from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS, Accelerators
+from lwsctl.incidents.logs.signatures import Signature
 from lwsctl.kube.resources import STATEFUL_SETS
 from lwsctl.kube.types.meta import ObjectMeta, OwnerReference
 from lwsctl.kube.types.objects import Event, StatefulSet
@@ -20,9 +21,9 @@ from lwsctl.lws.types import LEADER_WORKER_SETS
 from lwsctl.pods.diagnosis import diagnose
 from lwsctl.pods.rules.input import refuses_workers_of
 from lwsctl.pods.rules.scheduling import refusal_cause
-from lwsctl.pods.verdict import SHORT_OF_ROOM, Cause, Evidence, Finding, PodVerdict, Severity, root_cause_first
+from lwsctl.pods.verdict import SHORT_OF_ROOM, Cause, Evidence, Finding, PodVerdict, Severity
 from lwsctl.reports.earlier_failures import EarlierFailures, earlier_failures
-from lwsctl.reports.exit_logs import with_exit_log
+from lwsctl.reports.exit_logs import culprits_first, with_exit_log
 from lwsctl.reports.gang_room import RoomJudge
 from lwsctl.reports.gang_verdicts import GangVerdict, judge_gangs
 from lwsctl.reports.holds import gated_share_of_quota, hold_of
@@ -32,6 +33,7 @@ from lwsctl.wording import brief
 from lwsctl.workloads.model import Gang
 
 _MAX_MISSING = 1024
+_MAY_LACK_A_PEER = (None, Signature.RENDEZVOUS_FAILED, Signature.PEER_LOST)
 _UNCREATED = re.compile(r"[Cc]reate Pod (\S+) in StatefulSet")
 
 
@@ -73,14 +75,14 @@ def survey(
         if selection.includes(pod):
             chosen.append(pod)
             verdicts.append(_with_gated_share(refused_creation(diagnose(pod, (), now), refusal), snapshot))
-    verdicts = _with_true_ranks(verdicts, snapshot.gangs)
+    verdicts = _with_absent_peers(_with_true_ranks(verdicts, snapshot.gangs), chosen)
     names = {(pod.metadata.namespace, pod.metadata.name) for pod in chosen}
 
     def wanted(namespace: str, name: str) -> bool:
         return (namespace, name) in names or selection.includes_name(namespace, name)
 
     return Survey(
-        sorted(verdicts, key=root_cause_first),
+        sorted(verdicts, key=culprits_first),
         earlier_failures(snapshot, verdicts, wanted, now),
         judge_gangs(snapshot, selection, verdicts, now, room),
     )
@@ -123,6 +125,26 @@ def _with_holds(verdicts: list[PodVerdict], snapshot: Snapshot, now: datetime) -
         return msgspec.structs.replace(verdict, severity=severity, summary=hold.summary, hint=hold.hint)
 
     return [held(verdict, holds[verdict.uid]) if verdict.uid in holds else verdict for verdict in verdicts]
+
+
+def _with_absent_peers(verdicts: list[PodVerdict], pods: list[Pod]) -> list[PodVerdict]:
+    """A rank that crashes while a peer has not started is probably only looking for it."""
+    unstarted = {pod.metadata.uid for pod in pods if pod.status.phase == "Pending" and not pod.restart_count}
+    waiting = (verdict for verdict in verdicts if verdict.gang and verdict.uid in unstarted)
+    absent = {(peer.namespace, peer.gang): peer for peer in sorted(waiting, key=lambda peer: -(peer.rank or 0))}
+
+    def linked(verdict: PodVerdict) -> PodVerdict:
+        # A pod that was saved without its owner still has its leader's name in its own.
+        peer = absent.get((verdict.namespace, verdict.gang or verdict.pod.rpartition("-")[0]))
+        has_crashed = verdict.cause is Cause.EXITED_WITH_ERROR and verdict.uid not in unstarted
+        if peer is None or not has_crashed or verdict.signature not in _MAY_LACK_A_PEER:
+            return verdict
+        who = f"its {'leader' if peer.rank == 0 else 'peer'} {peer.pod}"
+        hint = f"It may only be failing to reach {peer.pod}, so look there first. If not: {verdict.hint}"
+        summary = f"{verdict.summary}; {who} has not started: {peer.summary}"
+        return msgspec.structs.replace(verdict, summary=summary, hint=hint)
+
+    return list(map(linked, verdicts)) if absent else verdicts
 
 
 def _with_gated_share(verdict: PodVerdict, snapshot: Snapshot) -> PodVerdict:

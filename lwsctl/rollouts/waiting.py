@@ -37,12 +37,16 @@ class WaitState(StrEnum):
 
 @dataclass(frozen=True)
 class WaitResult:
-    """`culprit` names the pod behind a failure, and `hint` says what to do if that pod can no longer say."""
+    """`culprit` names the pod behind a failure, and `hint` says what to do if that pod can no longer say.
+
+    `incident` is the ID of the one that has the failure's log line.
+    """
 
     state: WaitState
     message: str
     culprit: str | None = None
     hint: str = ""
+    incident: str | None = None
 
     @classmethod
     def failed(cls, failure: Failure | None, message: str | None = None) -> "WaitResult":

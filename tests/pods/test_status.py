@@ -90,7 +90,6 @@ class Rig:
             self.cache,
             is_managed=lambda pod: pod.metadata.uid != "foreign",
             on_failure=lambda pod, verdict: self.failures.append(verdict.cause),
-            may_quote=lambda _: True,
             accelerators=KNOWN_ACCELERATORS,
             clock=self.clock,
         )

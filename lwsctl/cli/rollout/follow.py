@@ -12,12 +12,14 @@ from lwsctl.cli.output import SEVERITY_COLOURS, coloured, note, structured, tabl
 from lwsctl.cli.text import one_line
 from lwsctl.cli.verdicts import milestone_marks
 from lwsctl.errors import ExitCode, InputError, LwsctlError
+from lwsctl.incidents.model import INCIDENTS, line_of
 from lwsctl.inputs.targets import Kind
 from lwsctl.kube.client import Client, Scope, named
 from lwsctl.kube.listing import try_listing
 from lwsctl.kube.resources import PODS, Resource
 from lwsctl.kube.types.meta import MANAGER, Json, meta_of
 from lwsctl.kube.types.pod import Pod
+from lwsctl.pods.container_text import termination_message
 from lwsctl.pods.diagnosis import diagnose
 from lwsctl.pods.status import MILESTONES, status_of
 from lwsctl.pods.verdict import PodVerdict, root_cause_first
@@ -146,6 +148,7 @@ class _Watcher:
         self._mentioned_silence = False
         self._told: dict[str, str] | None = None
         self._hints: dict[str, str] = {}
+        self._last_words: dict[str, str] = {}
 
     def run(
         self,
@@ -178,12 +181,22 @@ class _Watcher:
             click.echo(structured(plain, self._output))
         if result.state == WaitState.FAILED:
             click.echo(coloured(f"Failed: {one_line(result.message)}", "red"), err=self._output is not None)
+            if words := self._own_words(result):
+                click.echo(f"  | {one_line(words)}", err=self._output is not None)
             if hint := self._hints.get(result.culprit or "") or result.hint:
                 click.echo(f"  -> {one_line(hint)}", err=self._output is not None)
             sys.exit(ExitCode.FOUND_PROBLEMS)
         if result.state != WaitState.SUCCEEDED:
             silence = f"; {self._silence()}" if result.state == WaitState.UNANSWERED else ""
             raise LwsctlError(f"timed out: {result.message}{silence}")
+
+    def _own_words(self, result: WaitResult) -> str | None:
+        """The controller repeats nothing that a container wrote, so that is fetched with this user's rights."""
+        if result.incident:
+            incidents = try_listing(lambda: self._client.list_all(INCIDENTS, Scope(self._namespace))).items
+            return line_of(result.incident, incidents)
+        words = self._last_words.get(result.culprit or "")
+        return words if words and words not in result.message else None
 
     def _silence(self) -> str:
         if self._controller == "lwsctl":
@@ -206,6 +219,7 @@ class _Watcher:
         now = REAL_CLOCK.now()
         judged = sorted(((diagnose(pod, (), now), pod) for pod in pods), key=lambda pair: root_cause_first(pair[0]))
         self._hints |= {verdict.pod: lasting_hint(verdict) for verdict, _ in judged if verdict.failing}
+        self._last_words |= {pod.metadata.name: words for pod in pods if (words := termination_message(pod))}
         headline = [] if result.state == WaitState.FAILED else [one_line(result.message)]
         if screen.redraws:
             screen.show("\n".join([*self._draw(judged), *headline]))

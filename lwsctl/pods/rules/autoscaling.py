@@ -10,6 +10,11 @@ from lwsctl.wording import brief, span
 
 # cluster-autoscaler gives a node this long to join.
 _PROVISIONING_SECONDS = 900
+_ASKS_THAT_SHOW_A_LOOP = 4
+_KEEPS_ASKING = (
+    "Its nodes fail to launch or to join, often since the cloud is out of these machines. "
+    "The autoscaler's log says why, and so do the Events of Karpenter's NodeClaims."
+)
 _ASKED = ("TriggeredScaleUp", "Nominated")
 _GAVE_UP = ("NotTriggerScaleUp", "FailedScaleUp", "NoCompatibleInstanceTypes")
 _KARPENTER_REFUSAL = "Failed to schedule pod"
@@ -42,7 +47,13 @@ def with_autoscaler(given: RuleInput, refused: Finding) -> Finding:
         hint = next((hint for pattern, hint in _HINTS if re.search(pattern, event.text)), _NO_POOL_FITS)
         summary = f"{refused.summary}; the autoscaler adds no node: {brief(_NOISE.sub('', event.text), 400)}"
         return replace(refused, summary=summary, hint=hint)
-    waited = given.seconds_since(event.last_seen)
+    asks = [ask for ask in given.events if ask.reason in _ASKED]
+    waited = given.seconds_since(asks[-1].last_seen)
+    if len({ask.text for ask in asks}) >= _ASKS_THAT_SHOW_A_LOOP:
+        summary = (
+            f"{refused.summary}; the autoscaler has asked for {len(asks)} nodes in {span(waited)}, and none took it"
+        )
+        return replace(refused, summary=summary, hint=_KEEPS_ASKING)
     if waited < _PROVISIONING_SECONDS:
         summary = f"{refused.summary}; a node is on its way: {brief(event.text)}"
         return replace(refused, summary=summary, hint="Wait for the autoscaler's new node.", passing=True)

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from lwsctl.inputs.times import later
 from lwsctl.kube.types.objects import Event
-from lwsctl.kube.types.pod import Container, ContainerStatus, Terminated, Waiting
+from lwsctl.kube.types.pod import RESTARTING_ALL, Container, ContainerStatus, Terminated, Waiting
 from lwsctl.pods.rules.input import RuleInput
 from lwsctl.pods.verdict import PRECEDENCE, Cause, Evidence, Finding
 from lwsctl.wording import brief
@@ -21,7 +21,7 @@ _WAITING = (
     (r"CreateContainerConfigError", Cause.CONFIG_ERROR),
     (r"CreateContainerError|PreCreateHookError", Cause.CREATE_CONTAINER_ERROR),
 )
-_EXPLAINS_NOTHING = ("", "ContainerCreating", "PodInitializing")
+_EXPLAINS_NOTHING = ("", "ContainerCreating", "PodInitializing", RESTARTING_ALL)
 # The kubelet's placeholders for a container that it could not find again. Their exit codes mean nothing.
 _VANISHED = ("ContainerStatusUnknown", "Unknown")
 _NO_SUCH_IMAGE = re.compile(r"not found|NotFound|(manifest|name)[ _]unknown", re.IGNORECASE)
@@ -166,7 +166,7 @@ def _ending(
             return matched(Cause.OOM_KILLED, "was killed for lack of memory", hint)
         hint = f"Raise its memory limit of {limit}, or make it use less."
         return matched(Cause.OOM_KILLED, f"was killed at its memory limit of {limit}", hint)
-    if end.reason in _VANISHED:
+    if end.reason in _VANISHED or end.is_for_a_sibling:
         return None
     kill = _blamed(given.latest({"Killing"}, saying=f"Container {spec.name} failed "), end)
     if (
@@ -176,7 +176,9 @@ def _ending(
     ):
         miss = given.latest({"Unhealthy"}, container=spec.name, saying=f"{probe.capitalize()} probe")
         summary = f"was killed for failing its {probe} probe{f': {brief(miss.text)}' if miss else ''}"
-        hint = f"Correct the {probe} probe, or allow a slow start with a longer startupProbe."
+        hint = "Allow a slow start with a longer startupProbe, or correct that probe."
+        if probe == "liveness":
+            hint = "See whether it hung. If not, correct the liveness probe, or allow a slow start with a startupProbe."
         return matched(Cause.LIVENESS_PROBE_FAILED, summary, hint, kill or miss)
     hook = _blamed(given.latest({"FailedPostStartHook"}, container=spec.name), end)
     if hook or end.reason in ("StartError", "ContainerCannotRun"):
@@ -184,7 +186,8 @@ def _ending(
         return matched(Cause.START_ERROR, f"cannot start: {brief(said)}", _start_hint(given), hook)
     logs = _read_logs(given, status)
     if end.exit_code in (137, 143):
-        hint = f"Nothing in the pod says who sent it; the kernel log of node {given.pod.spec.node_name} may. {logs}"
+        witness = "kernel log" if end.exit_code == 137 else "kubelet's log"
+        hint = f"Nothing in the pod says who sent it; the {witness} of node {given.pod.spec.node_name} may. {logs}"
         return matched(Cause.KILLED, f"was killed ({_exit(end.exit_code)})", hint)
     if end.exit_code:
         said = brief(end.message or (end.reason if end.reason != "Error" else ""))

@@ -35,6 +35,22 @@ _MEANINGS = [
             r"unhealthy devices|no healthy devices|[Dd]evice is lost|GPU is lost",
             "A GPU on {node} is unhealthy, or its device plugin is down: see lwsctl node describe {node}.",
         ),
+        (
+            r"toomanyrequests|429 Too Many|pull rate limit",
+            "The registry limits its pulls: sign in to it, or use a mirror.",
+        ),
+        (r"pull QPS exceeded", "The kubelet on {node} limits its own pulls, and will try again."),
+        (r"x509: ", "Node {node} does not trust that server's certificate, or it has expired."),
+        (
+            r"Multi-Attach error",
+            "The volume is still attached to another node: find the pod there, or use ReadWriteMany.",
+        ),
+        (r"hostPath type check failed", "That path is missing on node {node}, or is of another type."),
+        (r"executable file not found", "The image has no such program: correct the container's command."),
+        (
+            r"inotify.*(too many open files|no space left)",
+            "Node {node} has run out of inotify watches: raise fs.inotify.",
+        ),
         (r"no space left on device", "A disk on {node} is full, or out of inodes."),
         (r"exec format error|no match for platform", "The image was built for another processor than {node} has."),
         (

@@ -2,10 +2,13 @@
 
 import re
 from dataclasses import replace
+from typing import TypeVar
 
 from lwsctl.pods.rules.input import RuleInput
 from lwsctl.pods.verdict import Cause, Evidence, Finding
 from lwsctl.wording import brief, span
+
+T = TypeVar("T")
 
 OVERDUE_SECONDS = 40
 """How long past its grace period a terminating pod may stay before that is worth a word."""
@@ -22,11 +25,48 @@ _DISRUPTIONS = (
     (r"\w*Preempt|TerminationByKubelet: .*[Pp]reempt", Cause.PREEMPTED),
     (r"DeletionByPodGC|\w*NodeFailure|TerminationByKubelet: .*shut", Cause.NODE_LOST),
 )
-_WORDS = {
-    Cause.EVICTED: (
-        "was evicted",
-        "If the node ran short, raise the pod's requests or limits; else see who drained it.",
+_STORAGE_LIMIT = re.compile(r"exceeds the total limit of containers|exceeded its local ephemeral storage limit")
+# Where the cause's usual hint would not fit. Each row is a pattern for "<reason>: <message>".
+_HINTS = (
+    (
+        r"TopologyAffinityError",
+        "The topology policy of the kubelet on {node} wants all that it asks for on one NUMA node, and a new pod "
+        "may fit no better: ask for less, or relax topologyManagerPolicy there.",
     ),
+    (r"SMTAlignmentError", "Node {node} gives out only whole cores: ask for a multiple of its threads per core."),
+    (
+        r"SysctlForbidden",
+        "The kubelet on {node} does not allow that sysctl: drop it, or add it to allowedUnsafeSysctls.",
+    ),
+    (r"AppArmor", "Node {node} lacks that AppArmor profile: load it there, or name another."),
+    (r"NodeAffinity", "The labels of node {node} changed after the pod was placed. Delete it to have it placed again."),
+    (
+        r"PodOSNotSupported|PodOSSelector",
+        "Node {node} runs another operating system: select nodes by kubernetes.io/os.",
+    ),
+    (
+        r".*exceeds the total limit of containers",
+        "It wrote more to its node's disk than its containers' ephemeral-storage limits add up to, and a sidecar's "
+        "limit alone binds the whole pod: set a limit that covers it, or write to a volume.",
+    ),
+    (
+        r".*exceeded its local ephemeral storage limit",
+        "Raise that container's ephemeral-storage limit, or write to a volume.",
+    ),
+    (r".*Usage of EmptyDir volume", "Raise that emptyDir's sizeLimit, or write less to it."),
+    (r".*node had condition", "Node {node} was under pressure when the pod arrived: see what fills it."),
+    (r".*low on resource: (inodes|pids)", "Node {node} ran out of those: see what on it makes so many."),
+    (r".*low on resource", "Node {node} ran short: raise the pod's request for that, or see what else runs there."),
+    (r"EvictionByEvictionAPI", "A drain or an autoscaler asked for it: lwsctl node describe {node} may say who."),
+    (r"DeletionByDeviceTaintManager", "One of its devices on {node} was tainted: see that driver's ResourceSlices."),
+    (
+        r".*(node shutdown|is shutting down)",
+        "Node {node} was shut down in good order, as a spot machine is when it is reclaimed.",
+    ),
+    (r"DeletionByPodGC: .*no longer exists", "Node {node} was removed from the cluster while the pod was on it."),
+)
+_WORDS = {
+    Cause.EVICTED: ("was evicted", "See the taints and conditions of its node with lwsctl node describe {node}."),
     Cause.PREEMPTED: ("was preempted", "Give it a higher priority class, or add capacity."),
     Cause.DEADLINE_EXCEEDED: ("ran past its deadline", "Raise activeDeadlineSeconds, or find what made it slow."),
     Cause.NODE_LOST: ("lost its node", "Check node {node}. If it is dead, power it off and taint it out-of-service."),
@@ -100,7 +140,9 @@ def terminating(given: RuleInput) -> Finding | None:
     overdue = given.seconds_since(meta.deletion_timestamp)
     if overdue < OVERDUE_SECONDS:
         return Finding(Cause.TERMINATING, "is being deleted")
-    if meta.finalizers:
+    if tuple(meta.finalizers) == ("foregroundDeletion",):
+        hint = "It waits until the pods that it owns are gone: look at those, and at their nodes."
+    elif meta.finalizers:
         hint = f"It is held by finalizer {', '.join(meta.finalizers)}; check the controller that owns it."
     else:
         hint = f"The kubelet on {given.pod.spec.node_name} has not confirmed that it stopped; check that node."
@@ -128,9 +170,9 @@ def _node_is_silent(given: RuleInput) -> bool:
     return bool(given.events) and given.events[0].reason == "NodeNotReady" and not (ready and ready.reason)
 
 
-def _look_up(table: tuple[tuple[str, Cause], ...], evidence: Evidence) -> Cause | None:
+def _look_up(table: tuple[tuple[str, T], ...], evidence: Evidence) -> T | None:
     text = f"{evidence.reason}: {evidence.message}"
-    return next((cause for pattern, cause in table if re.match(pattern, text)), None)
+    return next((found for pattern, found in table if re.match(pattern, text)), None)
 
 
 def _match(given: RuleInput, cause: Cause, evidence: Evidence) -> Finding:
@@ -138,4 +180,7 @@ def _match(given: RuleInput, cause: Cause, evidence: Evidence) -> Finding:
     ready = given.pod.condition("Ready")
     since = ready.last_transition_time if ready and ready.status != "True" else None
     said = f"{evidence.reason}: {evidence.message}" if evidence.message else evidence.reason
-    return Finding(cause, f"{what} ({brief(said)})", hint.format(node=given.pod.spec.node_name), evidence, since)
+    hint = (_look_up(_HINTS, evidence) or hint).format(node=given.pod.spec.node_name)
+    is_of_storage = cause is Cause.EVICTED and _STORAGE_LIMIT.search(evidence.message)
+    resources = ("ephemeral-storage",) if is_of_storage else ()
+    return Finding(cause, f"{what} ({brief(said)})", hint, evidence, since, resources=resources)

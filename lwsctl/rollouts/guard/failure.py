@@ -26,9 +26,12 @@ class Crash(NamedTuple):
     """One failure of a group of the new revision."""
 
     at: datetime
-    namespace: str
-    report: Report
+    incident: Incident
     blame: Blame
+
+    @property
+    def report(self) -> Report:
+        return self.incident.report
 
     @property
     def awaits_a_node(self) -> bool:
@@ -78,7 +81,7 @@ def crashes_of(seen: ObservedSet, state: GuardState, now: datetime) -> list[Cras
             if report.cause == Cause.STALLED and stable_stalls_too:
                 continue
             if moment >= (state.started or now):
-                crashes.append(Crash(moment, incident.metadata.namespace, report, blame_for(around)))
+                crashes.append(Crash(moment, incident, blame_for(around)))
     return sorted(crashes, key=lambda crash: crash.at)
 
 
@@ -120,14 +123,14 @@ def _nodes_with_gpu_faults(incidents: list[Incident]) -> set[str]:
 
 
 def _failure_from(crash: Crash) -> GuardFailure:
-    report, culprit = crash.report, crash.report.culprit
+    incident, report, culprit = crash.incident, crash.report, crash.report.culprit
     return GuardFailure(
-        report.cause,
-        f"group {report.gang}: {report.story}",
-        culprit.pod if culprit else None,
-        report.revision,
-        culprit.rank if culprit else None,
-        report.signature,
-        culprit.line if culprit else None,
-        f"{report.hint} lwsctl gang logs -n {crash.namespace} {report.gang} shows the log.".strip(),
+        cause=report.cause,
+        message=f"group {report.gang}, incident {incident.id}: {report.headline}",
+        pod=culprit.pod if culprit else None,
+        revision=report.revision,
+        rank=culprit.rank if culprit else None,
+        signature=report.signature,
+        hint=f"{report.hint} lwsctl gang logs -n {incident.metadata.namespace} {report.gang} shows the log.".strip(),
+        incident=incident.id,
     )

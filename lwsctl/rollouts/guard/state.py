@@ -25,8 +25,13 @@ MOST_RESETS = 3
 class GuardFailure(Failure, frozen=True, omit_defaults=True):
     rank: int | None = None
     signature: str | None = None
-    line: str | None = None
     hint: str = ""
+    incident: str | None = None
+    """The ID of the Incident that has the log text."""
+
+    @property
+    def name(self) -> str:
+        return self.signature or self.cause
 
 
 class Obstacle(Slim, frozen=True):

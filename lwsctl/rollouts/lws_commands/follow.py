@@ -46,7 +46,8 @@ class GuardFollower:
         if self._goal is Goal.ROLLED_BACK and failure is None:
             return WaitResult(WaitState.FAILED, f"the abort came too late: {state.message}")
         if failure and self._goal is not Goal.ROLLED_BACK:
-            return WaitResult(WaitState.FAILED, state.message, hint=failure.hint or general_hint(failure.cause))
+            hint = failure.hint or general_hint(failure.cause)
+            return WaitResult(WaitState.FAILED, state.message, hint=hint, incident=failure.incident)
 
         regular = [gang for index, gang in gangs.items() if index < replicas_of(lws) or isinstance(lws, AtTheGate)]
         settled = (state.phase is Phase.HEALTHY or failure is not None) and all(

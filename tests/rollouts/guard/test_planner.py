@@ -27,9 +27,9 @@ def test_a_bad_version_stops_at_its_canary_and_the_template_is_untouched(fate, o
     assert world.state.message.endswith("rolled back to good0")
 
 
-def test_the_failure_has_the_rank_and_the_line():
+def test_the_failure_has_the_rank_and_the_incident_and_no_log_text():
     failure = GuardWorld().roll("crash").state.failure
-    assert (failure.rank, failure.line, "boom" in failure.message) == (2, "boom", True)
+    assert (failure.rank, failure.incident in failure.message, "boom" in repr(failure)) == (2, True, False)
 
 
 @both_releases
