@@ -1,7 +1,7 @@
 PYTHON ?= python3
 INSTALL = -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: chart demo pictures test test-unit lint bench soak constraints clean
+.PHONY: chart demo pictures test test-unit test-engines e2e lint bench soak constraints clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/lwsctl demo
@@ -21,6 +21,14 @@ test-unit: .venv/installed
 test: lint
 	.venv/bin/python -m compileall -q lwsctl
 	.venv/bin/pytest --numprocesses 3 --dist loadfile
+
+test-engines: .venv/installed
+	.venv/bin/python -m compileall -q lwsctl
+	.venv/bin/pytest -v -rP --timeout 900 tests/real_engines $(ARGS)
+
+e2e: .venv/installed
+	.venv/bin/python -m compileall -q lwsctl
+	.venv/bin/python -m tests.e2e $(ARGS)
 
 lint: .venv/installed
 	.venv/bin/ruff check .

@@ -12,6 +12,7 @@ from benchmarks.measure import LWSCTL, controller, seconds_for
 from lwsctl.kube.resources import PODS
 from lwsctl.sandbox import Sandbox
 from lwsctl.sandbox.processes import wait_until
+from tests.support.etcd import ask_etcd
 
 NODES_FOR_A_GANG = 10
 # Nodes, and pods on each.
@@ -59,9 +60,7 @@ class Cluster:
     def _store(self, pods):
         """Straight into etcd, since the API server would take half an hour over them."""
         puts = [{"key": encoded(etcd_key(pod)), "value": encoded(json.dumps(pod))} for pod in pods]
-        url = f"{self._sandbox.control_plane.etcd_url}/v3/kv/txn"
-        reply = urllib3.request("POST", url, json={"success": [{"requestPut": put} for put in puts]}, timeout=60)
-        assert reply.status == 200, reply.data
+        ask_etcd(self._sandbox.control_plane, "kv/txn", {"success": [{"requestPut": put} for put in puts]})
 
 
 def namespace_of(node_number):

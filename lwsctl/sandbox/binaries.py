@@ -41,10 +41,16 @@ def from_conda_forge(name: str, packages: Sequence[str], programs: Sequence[str]
     cache = platformdirs.user_cache_path("lwsctl")
     prefix = cache / name
     finished = prefix / "finished"
+
+    def is_complete() -> bool:
+        return finished.exists() and not _missing(prefix / "bin", programs)
+
+    if is_complete():  # without the lock, since a cache that is full may be read-only
+        return prefix / "bin"
     try:
         cache.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(cache / "download.lock"):
-            if not finished.exists() or _missing(prefix / "bin", programs):
+            if not is_complete():
                 shutil.rmtree(prefix, ignore_errors=True)
                 _download(packages, prefix, cache / "download")
                 finished.touch()

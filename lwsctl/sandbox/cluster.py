@@ -52,6 +52,11 @@ class Sandbox:
     client: Client
     control_plane: ControlPlane
 
+    _port: int | None = None
+    # Simulated nodes send no heartbeats, and the node-lifecycle controller would declare them dead.
+    # The TTL controller would only annotate each of them, for a kubelet that is not there.
+    _manager_flags: Sequence[str] = ("--controllers=*,-nodelifecycle,-ttl",)
+
     def __init__(
         self,
         *,
@@ -81,7 +86,7 @@ class Sandbox:
             cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
             self._processes = Processes(folder)
             cleanup.callback(self._processes.close)
-            self.control_plane = ControlPlane(folder, self.binaries, self._processes, self._apiserver_flags)
+            self.control_plane = ControlPlane(folder, self.binaries, self._processes, self._apiserver_flags, self._port)
             self.control_plane.start_etcd()
             self.control_plane.start_apiserver()
             self.client = connect(self.kubeconfig)
@@ -89,7 +94,10 @@ class Sandbox:
             for crd in self._crds:
                 self.install_crd(crd)
             if self._workloads:
-                self._start_workloads(cleanup)
+                self.control_plane.start_controllers(self._manager_flags)
+                self._start_kubelets(cleanup)
+                self._start_lws(cleanup)
+                self.wait_for(SERVICE_ACCOUNTS, "default", "default")
             for number in range(self._nodes):
                 self.add_node(
                     f"gpu-{number}", labels={"rack": f"r{number // self._rack_size}"} if self._rack_size else {}
@@ -97,21 +105,25 @@ class Sandbox:
             self._cleanup = cleanup.pop_all()
         return self
 
-    def _start_workloads(self, cleanup: ExitStack) -> None:
-        plane, manager = self.control_plane, Manager(self.client, component="leaderworkerset")
-        plane.start_controllers()
-        kubelet = Kubelet(manager)
-        if self._real_lws:
-            self._real_lws.start(plane, self._processes, self.client)
-        else:
-            add_stand_in(manager)
+    def _start_kubelets(self, cleanup: ExitStack) -> None:
+        plane, manager = self.control_plane, Manager(self.client, component="kubelet")
+        kubelet = self._kubelet(manager)
         group = cleanup.enter_context(manager.running())
         self._log_port = serve_https(group, plane.certificate, plane.key, kubelet.answer_for_logs)
-        if not self._real_lws:
-            register_webhook(
-                self.client, serve_https(group, plane.certificate, plane.key, review_pod), plane.certificate
-            )
-        self.wait_for(SERVICE_ACCOUNTS, "default", "default")
+
+    def _kubelet(self, manager: Manager) -> Kubelet:
+        return Kubelet(manager)
+
+    def _start_lws(self, cleanup: ExitStack) -> None:
+        plane = self.control_plane
+        if self._real_lws:
+            self._real_lws.start(plane, self._processes, self.client)
+            return
+        manager = Manager(self.client, component="leaderworkerset")
+        add_stand_in(manager)
+        group = cleanup.enter_context(manager.running())
+        webhook_port = serve_https(group, plane.certificate, plane.key, review_pod)
+        register_webhook(self.client, webhook_port, plane.certificate)
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()

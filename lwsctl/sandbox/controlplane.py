@@ -11,7 +11,7 @@ from lwsctl.errors import LwsctlError
 from lwsctl.kube.client import connect
 from lwsctl.kube.resources import Resource
 from lwsctl.kube.types.meta import Json
-from lwsctl.sandbox.pki import write_certificate, write_key
+from lwsctl.sandbox.pki import SERVICE_ADDRESS, write_certificate, write_key
 from lwsctl.sandbox.processes import Processes, free_ports, wait_until
 
 NAMESPACES: Resource[Json] = Resource("v1", "namespaces", "Namespace", namespaced=False)
@@ -19,19 +19,23 @@ NAMESPACES: Resource[Json] = Resource("v1", "namespaces", "Namespace", namespace
 _CLUSTER_ROLES: Resource[Json] = Resource(
     "rbac.authorization.k8s.io/v1", "clusterroles", "ClusterRole", namespaced=False
 )
+# etcd asks nobody who they are, so it listens only on sockets in the private folder. It wants their names as HOST:PORT.
+_ETCD_SOCKET, _ETCD_PEER_SOCKET = "etcd:1", "etcd:2"
 _UNTHROTTLED = ("--kube-api-qps=2000", "--kube-api-burst=4000")
 
 
 class ControlPlane:
     """Keeps all its state in `folder`, which only this user can read."""
 
-    def __init__(self, folder: Path, binaries: Path, processes: Processes, apiserver_flags: Sequence[str]) -> None:
+    def __init__(
+        self, folder: Path, binaries: Path, processes: Processes, apiserver_flags: Sequence[str], port: int | None
+    ) -> None:
         self.folder = folder
         self._binaries = binaries
         self._processes = processes
         self._apiserver_flags = apiserver_flags
-        self.port, etcd_port, self._peer_port = free_ports(3)
-        self.etcd_url = f"http://127.0.0.1:{etcd_port}"
+        self.port = port or free_ports(1)[0]
+        self.etcd_socket = folder / _ETCD_SOCKET
         self.certificate, self.key = folder / "server.crt", folder / "server.key"
         write_certificate(self.certificate, self.key)
         write_key(folder / "accounts.key")
@@ -60,13 +64,13 @@ class ControlPlane:
         return path
 
     def start_etcd(self) -> None:
-        peer_url = f"http://127.0.0.1:{self._peer_port}"
+        client_url, peer_url = f"unix://{_ETCD_SOCKET}", f"unix://{_ETCD_PEER_SOCKET}"
         self._start(
             "etcd",
             "--data-dir=etcd",
             "--unsafe-no-fsync",
-            f"--listen-client-urls={self.etcd_url}",
-            f"--advertise-client-urls={self.etcd_url}",
+            f"--listen-client-urls={client_url}",
+            f"--advertise-client-urls={client_url}",
             f"--listen-peer-urls={peer_url}",
             f"--initial-advertise-peer-urls={peer_url}",
             f"--initial-cluster=default={peer_url}",
@@ -76,12 +80,12 @@ class ControlPlane:
         """Returns once it answers."""
         self._start(
             "kube-apiserver",
-            f"--etcd-servers={self.etcd_url}",
+            f"--etcd-servers=unix://{self.etcd_socket}",
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
             f"--secure-port={self.port}",
             "--endpoint-reconciler-type=none",
-            "--service-cluster-ip-range=198.19.0.0/16",
+            f"--service-cluster-ip-range={SERVICE_ADDRESS}/16",
             "--tls-cert-file=server.crt",
             "--tls-private-key-file=server.key",
             "--token-auth-file=tokens.csv",
@@ -109,7 +113,7 @@ class ControlPlane:
     def stop_apiserver(self) -> None:
         self._processes.kill("kube-apiserver")
 
-    def start_controllers(self) -> None:
+    def start_controllers(self, manager_flags: Sequence[str]) -> None:
         common: tuple[str, ...] = (
             f"--kubeconfig={self.kubeconfig}",
             "--secure-port=0",
@@ -117,11 +121,7 @@ class ControlPlane:
             *_UNTHROTTLED,
         )
         common += tuple(flag for flag in self._apiserver_flags if flag.startswith("--feature-gates="))
-        # Simulated nodes send no heartbeats, and the node-lifecycle controller would declare them dead.
-        # The TTL controller would only annotate each of them, for a kubelet that is not there.
-        self._start(
-            "kube-controller-manager", *common, "--controllers=*,-nodelifecycle,-ttl", "--root-ca-file=server.crt"
-        )
+        self._start("kube-controller-manager", *common, "--root-ca-file=server.crt", *manager_flags)
         self._start("kube-scheduler", *common)
 
     def _start(self, name: str, *arguments: str) -> None:

@@ -1,14 +1,19 @@
-"""A simulated vLLM at a pod's loopback address. Its traffic is made up from the time that passes."""
+"""A simulated vLLM at a pod's loopback address. It answers as the real one was recorded to.
+
+Its traffic is made up from the time that passes.
+"""
 
 import json
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, urlsplit
 
 import msgspec
 
-from lwsctl.incidents.stalls.stacks import Collected, Frame, Process, Thread
+from lwsctl.incidents.stalls.dumps import Collected, Frame, Process, Thread
 from lwsctl.inputs.text import whole_number
 from lwsctl.kube.types.pod import Pod
 from lwsctl.workloads.labels import ENGINE_PORT
@@ -16,10 +21,13 @@ from lwsctl.workloads.labels import ENGINE_PORT
 ENGINE = "sandbox.lwsctl.io/engine"
 USUAL_PORT = 8000
 
-_MANNERS = ("hang", "failing", "sluggish", "idle")
+_MANNERS = ("hang", "failing", "sluggish", "idle", "asleep", "paused")
 _REQUESTS_A_SECOND = 60
 _BOUNDS = (0.1, 0.25, 0.5, 1.0, float("inf"))
-_HANG_SECONDS = 15.0
+_HANG_SECONDS = 60.0
+_RESTING = ("asleep", "paused")
+# With these, the collector's line is longer than a runtime's longest log record.
+_HELPERS = 8
 
 
 def engine_port_of(pod: Pod) -> int | None:
@@ -36,7 +44,8 @@ def manner_of(pod: Pod) -> str:
 
 def collector_output(pod: Pod) -> bytes:
     stack = (Frame("load_batch" if manner_of(pod) == "hang" else "all_reduce"), Frame("step"), Frame("main"))
-    look = (Process(7, "S", (Thread(7, "MainThread", 7, stack),)),)
+    stacks = [stack, *[(Frame("wait_for_work"),) * 30] * _HELPERS]
+    look = tuple(Process(pid, "S", (Thread(pid, "MainThread", pid, frames),)) for pid, frames in enumerate(stacks, 7))
     return msgspec.json.encode(Collected((look, look))) + b"\n"
 
 
@@ -52,10 +61,11 @@ class SimulatedEngine:
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self) -> None:
                 self.rfile.read(int(self.headers.get("Content-Length", 0)))
-                if (body := engine.answer(self.path)) is not None:
-                    self.send_response(200)
-                    self.end_headers()
-                    self.wfile.write(body.encode())
+                if reply := engine.answer(self.path):
+                    with suppress(OSError):  # the client may have given up
+                        self.send_response(reply[0])
+                        self.end_headers()
+                        self.wfile.write(reply[1].encode())
 
             do_POST = do_GET
 
@@ -72,19 +82,27 @@ class SimulatedEngine:
         self._server.shutdown()
         self._server.server_close()
 
-    def answer(self, path: str) -> str | None:
-        manner = self._manner()
+    def answer(self, url: str) -> tuple[int, str] | None:
+        """The status and the body, or None if it never answers."""
+        manner, (_, _, path, query, _) = self._manner(), urlsplit(url)
         if path == "/metrics":
-            return self._metrics(manner)
-        if path == "/v1/completions" and manner == "hang":
+            return 200, self._metrics(manner)
+        if path == "/health_generate" and manner in ("hang", *_RESTING):
+            self._closed.wait(float(parse_qs(query).get("timeout_s", [20])[0]) if manner == "hang" else 0)
+            return 503, json.dumps(
+                {"status": "not_ready", "reason": "probe_timeout" if manner == "hang" else "sleeping"}
+            )
+        if path == "/v1/completions" and manner in ("hang", "asleep"):
             self._closed.wait(_HANG_SECONDS)
             return None
-        return json.dumps({"data": [{"id": "model"}]})
+        if path == "/v1/completions" and manner == "paused":
+            return 503, json.dumps({"error": {"message": "Generation is paused."}})
+        return 200, json.dumps({"data": [{"id": "model"}]})
 
     def _metrics(self, manner: str) -> str:
         with self._lock:
             now = time.monotonic()
-            requests = 0 if manner in ("hang", "idle") else (now - self._counted_to) * _REQUESTS_A_SECOND
+            requests = 0 if manner in ("hang", "idle", *_RESTING) else (now - self._counted_to) * _REQUESTS_A_SECOND
             self._counted_to = now
             self._served += requests
             self._failed += requests * (0.2 if manner == "failing" else 0.005)
@@ -93,10 +111,12 @@ class SimulatedEngine:
         by_latency = {0.2: served - sluggish, 0.7: sluggish}
         first_token = "vllm:time_to_first_token_seconds"
         lines = [
-            f"vllm:num_requests_running {0 if manner == 'idle' else 2}",
+            f"vllm:num_requests_running {0 if manner in ('idle', *_RESTING) else 2}",
+            f'vllm:engine_sleep_state{{sleep_state="awake"}} {int(manner != "asleep")}',
             f"vllm:generation_tokens_total {100 * served}",
+            # A stream that breaks has had its 200, and finishes with no reason.
+            f'http_requests_total{{handler="/v1/completions",method="POST",status="2xx"}} {served}',
             f'vllm:request_success_total{{finished_reason="stop"}} {served - failed}',
-            f'vllm:request_success_total{{finished_reason="error"}} {failed}',
             f"{first_token}_sum {sum(latency * count for latency, count in by_latency.items())}",
         ]
         for bound in _BOUNDS:

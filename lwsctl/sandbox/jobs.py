@@ -39,6 +39,8 @@ class Ending(NamedTuple):
     reason: str
     code: int
     words: str = ""
+    is_told_late: bool = False
+    """The kubelet kills it, and says so only once it has started the next run."""
 
 
 def _raising(error: str) -> Ending:
@@ -54,6 +56,7 @@ ENDINGS = {
     "bug": _raising("KeyError: 'rope_scaling'"),
     "oom-kill": Ending("OOMKilled", 137),
     "silent": Ending("Error", 137),
+    "liveness": Ending("Error", 137, is_told_late=True),
 }
 _TERMINATED = Ending(
     "Error", 1, "torch.distributed.elastic.multiprocessing.api.SignalException: Process 1 got signal: 15\n"
@@ -96,6 +99,7 @@ class Job:
     log: str = STARTED_LOG
     previous_log: str | None = None
     deleted_at: float | None = None
+    is_untold: bool = False
 
     def advance(self, now: float, doom: Doom | None, peer: Crash | None) -> float | None:
         """Moves on by one step if one is due. Returns the time of the next, if there will be one."""
@@ -105,13 +109,14 @@ class Job:
                 return due if due < math.inf else None
             self.ended = Exit(ending.reason, ending.code, self.started, now)
             self.log += ending.words
+            self.is_untold = ending.is_told_late
         if self.deleted_at is not None:
             return self.deleted_at + _POD_GONE_SECONDS
         due = self.ended.finished + (_BACK_OFF_SECONDS if self.restarts else _FIRST_RESTART_SECONDS)
         if now < due:
             return due
         self.started, self.restarts, self.last, self.ended = now, self.restarts + 1, self.ended, None
-        self.previous_log, self.log = self.log, STARTED_LOG
+        self.previous_log, self.log, self.is_untold = self.log, STARTED_LOG, False
         return self.advance(now, doom, peer)
 
     def died_of(self, doom: Doom | None) -> bool:
@@ -125,8 +130,8 @@ class Job:
 
     @property
     def scene(self) -> Scene:
-        state = "exited" if self.ended else "ready"
-        return Scene(state, self.restarts, started=self.started, ended=self.ended, last=self.last)
+        ended = None if self.is_untold and self.deleted_at is None else self.ended
+        return Scene("exited" if ended else "ready", self.restarts, started=self.started, ended=ended, last=self.last)
 
     def _threats(self, doom: Doom | None, peer: Crash | None) -> Iterator[tuple[float, Ending]]:
         ending = _TERMINATED

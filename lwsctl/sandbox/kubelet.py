@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from ipaddress import ip_address
 
 from lwsctl.incidents.stalls.gathering import CONTAINER_PREFIX
-from lwsctl.inputs.times import timestamp
+from lwsctl.inputs.times import parse_duration, timestamp
 from lwsctl.kube.errors import NotFound
 from lwsctl.kube.resources import PODS, WHOLE_NODES
 from lwsctl.kube.types.meta import join_key, split_key
@@ -27,10 +27,12 @@ from lwsctl.sandbox.scripts import is_group_ready, pod_status, scene_at, script_
 from lwsctl.workloads.registry import gang_name_of
 
 LOGS = "sandbox.lwsctl.io/logs"
+REPORT_DELAY = "sandbox.lwsctl.io/report-delay"
 IP_FAMILY = "sandbox.lwsctl.io/ip-family"
 
 _LONG_LOG = [f"INFO request {number:05} {'was served, ' * 16}error=None\n" for number in range(4600)]
 _HANG_SECONDS = 60.0
+_RECORD_BYTES = 16 * 1024
 _FIRST_IPV4 = ip_address("198.18.0.0")
 _FIRST_IPV6 = ip_address("2001:db8::")
 
@@ -45,6 +47,8 @@ class _Life:
     shown: tuple[str, int] | None = None
     job: Job | None = None
     group_ready: bool = True
+    changed_at: float | None = None
+    """Of a scene that is not reported yet."""
     engine: SimulatedEngine | None = None
 
 
@@ -78,7 +82,9 @@ class Kubelet:
         if manner == "hang":
             time.sleep(_HANG_SECONDS)
         if container.startswith(CONTAINER_PREFIX):
-            return 200, collector_output(self._pods.lister.get(*split_key(key)) or life.pod)
+            return 200, _tail(
+                [collector_output(self._pods.lister.get(*split_key(key)) or life.pod)], query, life.started
+            )
         state, restarts = life.shown or ("creating", 0)
         if state in ("creating", "missing"):
             return 400, f'container "{container}" in pod "{life.pod.metadata.name}" is waiting to start'.encode()
@@ -100,11 +106,8 @@ class Kubelet:
                 f'previous terminated container "{container}" in pod "{life.pod.metadata.name}" not found'.encode(),
             )
         lines = [*(_LONG_LOG if manner == "long" else ()), *text.splitlines(keepends=True)]
-        tail = lines[-int(query.get("tailLines", 0)) :]
-        if query.get("timestamps") == "true":
-            stamp = timestamp(datetime.fromtimestamp(life.started, UTC))
-            tail = [f"{stamp} {line}" for line in tail]
-        return 200, "".join(tail).encode()[: int(query.get("limitBytes", 0)) or None]
+        began = job.started if job and not previous else life.started
+        return 200, _tail([line.encode() for line in lines], query, began)
 
     def _pods_on(self, change: Change[Node]) -> Iterable[str]:
         return [pod.metadata.key for pod in self._pods.lister.by_index(by_node, change.sides[0].name)]
@@ -151,7 +154,7 @@ class Kubelet:
         if job := life.job:
             if pod.metadata.terminating and job.deleted_at is None:
                 job.deleted_at = now
-            if job.is_gone(now):
+            if job.is_gone(now) and life.changed_at is None:
                 return self._stop(pod)
             was_running = job.ended is None
             due = job.advance(now, doom, crash)
@@ -159,10 +162,15 @@ class Kubelet:
                 self._spread(pod, Crash(now, life.addresses[0]))
             scene = replace(job.scene, lasts=None if due is None else due - now)
         if life.shown != (scene.state, scene.restarts) or life.group_ready != is_group_ready(pod):
+            life.changed_at = life.changed_at or now
+            delay = parse_duration(node.metadata.annotations.get(REPORT_DELAY, "")) or 0
+            if (left := life.changed_at + delay - now) > 0:
+                return RequeueAfter(min(left, max(scene.lasts or left, 0.05)))
             is_hash = LWS_GROUP_IDENTITY in pod.metadata.annotations  # then LWS writes a condition too
             status = pod_status(pod, scene, life.addresses, REAL_CLOCK.now())
             self._client.patch(PODS, pod, {"status": status}, subresource="status", if_unchanged=is_hash)
             life.shown, life.group_ready = (scene.state, scene.restarts), is_group_ready(pod)
+        life.changed_at = None
         return None if scene.lasts is None else RequeueAfter(scene.lasts)
 
     def _spread(self, pod: Pod, crash: Crash) -> None:
@@ -189,6 +197,14 @@ class Kubelet:
             return [str(self._first_loopback + serial)]
         four, six = str(_FIRST_IPV4 + serial), str(_FIRST_IPV6 + serial)
         return {"IPv6": [six], "dual": [four, six]}.get(pod.metadata.annotations.get(IP_FAMILY, ""), [four])
+
+
+def _tail(lines: list[bytes], query: dict[str, str], began: float) -> bytes:
+    """A runtime cuts each line into records, and the kubelet counts those. So the first line may be a fragment."""
+    records = [line[at : at + _RECORD_BYTES] for line in lines for at in range(0, len(line), _RECORD_BYTES)]
+    tail = b"".join(records[-int(query.get("tailLines", 0)) :]).splitlines(keepends=True)
+    stamp = f"{timestamp(datetime.fromtimestamp(began, UTC))} ".encode() if query.get("timestamps") == "true" else b""
+    return b"".join(stamp + line for line in tail)[: int(query.get("limitBytes", 0)) or None]
 
 
 def _gang_key(pod: Pod) -> str:

@@ -8,6 +8,9 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+SERVICE_ADDRESS = "198.19.0.1"
+"""Of the Service `kubernetes`, at which a pod finds the API server."""
+
 
 def write_key(path: Path) -> ec.EllipticCurvePrivateKey:
     key = ec.generate_private_key(ec.SECP256R1())
@@ -17,11 +20,15 @@ def write_key(path: Path) -> ec.EllipticCurvePrivateKey:
 
 
 def write_certificate(certificate: Path, key_path: Path, name: str = "lwsctl-sandbox") -> None:
-    """A self-signed certificate for 127.0.0.1, which clients trust as its own authority."""
+    """A self-signed certificate for loopback and SERVICE_ADDRESS, which clients trust as its own authority."""
     key = write_key(key_path)
     subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
     now = datetime.now(UTC)
-    addresses = [x509.IPAddress(ip_address("127.0.0.1")), x509.DNSName("localhost")]
+    addresses = [
+        x509.IPAddress(ip_address("127.0.0.1")),
+        x509.IPAddress(ip_address(SERVICE_ADDRESS)),
+        x509.DNSName("localhost"),
+    ]
     signed = (
         x509.CertificateBuilder()
         .subject_name(subject)

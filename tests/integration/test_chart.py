@@ -10,12 +10,12 @@ from lwsctl.install.features import is_needed
 from lwsctl.install.manifests import manifests
 from lwsctl.kube.resources import PODS
 from lwsctl.sandbox import Sandbox
-from lwsctl.sandbox.binaries import find_binaries, from_conda_forge
+from lwsctl.sandbox.binaries import find_binaries
 from tests.support import ROOT
 from tests.support.cluster import LWSCTL
+from tests.support.helm import CHART, helm
 from tests.support.waiting import eventually
 
-CHART = ROOT / "charts/lwsctl"
 FEATURES = {
     "rollingServices": "rolling-services",
     "guard": "guard",
@@ -25,15 +25,7 @@ FEATURES = {
 }
 
 
-@pytest.fixture(scope="module")
-def helm():
-    program = from_conda_forge("helm-4", ["kubernetes-helm=4"], ["helm"]) / "helm"
-    return lambda *arguments, check=True: subprocess.run(
-        [program, *map(str, arguments)], capture_output=True, text=True, check=check
-    )
-
-
-def rendered(helm, *settings):
+def rendered(*settings):
     text = helm("template", "lwsctl", CHART, "-n", "lwsctl-system", *(f"--set={each}" for each in settings)).stdout
     return list(filter(None, yaml.safe_load_all(text)))
 
@@ -53,41 +45,47 @@ def rights(objects):
     return {(resource, verb) for rule in role["rules"] for resource in rule["resources"] for verb in rule["verbs"]}
 
 
-def test_the_chart_installs_what_the_manifests_do(helm):
-    assert comparable(rendered(helm)) == comparable(manifests())
+def test_the_chart_installs_what_the_manifests_do():
+    assert comparable(rendered()) == comparable(manifests())
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == __version__
 
 
-def test_its_monitoring_is_what_kustomize_gives(helm, tmp_path):
+def test_its_monitoring_is_what_kustomize_gives(tmp_path):
     shutil.copytree(ROOT / "manifests", tmp_path / "manifests")
     (tmp_path / "kustomization.yaml").write_text(
         "resources: [manifests/base]\ncomponents: [manifests/components/monitoring]"
     )
     built = subprocess.run([find_binaries() / "kubectl", "kustomize", tmp_path], capture_output=True, check=True).stdout
-    assert comparable(rendered(helm, "monitoring.enabled=true,monitoring.dashboard=true")) == comparable(
+    assert comparable(rendered("monitoring.enabled=true,monitoring.dashboard=true")) == comparable(
         yaml.safe_load_all(built)
     )
 
 
 @pytest.mark.parametrize(("value", "feature"), FEATURES.items())
-def test_a_feature_goes_with_its_permissions(helm, value, feature):
-    objects, whole = rendered(helm, f"features.{value}=false"), rights(manifests())
+def test_a_feature_goes_with_its_permissions(value, feature):
+    objects, whole = rendered(f"features.{value}=false"), rights(manifests())
     assert rights(objects) == {right for right in whole if is_needed(*right, [feature])} != whole
     assert f"--disable={feature}" in str(objects)
 
 
-def test_a_misspelt_value_is_refused(helm):
+def test_the_values_of_a_chart_that_had_no_notices_still_do():
+    assert comparable(rendered("notices=null", "collectStacks=null", "features.engines=null")) == comparable(
+        manifests()
+    )
+
+
+def test_a_misspelt_value_is_refused():
     assert "gaurd" in helm("template", CHART, "--set=features.gaurd=false", check=False).stderr
 
 
-def test_notices_and_stacks_bring_their_settings_and_their_right(helm):
+def test_notices_and_stacks_bring_their_settings_and_their_right():
     values = "collectStacks=true,notices.webhookSecret=slack,notices.alertmanagerUrl=http://am:9093"
-    text = str(rendered(helm, values))
+    text = str(rendered(values))
     wanted = ("--collector-image=lwsctl:", "pods/ephemeralcontainers", "'secretName': 'slack'", "http://am:9093")
     assert [each for each in wanted if each not in text] == []
 
 
-def test_install_upgrade_and_uninstall(helm, tmp_path):
+def test_install_upgrade_and_uninstall(tmp_path):
     with Sandbox(nodes=1, crds=[]) as sandbox:
         where = ("-n", "lwsctl-system", "--kubeconfig", sandbox.kubeconfig)
 
@@ -98,7 +96,8 @@ def test_install_upgrade_and_uninstall(helm, tmp_path):
             return subprocess.run([*LWSCTL, *arguments, *where[2:]], capture_output=True, text=True)
 
         assert "RollingService and Incident missing" in lwsctl("doctor").stdout
-        helm("install", "lwsctl", CHART, "--create-namespace", *where)
+        assert "lwsctl prepare-uninstall -A" in helm("install", "lwsctl", CHART, "--create-namespace", *where).stdout
+        assert "is installed in lwsctl-system, and still starting" in lwsctl("doctor").stdout
         eventually(lambda: sum(pod.ready for pod in sandbox.client.list_all(PODS)) == 2)
         eventually(lambda: lwsctl("rollout", "start", "svc", "--image", "app:1", "--no-wait").returncode == 0)
 

@@ -7,13 +7,13 @@ import signal
 from datetime import UTC, datetime
 
 import pytest
-import urllib3
 
 from lwsctl.kube.resources import PODS, STATEFUL_SETS
 from lwsctl.rollouts.service.model import ROLLING_SERVICES
 from lwsctl.rollouts.service.revisions import revision_of
 from tests.support.census import Census
 from tests.support.cluster import READS, AuditedSandbox, Space
+from tests.support.etcd import ask_etcd
 from tests.support.proxy import FaultyProxy
 from tests.support.waiting import eventually
 
@@ -80,12 +80,8 @@ def compact_etcd(scene, leader):
     before = expiries()
     scene.proxy.refuse()
     scene.churn()
-    revision = urllib3.request("POST", f"{scene.plane.etcd_url}/v3/maintenance/status", json={}).json()["header"][
-        "revision"
-    ]
-    assert (
-        urllib3.request("POST", f"{scene.plane.etcd_url}/v3/kv/compaction", json={"revision": revision}).status == 200
-    )
+    revision = ask_etcd(scene.plane, "maintenance/status", {})["header"]["revision"]
+    ask_etcd(scene.plane, "kv/compaction", {"revision": revision})
     scene.proxy.accept()
     eventually(lambda: expiries() > before or leader.popen.poll() is not None)
 

@@ -12,6 +12,7 @@ from lwsctl.kube.resources import NODES
 from lwsctl.sandbox import Sandbox, SandboxError
 from lwsctl.sandbox.binaries import find_binaries
 from tests.support.cluster import LWSCTL, Process
+from tests.support.etcd import ask_etcd
 from tests.support.waiting import eventually
 
 
@@ -79,3 +80,15 @@ def test_own_binaries_that_are_missing_or_fail_are_named(tmp_path, monkeypatch):
         (tmp_path / name).chmod(0o755)
     with pytest.raises(SandboxError, match="exited with 2: unknown flag"), Sandbox():
         pass
+
+
+def test_etcd_listens_only_in_a_folder_that_no_other_user_may_enter():
+    with Sandbox(nodes=0, crds=[], workloads=False) as sandbox:
+        plane = sandbox.control_plane
+        assert int(ask_etcd(plane, "maintenance/status", {})["header"]["revision"]) > 1
+        assert plane.etcd_socket.parent.stat().st_mode & 0o077 == 0
+        pid = sandbox._processes._running["etcd"].pid
+        own = {str(descriptor.readlink()) for descriptor in Path(f"/proc/{pid}/fd").iterdir()}
+        tables = (Path(f"/proc/net/{name}") for name in ("tcp", "tcp6"))
+        rows = (row.split() for table in tables if table.exists() for row in table.read_text().splitlines()[1:])
+        assert own.isdisjoint(f"socket:[{row[9]}]" for row in rows)

@@ -19,16 +19,27 @@ LWSCTL = [sys.executable, "-m", "lwsctl"]
 READS = ("get", "list", "watch")
 
 
-class AuditedSandbox(Sandbox):
+class SandboxWithKubectl(Sandbox):
+    def __init__(self, folder, **options):
+        self.folder = folder
+        super().__init__(**options)
+
+    def run_kubectl(self, *arguments, stdin=None, check=True):
+        command = [self.kubectl, f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.folder}/cache", *arguments]
+        done = subprocess.run(command, input=stdin, capture_output=True, text=True)
+        assert not (check and done.returncode), done.stderr
+        return done.stdout if check else done
+
+
+class AuditedSandbox(SandboxWithKubectl):
     """Has the shipped ServiceAccount and its RBAC, and a log of every request made with it."""
 
     def __init__(self, folder, flags=(), **options):
-        self.folder = folder
         rules = [{"level": "Metadata", "users": [ACCOUNT]}, {"level": "None"}]
         policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": rules}
         (folder / "policy.json").write_text(json.dumps(policy))
         flags = [*flags, f"--audit-policy-file={folder}/policy.json", f"--audit-log-path={folder}/audit.log"]
-        super().__init__(apiserver_flags=flags, **options)
+        super().__init__(folder, apiserver_flags=flags, **options)
 
     def __enter__(self):
         super().__enter__()
@@ -45,12 +56,6 @@ class AuditedSandbox(Sandbox):
 
     def token_for(self, namespace, account, *flags):
         return self.run_kubectl("create", "token", account, "-n", namespace, "--duration=2h", *flags).strip()
-
-    def run_kubectl(self, *arguments, stdin=None, check=True):
-        command = [self.kubectl, f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.folder}/cache", *arguments]
-        done = subprocess.run(command, input=stdin, capture_output=True, text=True)
-        assert not (check and done.returncode), done.stderr
-        return done.stdout if check else done
 
     def audit(self):
         return [json.loads(line) for line in (self.folder / "audit.log").read_text().split("\n")[:-1]]
@@ -123,8 +128,11 @@ class Space:
     def start_cluster_wide_controller(self, *flags, **options):
         return self.start_controller("-A", *flags, **options)
 
+    def spawn_lwsctl(self, *arguments, env=None):
+        return self.spawn(*LWSCTL, *arguments, env=env)
+
     def lwsctl(self, *arguments, expect=0, env=None):
-        process = self.spawn(*LWSCTL, *arguments, env=env)
+        process = self.spawn_lwsctl(*arguments, env=env)
         assert process.wait() == expect, process.stdout + process.stderr
         return process
 

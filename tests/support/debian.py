@@ -8,19 +8,46 @@ from pathlib import Path
 import platformdirs
 import pytest
 
+# Debian's own root has these as links into /usr, and some packages still name them.
+_MERGED_INTO_USR = ("bin", "sbin", "lib", "lib64")
+
 
 def program_from_debian(name, package):
     """One on the PATH will do. Where there is neither that nor apt, the test is skipped."""
-    unpacked = platformdirs.user_cache_path("lwsctl") / f"debian-{package}"
-    if found := shutil.which(name) or shutil.which(name, path=unpacked / "usr/bin"):
+    if found := shutil.which(name):
         return found
     if not shutil.which("apt-get"):
         pytest.skip(f"put {name} on the PATH")
+    return unpacked_from_debian(package, [package], with_dependencies=False) / "usr/bin" / name
+
+
+def unpacked_from_debian(name, packages, *, with_dependencies=True):
+    """A folder with the files of these packages, and of whatever they need that this machine lacks."""
+    unpacked = platformdirs.user_cache_path("lwsctl") / f"debian-{name}"
+    if unpacked.exists():
+        return unpacked
     unpacked.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=unpacked.parent) as scratch:
-        apt = ["apt-get", "-qq", f"-oDir::State::Lists={scratch}", f"-oDir::Cache={scratch}"]
-        subprocess.run([*apt, "update"], check=True)
-        subprocess.run([*apt, "download", package], cwd=scratch, check=True)
-        subprocess.run(["dpkg", "-x", *Path(scratch).glob("*.deb"), f"{scratch}/root"], check=True)
-        Path(scratch, "root").replace(unpacked)
-    return unpacked / "usr/bin" / name
+        root = Path(scratch, "root")
+        for folder in _MERGED_INTO_USR:
+            (root / "usr" / folder).mkdir(parents=True)
+            (root / folder).symlink_to(f"usr/{folder}")
+        for archive in _download(packages, Path(scratch, "apt"), with_dependencies):
+            files = subprocess.run(["dpkg-deb", "--fsys-tarfile", archive], check=True, stdout=subprocess.PIPE).stdout
+            subprocess.run(
+                ["tar", "-x", "--keep-directory-symlink", "--no-same-owner", "-C", root], input=files, check=True
+            )
+        root.replace(unpacked)
+    return unpacked
+
+
+def _download(packages, folder, with_dependencies):
+    apt = ["apt-get", "-qq", f"-oDir::State::Lists={folder}", f"-oDir::Cache={folder}", "-oDebug::NoLocking=1"]
+    apt.append("-oAPT::Sandbox::User=root")  # apt's own user may be unable to reach the cache
+    (folder / "archives/partial").mkdir(parents=True)
+    subprocess.run([*apt, "update"], check=True)
+    if with_dependencies:
+        subprocess.run([*apt, "install", "--download-only", "--no-install-recommends", *packages], check=True)
+    else:
+        subprocess.run([*apt, "download", *packages], cwd=folder, check=True)
+    return folder.rglob("*.deb")

@@ -26,10 +26,10 @@ class IncidentWorld:
         self.pods, self.statefulsets = pod_cache(), FakeLister(STATEFUL_SETS)
         self.sets, self.incidents = FakeLister(LEADER_WORKER_SETS), FakeLister(INCIDENTS)
         self.logs, self.reads, self._options, self.bodies = {}, [], options, {}
-        self.lines_asked = {}
+        self.lines_asked, self.previous_logs = {}, {}
         self.restart()
 
-    def restart(self):
+    def restart(self, *, leading=True):
         """As after kill -9: all memory is lost, and every pod arrives anew."""
         finder, archive = (
             GangFinder(objects_in(self.statefulsets, self.pods, self.sets, *self._more)),
@@ -39,6 +39,8 @@ class IncidentWorld:
         self.subject = IncidentRecorder(
             finder, self.pods, archive, self.recorder, self._read, queues, clock=self.clock, **self._options
         )
+        if leading:
+            self.subject.start_writing()
         for pod in self.pods.list():
             self._tell(Change(None, pod))
 
@@ -46,6 +48,7 @@ class IncidentWorld:
         self.reads.append((pod.metadata.name, previous))
         self.lines_asked.setdefault(pod.metadata.name, []).append(lines)
         log = self.logs.get(pod.metadata.name, "")
+        log = self.previous_logs.get(pod.metadata.name, log) if previous else log
         return log if isinstance(log, LogEvidence) else LogEvidence.of("\n".join(log.split("\n")[-lines:]))
 
     def _tell(self, change):

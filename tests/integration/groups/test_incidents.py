@@ -1,12 +1,15 @@
 import signal
 
 import msgspec
+import pytest
 
 from lwsctl.incidents.failures import removal_of
-from lwsctl.incidents.model import WHOLE_INCIDENTS
+from lwsctl.incidents.model import INCIDENTS, WHOLE_INCIDENTS
 from lwsctl.kube.resources import NODES, PODS
 from lwsctl.lws.labels import RECREATE_GROUP
-from lwsctl.sandbox.kubelet import LOGS
+from lwsctl.sandbox.kubelet import LOGS, REPORT_DELAY
+from lwsctl.sandbox.scripts import SCRIPT
+from lwsctl.workloads.labels import GANG
 from tests.support.cluster import LWSCTL
 from tests.support.groups import crashing
 from tests.support.manifests import OPT_IN
@@ -113,3 +116,25 @@ def test_diagnose_reads_the_log_of_a_container_that_failed_with_no_controller(sp
     space.add_statefulset("job", 1, space.template("app:rank-crash", labels={}, annotations=crashing(0)))
     eventually(lambda: any(each.restart_count for pod in space.all(PODS) for each in pod.status.container_statuses))
     eventually(lambda: '"signature": "GPUOutOfMemory"' in space.spawn(*LWSCTL, "diagnose", "-o", "json").output())
+
+
+@pytest.mark.parametrize("how", ["silent", "liveness"])
+@pytest.mark.parametrize("kind", ["lws", "sts"])
+def test_a_culprit_whose_kubelet_reports_after_its_victims_is_named(space, kind, how):
+    space.start_controller()
+    node = space.add_node(gpus=8)
+    space.patch(NODES, node, {"metadata": {"annotations": {REPORT_DELAY: "3s"}}})
+    space.add_node("prompt", gpus=8)
+    template = space.template("app:job", gpus=8, labels={GANG: "true"})
+    if kind == "lws":
+        space.apply("m", 2, template)
+    else:
+        space.add_statefulset("m", 2, template)
+    eventually(lambda: sum(pod.ready for pod in space.all(PODS)) == 2)
+    (doomed,) = (pod for pod in space.all(PODS) if pod.spec.node_name == node)
+    crash = crashing(doomed.metadata.name[-1], after=0.1, how=how) | {SCRIPT: "rank-crash"}
+    space.patch(PODS, doomed.metadata.name, {"metadata": {"annotations": crash}})
+    culprit = eventually(
+        lambda: next(filter(None, (incident.report.culprit for incident in space.all(INCIDENTS))), None)
+    )
+    assert (culprit.uid, culprit.exit_code) == (doomed.metadata.uid, 137)

@@ -5,11 +5,12 @@ from pathlib import Path
 import pytest
 import urllib3
 
-from lwsctl.engines.settings import ON_NO_TRAFFIC, ON_STALL
+from lwsctl.engines.settings import ON_STALL
 from lwsctl.incidents.model import INCIDENTS, KEEP_LOGS
 from lwsctl.kube import Scope
 from lwsctl.kube.resources import PODS
 from lwsctl.lws.types import LEADER_WORKER_SETS
+from lwsctl.rollouts.guard.settings import PROGRESS_DEADLINE
 from lwsctl.rollouts.guard.state import state_of
 from lwsctl.sandbox.engines import ENGINE
 from lwsctl.sandbox.processes import free_ports
@@ -17,6 +18,7 @@ from lwsctl.workloads.labels import ENGINE_PORT, GANG, GUARD, SOAK, STALL_AFTER
 from tests.support.cluster import ACCOUNT, LWSCTL
 from tests.support.debian import program_from_debian
 from tests.support.groups import crashing
+from tests.support.scripted import Reply
 from tests.support.waiting import eventually
 
 
@@ -48,8 +50,8 @@ def test_a_stall_is_shown_and_its_rank_named_and_an_idle_engine_is_left_alone(sp
     eventually(lambda: space.events("Stalled"))
     worst = space.json("status", expect=3)["items"][0]
     assert (worst["workload"], worst["cause"], worst["ready"]) == ("lws/m", "Stalled", 0)
-    assert "--yes" in space.lwsctl("gang", "stacks", "m", expect=1).stderr
-    assert space.json("gang", "stacks", "m", "--yes")["rank"] == 2
+    assert "--yes" in space.lwsctl("gang", "stacks", "m", "--image=lwsctl", expect=1).stderr
+    assert space.json("gang", "stacks", "m", "--yes", "--image=lwsctl")["rank"] == 2
 
     space.patch(PODS, "m-0-2", {"metadata": {"annotations": {ENGINE: None}}})
     eventually(lambda: space.events("Serving"))
@@ -147,7 +149,10 @@ def test_a_version_that_is_ready_but_fails_or_is_slow_goes_back_and_a_good_one_r
     assert images() == ["app:2"] * 2
     assert [bool(each["traffic"]) for each in space.json("rollout", "history", "lws/m")["items"]].count(True) == 3
 
-    apply("app:idle", **{ON_NO_TRAFFIC: "Pause"})
+    apply("app:idle", **{PROGRESS_DEADLINE: "12s"})
+    eventually(
+        lambda: "soaking on until it has had enough traffic" in state_of(space.get(LEADER_WORKER_SETS, "m")).message
+    )
     eventually(lambda: "too little traffic" in space.json("status")["items"][0]["summary"])
     space.lwsctl("rollout", "resume", "lws/m")
     assert eventually(lambda: space.events("TooLittleTraffic"))
@@ -175,7 +180,9 @@ def test_a_crash_reaches_a_real_alertmanager_and_outlives_its_workload(space, tm
     url = f"http://127.0.0.1:{port}"
     eventually(lambda: space.spawn(*LWSCTL, "run", "--test-notice", "--alertmanager-url", url).wait() == 0)
     (tmp_path / "hook").write_text("http://127.0.0.1:1/top-secret")
-    controller = space.start_controller("--alertmanager-url", url, "--notify-url-file", tmp_path / "hook")
+    controller = space.start_controller(
+        "--alertmanager-url", url, "--notify-url-file", tmp_path / "hook", "--notice-log-line"
+    )
     node = space.add_node()
     space.apply("m", 2, space.template("app:rank-crash", annotations=crashing(1), gpus=4), labels={GANG: "true"})
 
@@ -197,11 +204,36 @@ def test_a_crash_reaches_a_real_alertmanager_and_outlives_its_workload(space, tm
     assert "did you mean lws/m" in space.lwsctl("gang", "history", "mm", expect=1).stderr
 
     space.kubectl("delete", "lws", "m")
-    eventually(lambda: all(each.report.text_dropped for each in space.all(INCIDENTS)))
-    assert "CUDA out of memory" not in space.kubectl("get", "incidents", "-o", "json")
+    eventually(lambda: not any(incident.report.down_since for incident in space.all(INCIDENTS)))
+    assert "CUDA out of memory" in space.lwsctl("gang", "logs", "m-0").stdout
     assert space.json("gang", "history", "m", "--node", node)["items"][0]["accelerators"] == 8
     (row,) = space.json("report", "--by", "node")["items"]
     assert (row["key"], row["downSeconds"] > 0) == (node, True)
+
+    space.apply("m", 1, labels={GANG: "true"}, annotations={KEEP_LOGS: "false"})
+    eventually(lambda: "CUDA out of memory" not in space.kubectl("get", "incidents", "-o", "json"))
+
+
+def test_a_crash_line_is_in_the_incident_alone_and_commands_fetch_it(space, tmp_path, server):
+    server.script(*[Reply({})] * 20)
+    (tmp_path / "hook").write_text(server.url)
+    controller = space.start_controller("--notify-url-file", tmp_path / "hook")
+    guarded = {GUARD: "true", SOAK: "1m"}
+    space.apply("m", 2, replicas=2, annotations=guarded)
+    space.lwsctl("rollout", "status", "lws/m")
+    space.apply(
+        "m", 2, space.template("app:rank-crash", annotations=crashing(1, how="bug")), replicas=2, annotations=guarded
+    )
+    assert "KeyError: 'rope_scaling'" in space.lwsctl("rollout", "status", "lws/m", expect=3).stdout
+    assert "rope_scaling" in space.lwsctl("status", expect=3).stdout
+
+    def told():
+        return str([request.body for request in server.requests])
+
+    eventually(lambda: "RolloutFailed" in told())
+    stored = space.kubectl("get", "lws,events,controllerrevisions,configmaps", "-o", "json")
+    for elsewhere in (told(), stored, controller.stderr):
+        assert ("KeyError" in elsewhere, "rope_scaling" in elsewhere) == (True, False)
 
 
 def test_prepare_uninstall_lets_go_of_a_rollout_and_a_gang(space):
@@ -218,7 +250,7 @@ def test_prepare_uninstall_lets_go_of_a_rollout_and_a_gang(space):
 
 
 @pytest.mark.parametrize("keep", ["true", "false"])
-def test_a_termination_message_is_masked_or_left_out_wherever_it_is_repeated(space, keep):
+def test_a_termination_message_is_kept_only_in_the_incident_and_masked(space, keep):
     controller = space.start_controller()
     space.apply("m", 1, space.template("app:manual"), labels={GANG: "true"}, annotations={KEEP_LOGS: keep})
     eventually(lambda: space.get(PODS, "m-0").spec.node_name)
@@ -227,5 +259,6 @@ def test_a_termination_message_is_masked_or_left_out_wherever_it_is_repeated(spa
     container = {"name": "main", "image": "app", "imageID": "", "ready": False, "restartCount": 0, "state": ended}
     space.patch(PODS, "m-0", {"status": {"phase": "Running", "containerStatuses": [container]}}, subresource="status")
     eventually(lambda: space.events("ExitedWithError") and space.all(INCIDENTS))
-    repeated = controller.stderr + space.kubectl("get", "events,incidents,lws", "-o", "json")
-    assert (token in repeated, "last words" in repeated) == (False, keep == "true")
+    assert "last words" not in controller.stderr + space.kubectl("get", "events,lws", "-o", "json")
+    kept = space.kubectl("get", "incidents", "-o", "json")
+    assert (token in kept, "last words" in kept) == (False, keep == "true")
