@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
+from lwsctl.cli.live import unwind_on_sigterm
 from lwsctl.cli.sandbox import binaries_option, new_sandbox
-from lwsctl.cli.signals import unwind_on_sigterm
 
 
 @click.command("demo")

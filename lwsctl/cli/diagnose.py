@@ -6,7 +6,7 @@ from datetime import datetime
 import click
 
 from lwsctl.cli.hardware import accelerator_option, given_hardware
-from lwsctl.cli.live import Screen
+from lwsctl.cli.live import Screen, until_signalled
 from lwsctl.cli.options import (
     chosen_namespace,
     cluster_options,
@@ -18,7 +18,6 @@ from lwsctl.cli.options import (
     with_globbed,
 )
 from lwsctl.cli.output import note, output_option, structured, warn
-from lwsctl.cli.signals import until_signalled
 from lwsctl.cli.targets import TargetType
 from lwsctl.cli.text import printable
 from lwsctl.cli.verdicts import survey_text

@@ -9,7 +9,7 @@ from lwsctl.cli.gang_history import history, logs
 from lwsctl.cli.gang_room import fit_command, restart_command
 from lwsctl.cli.gang_stacks import stacks_command
 from lwsctl.cli.hardware import given_hardware, hardware_options
-from lwsctl.cli.live import Screen
+from lwsctl.cli.live import Screen, until_signalled
 from lwsctl.cli.options import (
     chosen_namespace,
     cluster_options,
@@ -32,7 +32,6 @@ from lwsctl.cli.output import (
     structured,
     warn,
 )
-from lwsctl.cli.signals import until_signalled
 from lwsctl.cli.targets import GANG_OR_WORKLOAD
 from lwsctl.cli.text import one_line
 from lwsctl.errors import ExitCode, InputError

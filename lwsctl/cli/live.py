@@ -1,7 +1,9 @@
-"""Following the cluster from the command line."""
+"""Commands that run until they are stopped: their screen, and their end on SIGTERM or Ctrl-C."""
 
+import signal
 import sys
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Self, TypeVar
 
 import click
@@ -36,3 +38,19 @@ class Screen:
         elif (gist or text) != self._shown:
             click.echo(text)
         self._shown = gist or text
+
+
+def unwind_on_sigterm() -> None:
+    """Makes SIGTERM and a closed terminal act as Ctrl-C does, so that `with` blocks clean up."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(number, signal.default_int_handler)
+
+
+@contextmanager
+def until_signalled() -> Iterator[None]:
+    """For a command that is meant to be ended by a signal, at whatever point that comes."""
+    unwind_on_sigterm()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a script's `&` leaves it ignored
+    with suppress(KeyboardInterrupt):
+        yield

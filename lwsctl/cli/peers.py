@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from lwsctl.cli.live import unwind_on_sigterm
 from lwsctl.cli.options import (
     DURATION,
     cluster_options,
@@ -17,7 +18,6 @@ from lwsctl.cli.options import (
     open_client,
 )
 from lwsctl.cli.output import note
-from lwsctl.cli.signals import unwind_on_sigterm
 from lwsctl.cli.targets import GANG_OR_WORKLOAD
 from lwsctl.cli.text import printable
 from lwsctl.errors import InputError

@@ -9,8 +9,8 @@ from typing import Any
 import click
 
 from lwsctl.cli.hardware import Words, given_hardware, hardware_options
+from lwsctl.cli.live import until_signalled
 from lwsctl.cli.options import DURATION, given, given_namespace, open_client, shared_option
-from lwsctl.cli.signals import until_signalled
 from lwsctl.install.features import FEATURE_RIGHTS
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from lwsctl.cli.signals import until_signalled
+from lwsctl.cli.live import until_signalled
 
 if TYPE_CHECKING:
     from lwsctl.sandbox import Sandbox

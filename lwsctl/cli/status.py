@@ -7,10 +7,9 @@ import click
 import msgspec
 
 from lwsctl.cli.hardware import accelerator_option, given_hardware
-from lwsctl.cli.live import Screen
+from lwsctl.cli.live import Screen, until_signalled
 from lwsctl.cli.options import chosen_namespace, cluster_options, namespace_options, open_client
 from lwsctl.cli.output import SEVERITY_COLOURS, note, output_option, structured, table, warn
-from lwsctl.cli.signals import until_signalled
 from lwsctl.cli.text import printable
 from lwsctl.errors import ExitCode
 from lwsctl.pods.verdict import Severity

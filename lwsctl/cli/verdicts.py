@@ -10,7 +10,7 @@ from lwsctl.incidents.logs.shapes import exception_type
 from lwsctl.inputs.text import natural_order
 from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.status import MILESTONES, status_of
-from lwsctl.pods.verdict import PodVerdict, Severity
+from lwsctl.pods.verdict import Severity, Verdict
 from lwsctl.reports.gang_verdicts import GangVerdict
 from lwsctl.reports.survey import Survey
 from lwsctl.wording import counted, some_of, span
@@ -18,7 +18,7 @@ from lwsctl.wording import counted, some_of, span
 
 def survey_text(found: Survey, now: datetime, *, wide: bool = False, with_namespace: bool = False) -> str:
     """A row for each cause, or with `wide` for each pod. Pods with nothing wrong are only counted."""
-    rows: dict[object, list[PodVerdict]] = {}
+    rows: dict[object, list[Verdict]] = {}
     for number, verdict in enumerate(found.verdicts):
         if verdict.severity != Severity.OK:
             rows.setdefault(number if wide else _trouble_of(verdict), []).append(verdict)
@@ -41,13 +41,13 @@ def survey_text(found: Survey, now: datetime, *, wide: bool = False, with_namesp
     return "\n".join(lines).removesuffix(": ")
 
 
-def _trouble_of(verdict: PodVerdict) -> tuple[object, ...]:
+def _trouble_of(verdict: Verdict) -> tuple[object, ...]:
     """Pods share a row if this is equal. A culprit and its victims end alike, and differ in their logs."""
     error = verdict.signature or exception_type(verdict.line or "")
     return verdict.cause, verdict.resources, verdict.severity, error
 
 
-def _notes(verdict: PodVerdict) -> list[str]:
+def _notes(verdict: Verdict) -> list[str]:
     block = [f"| {line}" for line in verdict.lines] if len(verdict.lines) > 1 else []
     return [*block, f"-> {verdict.hint}"] if verdict.hint else block
 
@@ -64,7 +64,7 @@ def _gang_lines(gangs: Sequence[GangVerdict], with_namespace: bool) -> list[str]
     return [*lines, ""] if lines else []
 
 
-def _row(group: list[PodVerdict], now: datetime, with_namespace: bool) -> tuple[object, ...]:
+def _row(group: list[Verdict], now: datetime, with_namespace: bool) -> tuple[object, ...]:
     names = sorted(
         (f"{each.namespace}/{each.pod}" if with_namespace else each.pod for each in group), key=natural_order
     )

@@ -11,6 +11,7 @@ from lwsctl.gangs.confirmation import Confirm
 from lwsctl.kube.client import Api
 from lwsctl.kube.errors import AlreadyExists, Conflict, NotFound
 from lwsctl.kube.resources import Resource
+from lwsctl.kube.stored import child_metadata
 from lwsctl.kube.types.meta import MANAGED_BY, MANAGER, Json, Object, join_key
 from lwsctl.runtime.clock import Clock
 from lwsctl.runtime.mutation_cache import MutationCache
@@ -99,13 +100,7 @@ class Children(Generic[T]):
             return found, False
         if had_one:
             self._confirm(gang.key, gang)  # it may be the garbage collector that took it
-        metadata = {
-            "name": name,
-            "namespace": gang.namespace,
-            "labels": {MANAGED_BY: MANAGER},
-            "annotations": {keys.MADE_FOR: f"{gang.name}/{name}"},
-            "ownerReferences": [msgspec.to_builtins(gang.owner.as_controller())],
-        }
+        metadata = child_metadata(gang.owner, name, {}) | {"annotations": {keys.MADE_FOR: f"{gang.name}/{name}"}}
         try:
             created = self._api.create(self._resource, {"metadata": metadata} | content(), as_sent=True)
         except AlreadyExists as error:

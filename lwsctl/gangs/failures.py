@@ -3,7 +3,7 @@
 from lwsctl.gangs import keys
 from lwsctl.kube.types.meta import ObjectReference, owner_of
 from lwsctl.kube.types.pod import Pod
-from lwsctl.pods.verdict import PodVerdict
+from lwsctl.pods.verdict import Verdict
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.runtime.events import Note, Recorder
 from lwsctl.runtime.ratelimit import TokenBucket
@@ -18,7 +18,7 @@ class FailureReporter:
         # Combined Events lose their pod and node, so failures are kept apart until they become a flood.
         self._kept_apart = TokenBucket(rate=0.5, burst=200, clock=clock)
 
-    def report(self, pod: Pod, verdict: PodVerdict) -> None:
+    def report(self, pod: Pod, verdict: Verdict) -> None:
         if workload := self._workload_of(pod):
             where = f" on node {verdict.node}" if verdict.node else ""
             message = f"{verdict.cause}: pod {verdict.pod}{where}: {verdict.summary}"

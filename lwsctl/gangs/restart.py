@@ -5,8 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
-import msgspec
-
 from lwsctl.errors import InputError
 from lwsctl.gangs import keys
 from lwsctl.gangs.confirmation import live_gang
@@ -16,6 +14,7 @@ from lwsctl.kube.client import Api, Scope
 from lwsctl.kube.errors import Conflict, NotFound
 from lwsctl.kube.resources import PODS
 from lwsctl.kube.retry import retry_on_conflict
+from lwsctl.kube.stored import as_stored
 from lwsctl.kube.types.pod import Pod
 from lwsctl.workloads.finder import list_owners, objects_of
 from lwsctl.workloads.labels import GANG
@@ -55,7 +54,7 @@ def restart(api: Api, planned: Restart, avoid: Sequence[str], now: datetime) -> 
             wishes = avoid_wishes(workload.metadata, now) | {
                 gang.lineage or gang.name: AvoidWish(tuple(avoid), later(now, AVOID_SECONDS))
             }
-            annotations = {keys.AVOID_NODES: msgspec.json.encode(wishes).decode()}
+            annotations = {keys.AVOID_NODES: as_stored(wishes)}
             api.patch(resource, workload, {"metadata": {"annotations": annotations}}, if_unchanged=True)
 
         retry_on_conflict(store_wish)

@@ -1,6 +1,5 @@
 """Reads the files that users name, within a limit on their size."""
 
-import codecs
 import gzip
 import io
 import json
@@ -18,14 +17,11 @@ T = TypeVar("T")
 MIB = 1024 * 1024
 GZIP_MAGIC = b"\x1f\x8b"
 
-# Replacing such a byte would change the "café" of a manifest that a Windows editor saved, and then write it.
-_AS_WINDOWS_1252 = "lwsctl.windows-1252"
-codecs.register_error(_AS_WINDOWS_1252, lambda at: (at.object[at.start : at.end].decode("cp1252", "replace"), at.end))  # type: ignore[union-attr]
-
 
 def read_file(path: Path, limit: int) -> str:
-    """The text of a file of at most `limit` bytes. Raises InputError, without the file's name."""
-    return decode_text(read_bytes(path, limit))
+    """The text of a credential or a kubeconfig of at most `limit` bytes. Raises InputError, without the file's name."""
+    data = read_bytes(path, limit)
+    return data.decode(json.detect_encoding(data), errors="replace")
 
 
 def read_bytes(path: Path | None, limit: int) -> bytes:
@@ -56,7 +52,9 @@ def too_large(limit: int) -> InputError:
 
 def decode_text(data: bytes) -> str:
     """UTF-8, UTF-16 or UTF-32, or what Notepad and Windows PowerShell call ANSI."""
-    text = data.decode(json.detect_encoding(data), errors=_AS_WINDOWS_1252)
+    from bs4.dammit import UnicodeDammit  # it takes 70 ms, which most commands need not spend
+
+    text = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
     if "\0" in text[:4096]:
         raise InputError("not a text file")
     return text.replace("\ufeff", "")  # files that were joined keep the byte order mark of each

@@ -1,14 +1,14 @@
-"""Puts refreshed tokens into a kubeconfig, and leaves every other byte of it as it is."""
+"""Puts refreshed tokens into a kubeconfig, and keeps its comments, order and quoting."""
 
+import io
 import json
 import stat
+import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import tenacity
-import yaml
 
 from lwsctl.errors import InputError
 from lwsctl.inputs.saving import write_atomically
@@ -38,8 +38,9 @@ def editing(origin: UserOrigin) -> Iterator[Callable[[Mapping[str, str]], None]]
             if not stat.S_ISREG(path.stat().st_mode):
                 raise InputError("it is not a regular file")
             # A rehearsal, which fails as the real thing would: on a file that is mounted alone, say.
-            _with_tokens(path.read_bytes(), origin.name, {"id-token": "-", "refresh-token": "-"})
-            save({})
+            original = path.read_bytes()
+            _with_tokens(original, origin.name, {})
+            write_atomically(path, original, like=path.stat())
             yield save
         finally:
             lock.unlink()
@@ -53,39 +54,22 @@ def editing(origin: UserOrigin) -> Iterator[Callable[[Mapping[str, str]], None]]
 
 
 def _with_tokens(data: bytes, user: str, tokens: Mapping[str, str]) -> bytes:
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+
     encoding = json.detect_encoding(data)
+    editor, written = YAML(), io.StringIO()
+    editor.preserve_quotes = True
+    editor.width = sys.maxsize  # a token is not folded over lines
     try:
         text = data.decode(encoding)
-        for name, token in tokens.items():
-            text = _with_value(text, _provider_config(text, user), name, token)
-        _provider_config(text, user)
-    except (ValueError, LookupError, yaml.YAMLError):
+        config = editor.load(text)
+        (entry, *_) = (entry for entry in config["users"] if str(entry["name"]) == user)
+        entry["user"]["auth-provider"]["config"].update(tokens)
+    except (ValueError, LookupError, TypeError, YAMLError):
         raise InputError("its auth-provider is not written out plainly") from None
-    return text.encode(encoding)
-
-
-def _provider_config(text: str, user: str) -> Any:
-    users = _entry(next(yaml.compose_all(text, yaml.SafeLoader)), "users")[1].value
-    node, *_ = (each for each in users if _entry(each, "name")[1].value == user)
-    for name in ("user", "auth-provider", "config"):
-        _, node = _entry(node, name)
-    return node
-
-
-def _entry(mapping: Any, name: str) -> tuple[Any, Any]:
-    """The nodes of a key and its value. Raises KeyError."""
-    return {key.value: (key, value) for key, value in mapping.value}[name]
-
-
-def _with_value(text: str, config: Any, name: str, token: str) -> str:
-    with suppress(KeyError):
-        key, value = _entry(config, name)
-        return f"{text[: key.end_mark.index]}: {json.dumps(token)}{text[value.end_mark.index :]}"
-    first = config.value[0][0].start_mark
-    line_end = "\r\n" if "\r\n" in text else "\n"
-    added = (
-        f'"{name}": {json.dumps(token)}, '
-        if config.flow_style
-        else f"{name}: {json.dumps(token)}{line_end}{' ' * first.column}"
-    )
-    return text[: first.index] + added + text[first.index :]
+    if text.lstrip().startswith("{"):
+        json.dump(config, written, indent=2, default=str)
+    else:
+        editor.dump(config, written)
+    return written.getvalue().encode(encoding)

@@ -94,7 +94,7 @@ def drain(
         delete_emptydir_data=plan.delete_emptydir_data,
         max_unavailable=plan.max_unavailable,
     )
-    if news := [*fresh.blockers, *(text for about, text in fresh.concern_of.items() if about not in plan.concern_of)]:
+    if news := [*fresh.blockers, *(text for about, text in fresh.concerns.items() if about not in plan.concerns)]:
         return results + [
             DrainResult(node.name, error=f"nothing was evicted, since now {'; '.join(news)}") for node in nodes
         ]

@@ -65,11 +65,10 @@ class DrainPlan:
     staying: Sequence[Pod]
     blockers: Sequence[str]
     gangs: Sequence[GangImpact]
-    concerns: Sequence[str]
+    concerns: Mapping[str | None, str]
+    """By `namespace/workload`, and under None the one that is about them all."""
     force: bool
     delete_emptydir_data: bool
-    concern_of: Mapping[str | None, str] = field(default_factory=dict)
-    """The concerns by `namespace/workload`, and under None the one that is about them all."""
     max_unavailable: int | str | None = None
     moving: Sequence[Gang] = ()
 
@@ -149,17 +148,16 @@ def decide(
     if owners is None:
         concerns[None] = "listing statefulsets is forbidden, so it is not known which gangs this takes down"
     return DrainPlan(
-        nodes,
-        evict,
-        staying,
-        blockers,
-        impacts,
-        list(concerns.values()),
-        force,
-        delete_emptydir_data,
-        concerns,
-        max_unavailable,
-        moving,
+        nodes=nodes,
+        evict=evict,
+        staying=staying,
+        blockers=blockers,
+        gangs=impacts,
+        concerns=concerns,
+        force=force,
+        delete_emptydir_data=delete_emptydir_data,
+        max_unavailable=max_unavailable,
+        moving=moving,
     )
 
 

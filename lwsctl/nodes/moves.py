@@ -15,10 +15,10 @@ from lwsctl.gangs.placement.demands import demand_of
 from lwsctl.gangs.placement.order import Spot
 from lwsctl.gangs.settings import placement_of
 from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS
+from lwsctl.inputs.amounts import share_of
 from lwsctl.inputs.text import natural_order
 from lwsctl.kube.types.node import Node, NodeSpec
 from lwsctl.kube.types.pod import Pod
-from lwsctl.rollouts.amounts import share_of
 from lwsctl.wording import some_of
 from lwsctl.workloads.model import Gang
 

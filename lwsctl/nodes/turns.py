@@ -4,15 +4,13 @@ import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-import msgspec
-
 from lwsctl.errors import LwsctlError
 from lwsctl.gangs.placement.order import Spot
 from lwsctl.inputs.times import later
 from lwsctl.kube.client import Api
-from lwsctl.kube.decoding import UNDECODABLE
 from lwsctl.kube.errors import AlreadyExists, Conflict, Forbidden, NotFound
 from lwsctl.kube.retry import retry_on_conflict
+from lwsctl.kube.stored import as_stored, read_stored
 from lwsctl.kube.types.meta import Slim, Time
 from lwsctl.runtime.clock import Clock
 from lwsctl.runtime.election import LEASES, Lease
@@ -88,16 +86,16 @@ class Turns:
 
     def _read(self) -> None:
         self._lease, self._stored = None, []
-        with suppress(NotFound, Forbidden, *UNDECODABLE):  # a write says what is forbidden
+        with suppress(NotFound, Forbidden):  # a write says what is forbidden
             self._lease = self._api.get(LEASES, _NAMESPACE, _NAME)
-            self._stored = msgspec.json.decode(self._lease.metadata.annotations.get(TURNS, "[]"), type=list[Turn])
+            self._stored = read_stored(self._lease.metadata.annotations.get(TURNS), list[Turn]) or []
 
     def _write(self, own: dict[str, tuple[Spot, ...]]) -> None:
         if not self._is_shared:
             return
         until = later(self._clock.now(), _LASTS_SECONDS)
         turns = [*self.of_others, *(Turn(self._id, gang, spots, until) for gang, spots in own.items())]
-        annotations = {TURNS: msgspec.json.encode(turns).decode()}
+        annotations = {TURNS: as_stored(turns)}
         try:
             if self._lease:
                 changes = {"metadata": {"annotations": annotations}}

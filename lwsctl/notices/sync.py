@@ -4,14 +4,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
 
-import msgspec
 import structlog
 
 from lwsctl.errors import InputError
 from lwsctl.kube.client import Api
-from lwsctl.kube.decoding import UNDECODABLE
 from lwsctl.kube.errors import NotFound
 from lwsctl.kube.resources import CONFIG_MAPS
+from lwsctl.kube.stored import as_stored, read_stored
 from lwsctl.kube.types.meta import MANAGED_BY, MANAGER, Slim, Time
 from lwsctl.kube.types.objects import ConfigMap
 from lwsctl.notices.notice import Notice
@@ -77,15 +76,15 @@ class Notifier:
         return RequeueAfter(self._receiver.pause if sent and len(sent) == len(news) else _LOOK_SECONDS)
 
     def _read(self) -> Told:
-        with suppress(NotFound, *UNDECODABLE):
+        with suppress(NotFound):
             self._mark = self._api.get(CONFIG_MAPS, self._namespace, self._name)
-            self._stored = msgspec.json.decode(self._mark.data.get(_KEY, ""), type=Told)
+            self._stored = read_stored(self._mark.data.get(_KEY), Told)
         return self._stored or Told(self._clock.now().replace(microsecond=0))
 
     def _store(self, told: Told) -> None:
         if told == self._stored:
             return
-        data = {_KEY: msgspec.json.encode(told).decode()}
+        data = {_KEY: as_stored(told)}
         try:
             if self._mark:
                 self._mark = self._api.patch(CONFIG_MAPS, self._mark, {"data": data})

@@ -14,7 +14,7 @@ from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.rules import containers, removal, scheduling, startup
 from lwsctl.pods.rules.input import RuleInput, own_events
 from lwsctl.pods.rules.known_messages import meaning_of
-from lwsctl.pods.verdict import Cause, Finding, PodVerdict
+from lwsctl.pods.verdict import Cause, Finding, Verdict
 from lwsctl.wording import brief
 from lwsctl.workloads.registry import claimed_place
 
@@ -65,7 +65,7 @@ def _with_newest_warning(given: RuleInput, found: Finding) -> Finding:
 
 def diagnose(
     pod: Pod | Json, events: Iterable[Event | Json], now: datetime, *, accelerators: Accelerators = KNOWN_ACCELERATORS
-) -> PodVerdict:
+) -> Verdict:
     """One verdict for the pod as of `now`, which needs a time zone. It is pure, and ignores other objects' Events.
 
     The pod and the Events may be dicts, as the API server or `kubectl get -o json` gives them.
@@ -80,7 +80,7 @@ def diagnose(
     if found.cause in _OF_THE_NODE and (meaning := meaning_of(found.evidence.message, pod.spec.node_name)):
         found = replace(found, hint=meaning)
     meta, ready = pod.metadata, pod.condition("Ready")
-    return PodVerdict(
+    return Verdict(
         meta.namespace,
         meta.name,
         meta.uid,

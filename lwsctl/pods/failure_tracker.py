@@ -15,7 +15,7 @@ from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.container_text import without_messages, without_output
 from lwsctl.pods.diagnosis import diagnose
 from lwsctl.pods.status import PodStatusCache
-from lwsctl.pods.verdict import Cause, PodVerdict
+from lwsctl.pods.verdict import Cause, Verdict
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.runtime.handlers import Change
 from lwsctl.runtime.mutation_cache import has_reached
@@ -47,7 +47,7 @@ class FailureTracker:
         statuses: PodStatusCache,
         *,
         is_managed: Callable[[Pod], bool],
-        on_failure: Callable[[Pod, PodVerdict], None],
+        on_failure: Callable[[Pod, Verdict], None],
         accelerators: Accelerators,
         clock: Clock = REAL_CLOCK,
     ) -> None:
@@ -60,12 +60,12 @@ class FailureTracker:
         self._lock = threading.Lock()
         self._tracked: dict[str, _Tracked] = {}
 
-    def verdict(self, pod: Pod) -> PodVerdict:
+    def verdict(self, pod: Pod) -> Verdict:
         """With the Events that were last listed for the pod. It makes no request."""
         entry = self._tracked.get(pod.metadata.uid)
         return self._diagnose(pod, entry.events if entry else ())
 
-    def _diagnose(self, pod: Pod, events: Iterable[Event]) -> PodVerdict:
+    def _diagnose(self, pod: Pod, events: Iterable[Event]) -> Verdict:
         """Every verdict that the controller repeats, in an Event, a status or its log, is made here."""
         pod = pod if pod.ready else without_messages(pod)
         return diagnose(pod, map(without_output, events), self._clock.now(), accelerators=self._accelerators)

@@ -15,7 +15,7 @@ from lwsctl.kube.types.pod import Pod
 from lwsctl.kube.types.sharing import PartSharer
 from lwsctl.pods.failure_tracker import FailureTracker
 from lwsctl.pods.status import PodStatusCache, log_milestone
-from lwsctl.pods.verdict import PodVerdict
+from lwsctl.pods.verdict import Verdict
 from lwsctl.runtime.informer import SharedInformer
 from lwsctl.runtime.manager import Manager
 from lwsctl.runtime.metrics import gauge_family
@@ -35,7 +35,7 @@ _TIME_TO = {
 
 class _Claim(NamedTuple):
     manages: Callable[[Pod], bool]
-    on_failure: Callable[[Pod, PodVerdict], None]
+    on_failure: Callable[[Pod, Verdict], None]
 
 
 def pod_informer(manager: Manager) -> SharedInformer[Pod]:
@@ -46,7 +46,7 @@ class PodTracking:
     def __init__(self, manager: Manager, accelerators: Accelerators) -> None:
         self._manager = manager
         self._claims: list[_Claim] = []
-        self._listeners: list[Callable[[Pod, PodVerdict], None]] = []
+        self._listeners: list[Callable[[Pod, Verdict], None]] = []
         self.informer = pod_informer(manager)
         self.statuses = PodStatusCache(self._announce)
         self.informer.add_mirror(self.statuses)
@@ -60,11 +60,11 @@ class PodTracking:
         manager.when_leading("failures", self._start, self.informer)
         manager.add_metrics(self._metrics)
 
-    def claim(self, manages: Callable[[Pod], bool], on_failure: Callable[[Pod, PodVerdict], None]) -> None:
+    def claim(self, manages: Callable[[Pod], bool], on_failure: Callable[[Pod, Verdict], None]) -> None:
         """Has these pods tracked. Both functions run on the watch thread."""
         self._claims.append(_Claim(manages, on_failure))
 
-    def on_any_failure(self, listener: Callable[[Pod, PodVerdict], None]) -> None:
+    def on_any_failure(self, listener: Callable[[Pod, Verdict], None]) -> None:
         """Hears of the failures of pods that others have claimed."""
         self._listeners.append(listener)
 
@@ -75,7 +75,7 @@ class PodTracking:
     def _manages(self, pod: Pod) -> bool:
         return any(claim.manages(pod) for claim in self._claims)
 
-    def _on_failure(self, pod: Pod, verdict: PodVerdict) -> None:
+    def _on_failure(self, pod: Pod, verdict: Verdict) -> None:
         for claim in self._claims:
             if claim.manages(pod):
                 claim.on_failure(pod, verdict)

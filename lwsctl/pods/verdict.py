@@ -107,7 +107,7 @@ class Finding:
         return Severity.WAITING if self.passing else _USUAL_SEVERITY.get(self.cause, Severity.FAILING)
 
 
-class PodVerdict(msgspec.Struct, frozen=True):
+class Verdict(msgspec.Struct, frozen=True):
     """Why one pod is as it is. `container` is set if one is at fault; `resources` are those that decided the cause.
 
     `drained` tells an eviction that someone asked for, by a drain or a taint, from one by the kubelet.
@@ -138,7 +138,7 @@ class PodVerdict(msgspec.Struct, frozen=True):
         return self.severity == Severity.FAILING
 
 
-def root_cause_first(verdict: PodVerdict) -> tuple[bool, int, str, str]:
+def root_cause_first(verdict: Verdict) -> tuple[bool, int, str, str]:
     """A sort key."""
     return not verdict.failing, PRECEDENCE[verdict.cause], verdict.namespace, verdict.pod
 

@@ -1,23 +1,29 @@
 """What `lwsctl diagnose` concludes from a snapshot."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import datetime
 from typing import TypeVar
+
+import msgspec
 
 from lwsctl.errors import ExitCode, InputError
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.inputs.targets import Kind
 from lwsctl.kube.client import Client
 from lwsctl.kube.resources import STATEFUL_SETS
-from lwsctl.kube.types.meta import meta_of
+from lwsctl.kube.types.meta import ObjectMeta, meta_of
+from lwsctl.kube.types.pod import Pod
 from lwsctl.lws.types import LEADER_WORKER_SETS
+from lwsctl.pods.diagnosis import diagnose
+from lwsctl.pods.verdict import Cause, Evidence, Severity, root_cause_first
 from lwsctl.reports.fit import room_wants
 from lwsctl.reports.gang_room import waits_for_nodes
 from lwsctl.reports.selection import Selection
-from lwsctl.reports.service_verdicts import with_service
 from lwsctl.reports.snapshot import LiveSource, Snapshot
-from lwsctl.reports.survey import Survey, survey
-from lwsctl.rollouts.service.model import ROLLING_SERVICES
+from lwsctl.reports.survey import Survey, refused_creation, survey
+from lwsctl.rollouts.service.model import ROLLING_SERVICES, RollingService
+from lwsctl.rollouts.state import ABORTED, DEADLINE_PASSED
 
 T = TypeVar("T")
 
@@ -67,3 +73,34 @@ def read_for_diagnosis(client: Client, source: LiveSource) -> Snapshot:
         wants = [want for want in room_wants() if not (want.field and snapshot.all_pods is not None)]
         LiveSource(client, wants).read_into(snapshot)
     return snapshot
+
+
+_NEAREST_CAUSE = {DEADLINE_PASSED: Cause.DEADLINE_EXCEEDED}
+
+
+def with_service(found: Survey, service: RollingService, snapshot: Snapshot, now: datetime) -> Survey:
+    """Adds a verdict for the pod that failed a revision and has been rolled away, or that cannot be created."""
+    meta, status, failure = service.metadata, service.status, service.status.failure
+    controller = f"{meta.name}-{status.update_revision}"
+    name = failure.pod if failure and failure.pod else controller
+    blank = diagnose(Pod(ObjectMeta(name, meta.namespace)), (), now)
+    if failure and failure.cause != ABORTED and not any(each.pod == name and each.failing for each in found.verdicts):
+        known = Cause(failure.cause) if failure.cause in set(Cause) else None
+        verdict = msgspec.structs.replace(
+            blank,
+            cause=known or _NEAREST_CAUSE.get(failure.cause, Cause.ADMISSION_REJECTED),
+            severity=Severity.FAILING,
+            summary=status.message or failure.message,
+            evidence=Evidence(failure.cause, failure.message),
+            hint=f"Correct the template, or use lwsctl rollout retry or undo on {meta.name}.",
+        )
+    elif any(each.metadata.name == controller and each.refusal for each in snapshot.controllers) and (
+        refusals := [
+            each for each in snapshot.events if each.reason == "FailedCreate" and each.about.name == controller
+        ]
+    ):
+        verdict = refused_creation(blank, max(refusals, key=lambda each: each.last_seen))
+    else:
+        return found
+    others = [each for each in found.verdicts if each.pod != name]
+    return replace(found, verdicts=sorted([verdict, *others], key=root_cause_first))

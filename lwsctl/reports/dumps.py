@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -38,14 +39,6 @@ _DUMPED = re.compile(r"^Cluster info dumped to .*", re.MULTILINE)
 _MARKS_OF_OBJECTS = ("metadata", "involvedObject", "containers")
 _MAX_STRANGERS = 10_000
 _LOG_TAIL = 256 * 1024
-
-
-class _Envelope(msgspec.Struct):
-    kind: str = ""
-    items: list[msgspec.Raw] = []
-
-
-_decode_envelope = msgspec.json.Decoder(_Envelope).decode
 
 
 def read_saved(filenames: Iterable[str]) -> Snapshot:
@@ -110,8 +103,6 @@ class _Reader:
         # Any object has one of these words. Without this, refusing a large file of something else would parse it all.
         if len(text) > MIB and not text.isspace() and not any(mark in text[:MIB] for mark in _MARKS_OF_OBJECTS):
             raise _no_dump()
-        if self._take_clean_list(text):
-            return
         try:
             for document in _documents(text):
                 self.take(document, "", 0)
@@ -130,23 +121,6 @@ class _Reader:
             position = log_end + len(last_line)
         return _DUMPED.sub("", "".join([*rest, text[position:]]))
 
-    def _take_clean_list(self, text: str) -> bool:
-        """The usual case, decoded without building a dict of every field. False if anything needs more care."""
-        found = []
-        try:
-            envelope = _decode_envelope(text)
-            for raw in envelope.items:
-                kind = _decode_envelope(raw).kind or envelope.kind.removesuffix("List")
-                if kind in _VIEWS:
-                    found.append(msgspec.json.decode(raw, type=_VIEWS[kind]))
-                elif not kind or kind.endswith("List"):
-                    return False
-        except (msgspec.DecodeError, RecursionError):
-            return False
-        for obj in found:
-            self._keep(obj)
-        return bool(found)
-
     def take(self, value: Any, implied_kind: str, depth: int) -> None:
         if depth > MAX_DEPTH:
             raise RecursionError
@@ -164,7 +138,7 @@ class _Reader:
             self.take(value["object"], "", depth + 1)  # kubectl get --watch --output-watch-events
         elif kind in _VIEWS:
             try:
-                self._keep(msgspec.convert(_tidy(value, "", depth), _VIEWS[kind], strict=False))
+                self._keep(_decoded(value, _VIEWS[kind], depth))
             except msgspec.ValidationError as error:
                 name = meta.get("name") if isinstance(meta := value.get("metadata"), dict) else None
                 self.notes.append(f"{kind} {name or 'without a name'} cannot be read: {error}")
@@ -182,6 +156,13 @@ class _Reader:
         meta = obj.metadata
         distinct = meta.name and (meta.uid or not isinstance(obj, Event))
         self.objects[(type(obj), meta.key, meta.uid) if distinct else len(self.objects)] = obj
+
+
+def _decoded(value: dict[str, Any], view: type[Object], depth: int) -> Object:
+    """Tidying visits every field, which takes ten times as long. So it is only for what kubectl did not write."""
+    with suppress(msgspec.ValidationError):
+        return msgspec.convert(value, view)
+    return msgspec.convert(_tidy(value, "", depth), view, strict=False)
 
 
 def _guess_kind(value: dict[str, Any]) -> str:

@@ -17,7 +17,7 @@ from lwsctl.kube.types.meta import LONG_AGO, MANAGER
 from lwsctl.kube.types.objects import Event
 from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.rules.startup import SETUP_EVENTS
-from lwsctl.pods.verdict import TAKEN_AWAY, Cause, PodVerdict
+from lwsctl.pods.verdict import TAKEN_AWAY, Cause, Verdict
 from lwsctl.reports.snapshot import Snapshot
 
 _HOUR = timedelta(hours=1)
@@ -29,8 +29,6 @@ _ENDS_A_RUN = {
     Cause.CRASH_LOOP_BACK_OFF,
     Cause.START_ERROR,
 }
-# Release 0.1.0 named the pod and the node in the message alone.
-_RELEASED_RECORD = re.compile(r"\w+: pod (?P<pod>\S+)(?: on node (?P<node>\S+))?: ")
 # What a kubelet's own Events say of a pod that is gone. Each row is a pattern for "<reason>: <message>".
 _KUBELET_EVENTS = (
     *((f"{reason}:", cause) for reason, cause in SETUP_EVENTS.items()),
@@ -52,7 +50,7 @@ class EarlierFailures(msgspec.Struct, frozen=True):
 
 
 def earlier_failures(
-    snapshot: Snapshot, verdicts: Sequence[PodVerdict], wanted: Callable[[str, str], bool], now: datetime
+    snapshot: Snapshot, verdicts: Sequence[Verdict], wanted: Callable[[str, str], bool], now: datetime
 ) -> list[EarlierFailures]:
     """By node, the worst first. `wanted(namespace, pod name)` chooses, and `verdicts` are what is shown already."""
     causes: dict[str | None, Counter[str]] = {}
@@ -73,7 +71,7 @@ def earlier_failures(
 
 
 def _from_incidents(
-    incidents: Iterable[Incident], verdicts: Sequence[PodVerdict], now: datetime
+    incidents: Iterable[Incident], verdicts: Sequence[Verdict], now: datetime
 ) -> Iterator[tuple[str, str, str | None, str, int]]:
     shown = {verdict.uid for verdict in verdicts if verdict.failing}
     for incident in incidents:
@@ -89,7 +87,7 @@ def _without_recorded(events: Iterable[Event], incidents: Iterable[Incident]) ->
 
 
 def _from_events(
-    events: Iterable[Event], pods: Sequence[Pod], verdicts: Sequence[PodVerdict]
+    events: Iterable[Event], pods: Sequence[Pod], verdicts: Sequence[Verdict]
 ) -> Iterator[tuple[str, str, str | None, str, int]]:
     born = {pod.metadata.uid: pod.metadata.creation_timestamp or LONG_AGO for pod in pods}
     current = {
@@ -117,7 +115,4 @@ def _from_events(
 def _recorded_place(event: Event) -> tuple[str, str | None] | None:
     """The pod and the node, if this Event of lwsctl's is the record of a failure."""
     facts = event.metadata.annotations
-    if keys.FAILED_POD in facts:
-        return facts[keys.FAILED_POD], facts.get(keys.FAILED_NODE) or None
-    match = _RELEASED_RECORD.match(event.text)
-    return (match["pod"], match["node"]) if match else None
+    return (facts[keys.FAILED_POD], facts.get(keys.FAILED_NODE) or None) if keys.FAILED_POD in facts else None

@@ -15,7 +15,7 @@ from lwsctl.incidents.logs.signatures import Signature
 from lwsctl.inputs.files import MIB
 from lwsctl.kube.client import Client
 from lwsctl.kube.types.meta import join_key
-from lwsctl.pods.verdict import Cause, PodVerdict, root_cause_first
+from lwsctl.pods.verdict import Cause, Verdict, root_cause_first
 from lwsctl.reports.snapshot import Snapshot
 
 MOST_LOGS = 16
@@ -28,7 +28,7 @@ _OF_VICTIMS = (Signature.PEER_LOST, Signature.COLLECTIVE_TIMEOUT)
 LogKey = tuple[str, str, str]
 
 
-def read_exit_logs(client: Client, snapshot: Snapshot, verdicts: Iterable[PodVerdict]) -> dict[LogKey, str]:
+def read_exit_logs(client: Client, snapshot: Snapshot, verdicts: Iterable[Verdict]) -> dict[LogKey, str]:
     """Of the first few, each gang's turn coming before any gang's second. A log that cannot be had is left out."""
     turns, ranked = Counter[object](), []
     for verdict in filter(_wants_its_log, verdicts):
@@ -50,7 +50,7 @@ def read_exit_logs(client: Client, snapshot: Snapshot, verdicts: Iterable[PodVer
         return {key: text for key, text in zip(keys, pool.map(read, keys), strict=True) if text}
 
 
-def with_exit_log(verdict: PodVerdict, logs: Mapping[LogKey, str]) -> PodVerdict:
+def with_exit_log(verdict: Verdict, logs: Mapping[LogKey, str]) -> Verdict:
     if not (_wants_its_log(verdict) and (text := logs.get(_key(verdict)))):
         return verdict
     exit_code = {Cause.CRASH_LOOP_BACK_OFF: 0}.get(verdict.cause, 1) if verdict.cause in _ENDED else None
@@ -72,16 +72,16 @@ def with_exit_log(verdict: PodVerdict, logs: Mapping[LogKey, str]) -> PodVerdict
     )
 
 
-def culprits_first(verdict: PodVerdict) -> tuple[object, ...]:
+def culprits_first(verdict: Verdict) -> tuple[object, ...]:
     """A sort key: root causes first, and of those that fail, last the ones whose logs blame a peer."""
     is_fine, *rest = root_cause_first(verdict)
     return is_fine, verdict.signature in _OF_VICTIMS, *rest
 
 
-def _wants_its_log(verdict: PodVerdict) -> bool:
+def _wants_its_log(verdict: Verdict) -> bool:
     is_stuck = verdict.cause in _STUCK and verdict.failing
     return (verdict.cause in _ENDED or is_stuck) and verdict.container is not None
 
 
-def _key(verdict: PodVerdict) -> LogKey:
+def _key(verdict: Verdict) -> LogKey:
     return verdict.namespace, verdict.pod, verdict.container or ""

@@ -18,7 +18,7 @@ from lwsctl.gangs.settings import PlacementSettings, placement_of
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.rules.scheduler_messages import resource_cause
-from lwsctl.pods.verdict import Cause, Finding, PodVerdict
+from lwsctl.pods.verdict import Cause, Finding, Verdict
 from lwsctl.reports.fit import held_in_words, holders_of, room_of
 from lwsctl.reports.snapshot import Snapshot
 from lwsctl.workloads.model import Gang, Start
@@ -111,7 +111,7 @@ _SAYS_NOTHING_OF_ROOM = (
 )
 
 
-def with_room(verdicts: Sequence[PodVerdict], misfit: Finding | None) -> Finding | None:
+def with_room(verdicts: Sequence[Verdict], misfit: Finding | None) -> Finding | None:
     """The misfit, unless something other than room holds the gang up, or a node is on its way."""
     waiting = [each for each in verdicts if each.node is None]
     is_passing = any(not each.failing and each.cause not in _SAYS_NOTHING_OF_ROOM for each in waiting)

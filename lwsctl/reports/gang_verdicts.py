@@ -28,7 +28,7 @@ from lwsctl.inputs.times import later
 from lwsctl.kube.types.meta import Json, join_key, split_key
 from lwsctl.lws.labels import RECREATE_GROUP
 from lwsctl.lws.types import LEADER_WORKER_SETS
-from lwsctl.pods.verdict import PRECEDENCE, SEVERITY_ORDER, Cause, PodVerdict, Severity
+from lwsctl.pods.verdict import PRECEDENCE, SEVERITY_ORDER, Cause, Severity, Verdict
 from lwsctl.reports.exit_logs import culprits_first
 from lwsctl.reports.gang_room import RoomJudge, lone_leader_hint, with_room
 from lwsctl.reports.selection import Selection
@@ -88,10 +88,10 @@ class _Past:
 
 
 def judge_gangs(
-    snapshot: Snapshot, selection: Selection, verdicts: Sequence[PodVerdict], now: datetime, room: RoomJudge
+    snapshot: Snapshot, selection: Selection, verdicts: Sequence[Verdict], now: datetime, room: RoomJudge
 ) -> list[GangVerdict]:
     """A verdict for each gang that exists, and for each that is between two incarnations of a restart loop."""
-    of_pods: defaultdict[str, list[PodVerdict]] = defaultdict(list)
+    of_pods: defaultdict[str, list[Verdict]] = defaultdict(list)
     for verdict in verdicts:
         of_pods[join_key(verdict.namespace, verdict.gang or "")].append(verdict)
     gangs = {gang.key: gang for gang in snapshot.gangs}
@@ -147,7 +147,7 @@ def _saying(
 
 
 def _at_present(
-    blank: GangVerdict, gang: Gang, verdicts: Sequence[PodVerdict], past: _Past | None, now: datetime
+    blank: GangVerdict, gang: Gang, verdicts: Sequence[Verdict], past: _Past | None, now: datetime
 ) -> GangVerdict:
     worst = min(verdicts, key=culprits_first, default=None)
     if past and _explains_the_present(past, gang, worst, now):
@@ -168,7 +168,7 @@ def _at_present(
     return blank
 
 
-def _explains_the_present(past: _Past, gang: Gang, worst: PodVerdict | None, now: datetime) -> bool:
+def _explains_the_present(past: _Past, gang: Gang, worst: Verdict | None, now: datetime) -> bool:
     """Whether the gang has just recovered from its last failure, or still suffers from it."""
     if past.cause is Cause.RESTART_LOOP or now >= later(past.times[-1], HEALED_SECONDS):
         return False
@@ -177,7 +177,7 @@ def _explains_the_present(past: _Past, gang: Gang, worst: PodVerdict | None, now
     return not past.has_ended and (worst is None or not worst.failing or worst.cause in _AFTERMATH)
 
 
-def _what_is_unready(verdicts: Sequence[PodVerdict]) -> str:
+def _what_is_unready(verdicts: Sequence[Verdict]) -> str:
     worst = min(verdicts, key=culprits_first, default=None)
     return f"; now, {worst.pod}: {worst.summary}" if worst and worst.severity is not Severity.OK else ""
 

@@ -18,7 +18,7 @@ from lwsctl.kube.resources import NODES, STATEFUL_SETS, WHOLE_NODES
 from lwsctl.kube.types.meta import Object, ObjectMeta, join_key
 from lwsctl.kube.types.node import Node
 from lwsctl.pods.status import status_of
-from lwsctl.pods.verdict import PodVerdict, Severity, root_cause_first
+from lwsctl.pods.verdict import Severity, Verdict, root_cause_first
 from lwsctl.reports.gang_verdicts import GangVerdict
 from lwsctl.reports.selection import Selection
 from lwsctl.reports.snapshot import Snapshot, Want
@@ -41,7 +41,7 @@ class Rank(msgspec.Struct, frozen=True):
     scheduled: datetime | None = None
     initialized: datetime | None = None
     ready: datetime | None = None
-    verdict: PodVerdict | None = None
+    verdict: Verdict | None = None
 
 
 class Overview(msgspec.Struct, frozen=True, rename="camel"):
@@ -95,7 +95,7 @@ def _over_time(overview: Overview, verdict: GangVerdict, incidents: Iterable[Inc
 
 
 def _overview(
-    gang: Gang, verdicts: dict[tuple[str, str], PodVerdict], nodes: Lister[Object], hardware: Hardware
+    gang: Gang, verdicts: dict[tuple[str, str], Verdict], nodes: Lister[Object], hardware: Hardware
 ) -> Overview:
     warnings = startup_warnings(gang)
     peers = build_peer_list(gang, nodes, read_settings(gang, warnings), hardware, warnings)

@@ -21,7 +21,7 @@ from lwsctl.lws.types import LEADER_WORKER_SETS
 from lwsctl.pods.diagnosis import diagnose
 from lwsctl.pods.rules.input import refuses_workers_of
 from lwsctl.pods.rules.scheduling import refusal_cause
-from lwsctl.pods.verdict import SHORT_OF_ROOM, Cause, Evidence, Finding, PodVerdict, Severity
+from lwsctl.pods.verdict import SHORT_OF_ROOM, Cause, Evidence, Finding, Severity, Verdict
 from lwsctl.reports.earlier_failures import EarlierFailures, earlier_failures
 from lwsctl.reports.exit_logs import culprits_first, with_exit_log
 from lwsctl.reports.gang_room import RoomJudge
@@ -41,7 +41,7 @@ _UNCREATED = re.compile(r"[Cc]reate Pod (\S+) in StatefulSet")
 class Survey:
     """`verdicts` has root causes first."""
 
-    verdicts: list[PodVerdict]
+    verdicts: list[Verdict]
     earlier: list[EarlierFailures] = field(default_factory=list)
     gangs: list[GangVerdict] = field(default_factory=list)
 
@@ -88,7 +88,7 @@ def survey(
     )
 
 
-def refused_creation(blank: PodVerdict, refusal: Event) -> PodVerdict:
+def refused_creation(blank: Verdict, refusal: Event) -> Verdict:
     cause = refusal_cause(refusal.text)
     quota = cause is Cause.QUOTA_EXCEEDED
     return msgspec.structs.replace(
@@ -104,13 +104,13 @@ def refused_creation(blank: PodVerdict, refusal: Event) -> PodVerdict:
     )
 
 
-def _with_nodes(verdict: PodVerdict, pod: Pod, room: RoomJudge) -> PodVerdict:
+def _with_nodes(verdict: Verdict, pod: Pod, room: RoomJudge) -> Verdict:
     if not (verdict.cause in SHORT_OF_ROOM and verdict.failing and (found := room.alone(pod))):
         return verdict
     return msgspec.structs.replace(verdict, summary=f"{verdict.summary}; by the nodes: {found.summary}")
 
 
-def _with_holds(verdicts: list[PodVerdict], snapshot: Snapshot, now: datetime) -> list[PodVerdict]:
+def _with_holds(verdicts: list[Verdict], snapshot: Snapshot, now: datetime) -> list[Verdict]:
     """A pod that has another's gate too keeps the verdict that names them both, unless ours can never be lifted."""
     holds = {
         pod.metadata.uid: hold
@@ -120,20 +120,20 @@ def _with_holds(verdicts: list[PodVerdict], snapshot: Snapshot, now: datetime) -
         if len(pod.spec.scheduling_gates) == 1 or not hold.passing
     }
 
-    def held(verdict: PodVerdict, hold: Finding) -> PodVerdict:
+    def held(verdict: Verdict, hold: Finding) -> Verdict:
         severity = verdict.severity if hold.passing else Severity.FAILING
         return msgspec.structs.replace(verdict, severity=severity, summary=hold.summary, hint=hold.hint)
 
     return [held(verdict, holds[verdict.uid]) if verdict.uid in holds else verdict for verdict in verdicts]
 
 
-def _with_absent_peers(verdicts: list[PodVerdict], pods: list[Pod]) -> list[PodVerdict]:
+def _with_absent_peers(verdicts: list[Verdict], pods: list[Pod]) -> list[Verdict]:
     """A rank that crashes while a peer has not started is probably only looking for it."""
     unstarted = {pod.metadata.uid for pod in pods if pod.status.phase == "Pending" and not pod.restart_count}
     waiting = (verdict for verdict in verdicts if verdict.gang and verdict.uid in unstarted)
     absent = {(peer.namespace, peer.gang): peer for peer in sorted(waiting, key=lambda peer: -(peer.rank or 0))}
 
-    def linked(verdict: PodVerdict) -> PodVerdict:
+    def linked(verdict: Verdict) -> Verdict:
         # A pod that was saved without its owner still has its leader's name in its own.
         peer = absent.get((verdict.namespace, verdict.gang or verdict.pod.rpartition("-")[0]))
         has_crashed = verdict.cause is Cause.EXITED_WITH_ERROR and verdict.uid not in unstarted
@@ -147,7 +147,7 @@ def _with_absent_peers(verdicts: list[PodVerdict], pods: list[Pod]) -> list[PodV
     return list(map(linked, verdicts)) if absent else verdicts
 
 
-def _with_gated_share(verdict: PodVerdict, snapshot: Snapshot) -> PodVerdict:
+def _with_gated_share(verdict: Verdict, snapshot: Snapshot) -> Verdict:
     if verdict.cause is not Cause.QUOTA_EXCEEDED:
         return verdict
     hint = f"{verdict.hint} {gated_share_of_quota(snapshot, verdict.namespace)}".strip()
@@ -214,7 +214,7 @@ def _stand_in(namespace: str, name: str, owner_name: str, owner: StatefulSet | N
     return Pod(ObjectMeta(name, namespace, labels=labels, owner_references=(reference,)))
 
 
-def _with_true_ranks(verdicts: list[PodVerdict], gangs: list[Gang]) -> list[PodVerdict]:
+def _with_true_ranks(verdicts: list[Verdict], gangs: list[Gang]) -> list[Verdict]:
     places = {pod.metadata.uid: (gang.name, rank) for gang in gangs for rank, pod in gang.pods.items()}
     return [
         msgspec.structs.replace(verdict, gang=place[0], rank=place[1])

@@ -11,7 +11,7 @@ from lwsctl.inputs.times import later
 from lwsctl.kube.types.meta import LONG_AGO
 from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.rules.containers import image_does_not_exist
-from lwsctl.pods.verdict import PRECEDENCE, TAKEN_AWAY, Cause, PodVerdict, Severity, general_hint
+from lwsctl.pods.verdict import PRECEDENCE, TAKEN_AWAY, Cause, Severity, Verdict, general_hint
 from lwsctl.workloads.model import Gang
 
 FATAL_RESTARTS = 3
@@ -55,12 +55,12 @@ class RevisionSymptom:
         return self.level, PRECEDENCE[self.cause], self.pod or ""
 
 
-def lasting_hint(verdict: PodVerdict) -> str:
+def lasting_hint(verdict: Verdict) -> str:
     """A rollback deletes the pod, so advice that names it cannot be followed."""
     return general_hint(verdict.cause) if verdict.pod in verdict.hint else verdict.hint
 
 
-def symptom_of(pod: Pod, verdict: PodVerdict, around: Circumstances | None = None) -> RevisionSymptom | None:
+def symptom_of(pod: Pod, verdict: Verdict, around: Circumstances | None = None) -> RevisionSymptom | None:
     """For a pod that is not ready. What the cluster did to it, or to its peers, is not held against it."""
     if not pod.active or verdict.severity == Severity.OK:
         return None
@@ -87,7 +87,7 @@ def symptom_of(pod: Pod, verdict: PodVerdict, around: Circumstances | None = Non
 
 
 def symptoms_of_gang(
-    gang: Gang, verdicts: Mapping[int, PodVerdict], now: datetime, *, signature: str | None = None
+    gang: Gang, verdicts: Mapping[int, Verdict], now: datetime, *, signature: str | None = None
 ) -> list[RevisionSymptom]:
     """`verdicts` are those of its unready members, by rank. `signature` is of this incarnation's latest incident."""
     if gang.terminating or not verdicts:

@@ -12,7 +12,7 @@ from lwsctl.runtime.informer import InformerFactory, SharedInformer
 from lwsctl.runtime.manager import Election, Manager
 from lwsctl.runtime.mutation_cache import MutationCache
 from lwsctl.runtime.ratelimit import ExponentialLimiter, MaxOfLimiter, RateLimiter, TokenBucket
-from lwsctl.runtime.store import Lister, by_namespace, by_owner_uid
+from lwsctl.runtime.store import Lister, by_owner_uid
 from lwsctl.runtime.threads import ThreadDied, ThreadGroup
 from lwsctl.runtime.workqueue import WorkQueue
 
@@ -41,6 +41,5 @@ __all__ = [
     "ThreadGroup",
     "TokenBucket",
     "WorkQueue",
-    "by_namespace",
     "by_owner_uid",
 ]

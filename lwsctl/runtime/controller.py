@@ -45,7 +45,7 @@ class Controller:
     """Calls `reconcile("namespace/name")` on `workers` threads, never twice at once for one key.
 
     It returns None when done, or RequeueAfter. Any exception but TerminalError is retried with that key's backoff.
-    If it is `fair`, no namespace can hold all the workers. A `queue` that is given has its own limiter and fairness.
+    A `queue` that is given has its own limiter.
     """
 
     def __init__(
@@ -55,13 +55,12 @@ class Controller:
         *,
         workers: int = 1,
         limiter: RateLimiter | None = None,
-        fair: bool = False,
         clock: Clock = REAL_CLOCK,
         queue: WorkQueue | None = None,
     ) -> None:
         self.name = name
         if queue is None:
-            queue = WorkQueue(name, limiter=limiter, share_among=workers if fair else None, clock=clock)
+            queue = WorkQueue(name, limiter=limiter, clock=clock)
         self.queue = queue
         self._reconcile = reconcile
         self._workers = workers

@@ -11,7 +11,6 @@ from lwsctl.kube.types.meta import ObjectMeta, ObjectReference, key_of, meta_of
 from lwsctl.kube.watch import WatchEvent
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.runtime.handlers import Change, Handler, Registration
-from lwsctl.runtime.mutation_cache import has_reached
 from lwsctl.runtime.reflector import DEFAULT_TIMINGS, Reflector, WatchTimings
 from lwsctl.runtime.store import Lister, Store
 from lwsctl.runtime.threads import ThreadGroup
@@ -73,8 +72,6 @@ class SharedInformer(Generic[T]):
         )
         # Held across a change and its notifications, so that a late handler sees neither a gap nor a repeat.
         self._lock = threading.Lock()
-        self._moved_on = threading.Condition(self._lock)
-        self._waiters = 0
         self._registrations: list[Registration[T]] = []
         self._mirrors: list[Mirror[T]] = []
         self._group: ThreadGroup | None = None
@@ -102,19 +99,6 @@ class SharedInformer(Generic[T]):
         """The event is set once the cache is at least as new as the server was at this call."""
         return self._reflector.refresh()
 
-    def wait_for_version(self, version: str, seconds: float) -> bool:
-        """Waits until the cache has come as far as a resourceVersion of its resource. False if time runs out."""
-        if not version.isdecimal():
-            return False
-        with self._moved_on:
-            self._waiters += 1
-            try:
-                return self._moved_on.wait_for(
-                    lambda: has_reached(self._store.resource_version or "0", version), seconds
-                )
-            finally:
-                self._waiters -= 1
-
     def unreadable(self) -> list[tuple[ObjectReference, str]]:
         """The objects that are being skipped, each with the reason."""
         kind = (self.resource.api_version, self.resource.kind)
@@ -130,7 +114,7 @@ class SharedInformer(Generic[T]):
 
         With `resync_seconds` it is also told of every cached object again at that period, with no API call.
         An `inline` handler runs on the watch thread, which saves waking another for each change. It must be quick,
-        must not block, and must not add or remove handlers.
+        must not block, and must not add handlers.
         A handler that is added after the informer has stopped hears nothing.
         """
         with self._lock:
@@ -143,13 +127,6 @@ class SharedInformer(Generic[T]):
                     registration.offer(Change(None, obj))
                 registration.offer_sync_mark()
             return registration
-
-    def remove_handler(self, registration: Registration[T]) -> None:
-        """Harmless if it is not registered here."""
-        with self._lock:
-            if registration in self._registrations:
-                self._registrations.remove(registration)
-                registration.close()
 
     def add_mirror(self, mirror: Mirror[T]) -> None:
         with self._lock:
@@ -192,8 +169,6 @@ class SharedInformer(Generic[T]):
         """Takes one event from the reflector."""
         obj = event.object
         with self._lock:
-            if self._waiters:
-                self._moved_on.notify_all()  # they wake once the lock is let go
             is_unreadable = obj is None and event.type in ("ADDED", "MODIFIED")
             if is_unreadable:
                 self._unreadable[event.meta.key] = Unreadable(event.meta, event.error)

@@ -12,10 +12,6 @@ T_co = TypeVar("T_co", covariant=True)
 IndexFunction = Callable[[T], Iterable[str]]
 
 
-def by_namespace(obj: Any) -> Iterable[str]:
-    return (meta_of(obj).namespace,)
-
-
 def by_owner_uid(obj: Any) -> Iterable[str]:
     """Indexes an object under the UID of its controller."""
     owner = meta_of(obj).controller

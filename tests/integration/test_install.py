@@ -14,10 +14,9 @@ from lwsctl.install.manifests import manifests
 from lwsctl.kube import Scope
 from lwsctl.kube.resources import CONFIG_MAPS, PODS, STATEFUL_SETS
 from lwsctl.rollouts.guard.history import KEPT_REVISIONS
-from lwsctl.rollouts.guard.settings import SOAK
 from lwsctl.runtime.election import LEASES
 from lwsctl.sandbox import shapes
-from lwsctl.workloads.labels import GUARD
+from lwsctl.workloads.labels import GUARD, SOAK
 from tests.support import ROOT
 from tests.support.cluster import ACCOUNT, LWSCTL
 from tests.support.groups import crashing

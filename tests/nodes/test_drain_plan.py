@@ -33,14 +33,14 @@ def objects():
 )
 def test_one_pod_takes_its_group_with_it(objects, node, policy, restarts):
     found = plan(objects.values(), node, policy=policy)
-    assert (found.gangs, found.concerns) == ([GangImpact("default/vllm-0", "lws/vllm", 1, 2, restarts)], [])
+    assert (found.gangs, found.concerns) == ([GangImpact("default/vllm-0", "lws/vllm", 1, 2, restarts)], {})
 
 
 def test_the_last_ready_gang_is_a_concern_and_so_is_not_knowing(objects):
-    assert plan(objects.values(), "gpu-20", "gpu-1").concerns == []  # they move one after the other
-    assert "not known" in plan(objects.values(), "gpu-20", statefulsets=False).concerns[0]
+    assert plan(objects.values(), "gpu-20", "gpu-1").concerns == {}  # they move one after the other
+    assert "not known" in plan(objects.values(), "gpu-20", statefulsets=False).concerns[None]
     objects["Pod", "vllm-1-1"]["status"]["conditions"] = []
-    assert (len(plan(objects.values(), "gpu-20").concerns), plan(objects.values(), "gpu-1").concerns) == (1, [])
+    assert (len(plan(objects.values(), "gpu-20").concerns), plan(objects.values(), "gpu-1").concerns) == (1, {})
 
 
 def pod(owner="ReplicaSet", volume=None, phase="Running", annotations=None):

@@ -84,33 +84,19 @@ def test_a_handler_is_synced_only_after_its_own_initial_adds_and_holds_up_no_oth
     assert slow.synced.wait(30)
 
 
-def test_handlers_added_and_removed_during_churn_see_no_gap_and_no_repeat(server, informer, group):
+def test_handlers_added_during_churn_see_no_gap_and_no_repeat(server, informer, group):
     stream = Stream()
     server.script(listing(0), stream)
     informer.start(group)
 
     def join_in(number):
         stream.send(*(event("ADDED", thing(f"p{number}-{each}", 1)) for each in range(10)))
-        informer.remove_handler(listen(informer).registration)
         return listen(informer)
 
     with ThreadPoolExecutor(4) as pool:
         listeners = list(pool.map(join_in, range(20)))
     for heard in listeners:
         eventually(lambda heard=heard: len(heard) == len(set(heard)) == 200)
-
-
-def test_one_handler_twice_hears_twice_until_removed(server, informer, group):
-    heard, stream = Heard(), Stream()
-    first, second = informer.add_handler(heard), informer.add_handler(heard)
-    server.script(listing(5, thing("a", 1)), stream)
-    informer.start(group)
-    eventually(lambda: heard == ["add a@1"] * 2)
-    informer.remove_handler(first)
-    informer.remove_handler(first)
-    SharedInformer(server.client(), PODS).remove_handler(second)
-    stream.send(event("ADDED", thing("b", 6)), event("ADDED", thing("c", 7)))
-    eventually(lambda: heard[2:] == ["add b@6", "add c@7"])
 
 
 def test_resync_follows_each_handlers_own_period_without_a_request(server, informer, group, clock):

@@ -86,7 +86,7 @@ def command(
         return
     if plan.concerns and not (yes or flags["dry_run"]):
         if not sys.stdin.isatty():
-            raise InputError(f"nothing was changed: {plan.concerns[0]}; --yes goes ahead anyway")
+            raise InputError(f"nothing was changed: {next(iter(plan.concerns.values()))}; --yes goes ahead anyway")
         click.confirm("Drain anyway?", abort=True, err=True)
     results = drain(
         editor,
@@ -128,7 +128,7 @@ def _show(plan: DrainPlan) -> None:
         click.echo("\n".join(table(("GANG", "WORKLOAD", "PODS HERE", "ELSEWHERE", "EFFECT"), rows, notes=notes)))
         elsewhere = sum(each.elsewhere for each in plan.gangs if each.restarts)
         click.echo(f"That takes down {counted(elsewhere, 'pod')} on other nodes.")
-    for prefix, lines in (("Warning", plan.concerns), ("Blocked", plan.blockers)):
+    for prefix, lines in (("Warning", plan.concerns.values()), ("Blocked", plan.blockers)):
         for line in lines:
             click.echo(one_line(f"{prefix}: {line}"))
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import click
 
+from lwsctl.cli.live import unwind_on_sigterm
 from lwsctl.cli.node.choice import check_choice, choice_options, chosen_to_change
 from lwsctl.cli.options import cluster_options, dry_run_option, dry_run_suffix, only_once, open_client, stack
-from lwsctl.cli.signals import unwind_on_sigterm
 from lwsctl.cli.text import one_line
 from lwsctl.errors import InputError
 from lwsctl.hardware.site import DEFAULT_HARDWARE
@@ -20,7 +20,8 @@ from lwsctl.inputs.files import read_input
 from lwsctl.inputs.text import is_ip
 from lwsctl.kube.client import Client
 from lwsctl.kube.types.node import Node
-from lwsctl.nodes.editor import NodeEditor, NodeResult
+from lwsctl.nodes.audit import NodeResult
+from lwsctl.nodes.editor import NodeEditor
 from lwsctl.nodes.edits import NodeEdit, parse_labels, parse_taints
 from lwsctl.nodes.files import MAX_FILE_BYTES, read_edits
 from lwsctl.nodes.selection import resolve

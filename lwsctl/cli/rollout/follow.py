@@ -22,7 +22,7 @@ from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.container_text import termination_message
 from lwsctl.pods.diagnosis import diagnose
 from lwsctl.pods.status import MILESTONES, status_of
-from lwsctl.pods.verdict import PodVerdict, root_cause_first
+from lwsctl.pods.verdict import Verdict, root_cause_first
 from lwsctl.rollouts.gate.observe import members_selector, target_of
 from lwsctl.rollouts.guard.settings import is_guarded
 from lwsctl.rollouts.guard.subject import AtTheGate, raw_resource_of
@@ -115,7 +115,7 @@ def _group_table(watch: LwsWatch | GateWatch) -> list[str]:
     )
 
 
-def _pod_table(judged: Sequence[tuple[PodVerdict, Pod]]) -> list[str]:
+def _pod_table(judged: Sequence[tuple[Verdict, Pod]]) -> list[str]:
     rows = [
         (pod.metadata.name, pod.metadata.labels.get(REVISION), *milestone_marks(pod), verdict.cause)
         for verdict, pod in judged
@@ -136,7 +136,7 @@ class _Watcher:
         follower: Follower,
         controller: str,
         output: str | None,
-        draw: Callable[[Sequence[tuple[PodVerdict, Pod]]], list[str]],
+        draw: Callable[[Sequence[tuple[Verdict, Pod]]], list[str]],
     ) -> None:
         self._draw = draw
         self._client = client

@@ -3,18 +3,17 @@
 from functools import lru_cache
 from json.encoder import encode_basestring as _quoted
 
-import msgspec
-
 from lwsctl.gangs import keys
 from lwsctl.gangs.peers.peerlist import Member, PeerList, too_large
 from lwsctl.hardware.nics import Nic
+from lwsctl.kube.stored import as_stored
 from lwsctl.runtime.config_warnings import ConfigWarning
 
 CONFIG_MAP_BYTES = 1024 * 1024
 
 
 def peers_json(peers: PeerList) -> str:
-    return msgspec.json.encode(peers).decode()
+    return as_stored(peers)
 
 
 def worker_info(peers: PeerList) -> str:

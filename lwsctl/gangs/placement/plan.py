@@ -1,12 +1,11 @@
 """A gang's plan, as it is stored on one of its pods, and the patches that hold a pod to it."""
 
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 
 import msgspec
 
 from lwsctl.gangs import keys
-from lwsctl.kube.decoding import UNDECODABLE
+from lwsctl.kube.stored import as_stored, read_stored
 from lwsctl.kube.types.meta import LONG_AGO, Json, Slim, Time
 from lwsctl.kube.types.pod import Pod
 from lwsctl.kube.types.scheduling import NodeAffinity, NodeRequirement, NodeTerm, NodeTerms, PreferredNodeTerm
@@ -41,10 +40,9 @@ class GangPlan(Slim, frozen=True, omit_defaults=True):
 def stored_plan(gang: Gang) -> tuple[Pod, GangPlan] | None:
     """With the pod that carries it."""
     for pod in gang.pods.values():
-        if (text := pod.metadata.annotations.get(keys.PLAN)) and pod.active:
-            with suppress(*UNDECODABLE):
-                if (plan := msgspec.json.decode(text, type=GangPlan)).version == PLAN_VERSION:
-                    return pod, plan if plan.placed is not None else _with_placed_ranks(plan, gang, pod)
+        plan = read_stored(pod.metadata.annotations.get(keys.PLAN), GangPlan)
+        if plan and plan.version == PLAN_VERSION and pod.active:
+            return pod, plan if plan.placed is not None else _with_placed_ranks(plan, gang, pod)
     return None
 
 
@@ -63,7 +61,7 @@ def _with_placed_ranks(plan: GangPlan, gang: Gang, carrier: Pod) -> GangPlan:
 
 
 def plan_patch(plan: GangPlan | None) -> Json:
-    return {"metadata": {"annotations": {keys.PLAN: None if plan is None else msgspec.json.encode(plan).decode()}}}
+    return {"metadata": {"annotations": {keys.PLAN: None if plan is None else as_stored(plan)}}}
 
 
 def pinned_node(pod: Pod) -> str | None:

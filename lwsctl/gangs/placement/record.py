@@ -3,13 +3,11 @@
 import hashlib
 from contextlib import suppress
 
-import msgspec
-
 from lwsctl.kube.client import Api
-from lwsctl.kube.decoding import UNDECODABLE
 from lwsctl.kube.errors import AlreadyExists, NotFound
 from lwsctl.kube.resources import CONFIG_MAPS
-from lwsctl.kube.types.meta import MANAGED_BY, MANAGER, Json, OwnerReference, Slim, Time
+from lwsctl.kube.stored import as_stored, child_metadata, read_stored
+from lwsctl.kube.types.meta import Slim, Time
 from lwsctl.kube.types.objects import ConfigMap
 from lwsctl.runtime.clock import Clock
 from lwsctl.runtime.mutation_cache import MutationCache
@@ -39,8 +37,7 @@ def record_of(gang: Gang, config_maps: Lister[ConfigMap]) -> PlacementRecord:
     """A blank one if there is none, or only that of a predecessor of its workload."""
     stored = config_maps.get(gang.namespace, _name(gang))
     if stored and any(owner.uid == gang.workload_reference.uid for owner in stored.metadata.owner_references):
-        with suppress(*UNDECODABLE):
-            return msgspec.json.decode(stored.data.get(_KEY, ""), type=PlacementRecord)
+        return read_stored(stored.data.get(_KEY), PlacementRecord) or PlacementRecord()
     return PlacementRecord()
 
 
@@ -52,17 +49,14 @@ class PlacementRecords:
         self.lister = MutationCache(config_maps, clock)
 
     def store(self, gang: Gang, record: PlacementRecord) -> None:
-        workload = gang.workload_reference
         # Not as its controller, by which a StatefulSet's peer list is known.
-        owner = OwnerReference(workload.api_version, workload.kind, workload.name, workload.uid)
-        metadata: Json = {"ownerReferences": [msgspec.to_builtins(owner)]}
-        data = {_KEY: msgspec.json.encode(record).decode()}
+        metadata = child_metadata(gang.workload_reference, _name(gang), {RECORD: "placement"}, is_controlled=False)
+        data = {_KEY: as_stored(record)}
         if stored := self.lister.get(gang.namespace, _name(gang)):
+            changes = {"metadata": {"ownerReferences": metadata["ownerReferences"]}, "data": data}
             with suppress(NotFound):
-                self.lister.wrote(self._api.patch(CONFIG_MAPS, stored, {"metadata": metadata, "data": data}))
+                self.lister.wrote(self._api.patch(CONFIG_MAPS, stored, changes))
                 return
-        metadata |= {"name": _name(gang), "namespace": gang.namespace}
-        metadata["labels"] = {MANAGED_BY: MANAGER, RECORD: "placement"}
         try:
             self.lister.wrote(self._api.create(CONFIG_MAPS, {"metadata": metadata, "data": data}))
         except AlreadyExists:

@@ -3,11 +3,9 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-import msgspec
-
 from lwsctl.gangs import keys
 from lwsctl.inputs.names import is_subdomain
-from lwsctl.kube.decoding import UNDECODABLE
+from lwsctl.kube.stored import read_stored
 from lwsctl.kube.types.meta import ObjectMeta, Slim, Time
 
 AVOID_SECONDS = 3600
@@ -30,10 +28,6 @@ class AvoidWish(Slim, frozen=True):
 
 def avoid_wishes(workload: ObjectMeta | None, now: datetime) -> dict[str, AvoidWish]:
     """By gang, those that `lwsctl gang restart --avoid` left on a workload and that have not run out."""
-    if workload is None or keys.AVOID_NODES not in workload.annotations:
-        return {}
-    try:
-        wishes = msgspec.json.decode(workload.annotations[keys.AVOID_NODES], type=dict[str, AvoidWish])
-    except UNDECODABLE:
-        return {}
+    stored = workload.annotations.get(keys.AVOID_NODES) if workload else None
+    wishes = read_stored(stored, dict[str, AvoidWish]) or {}
     return {gang: wish for gang, wish in wishes.items() if now < wish.until and all(map(is_subdomain, wish.nodes))}

@@ -8,7 +8,7 @@ from lwsctl.kube.types.pod import Pod
 from lwsctl.lws.disaggregated import SET_NAME, SET_REVISION, SET_ROLE, DisaggregatedSet, by_set
 from lwsctl.lws.labels import LWS_NAME
 from lwsctl.lws.types import LEADER_WORKER_SETS
-from lwsctl.pods.verdict import PodVerdict
+from lwsctl.pods.verdict import Verdict
 from lwsctl.rollouts.gate.planner import GateFacts
 from lwsctl.rollouts.guard.observe import GuardCaches, Leaders, ObservedSet, with_groups
 from lwsctl.rollouts.guard.subject import AtTheGate, Subject, applied_of, replicas_of
@@ -38,7 +38,7 @@ def observe_at_gate(
     revision: str | None,
     finder: GangFinder,
     caches: GuardCaches,
-    verdict_of: Callable[[Pod], PodVerdict],
+    verdict_of: Callable[[Pod], Verdict],
     now: datetime,
 ) -> tuple[ObservedSet, GateFacts]:
     gangs, replicas, applied = led_gangs(subject, finder), replicas_of(subject), subject.applied

@@ -8,12 +8,13 @@ import msgspec
 from lwsctl.kube.client import Api, Scope, named
 from lwsctl.kube.errors import AlreadyExists, Conflict, Forbidden, Invalid, NotFound
 from lwsctl.kube.resources import PODS, STATEFUL_SETS
+from lwsctl.kube.stored import as_stored
 from lwsctl.kube.types.meta import Json, meta_of
 from lwsctl.kube.types.objects import ConfigMap
 from lwsctl.kube.types.pod import Pod
 from lwsctl.lws.deployments import DEPLOYMENTS, Deployment
 from lwsctl.lws.revisions import versioned_part
-from lwsctl.pods.verdict import PodVerdict
+from lwsctl.pods.verdict import Verdict
 from lwsctl.rollouts.gate.hold import applied_named
 from lwsctl.rollouts.gate.observe import members_selector, observe_at_gate
 from lwsctl.rollouts.gate.planner import plan_gate
@@ -69,7 +70,7 @@ class GateReconciler:
         api: Api,
         recorder: Recorder,
         caches: GateCaches,
-        verdict_of: Callable[[Pod], PodVerdict],
+        verdict_of: Callable[[Pod], Verdict],
         clock: Clock = REAL_CLOCK,
     ) -> None:
         self._api, self._recorder, self._caches = api, recorder, caches
@@ -181,7 +182,7 @@ class GateReconciler:
         before = state_of(subject)
         if state == before and not revert:
             return
-        annotations = {ROLLOUT: msgspec.json.encode(state).decode()}
+        annotations = {ROLLOUT: as_stored(state)}
         if revert:
             annotations[WRITTEN_BACK] = written_back_mark(subject.metadata.annotations)
             write_template(self._api, revert[0], {"metadata": {"annotations": annotations}, "spec": revert[1]})

@@ -17,7 +17,7 @@ from lwsctl.kube.types.pod import Pod
 from lwsctl.lws.labels import by_lws
 from lwsctl.lws.types import LEADER_WORKER_SETS, LeaderWorkerSet
 from lwsctl.pods.tracking import PodTracking
-from lwsctl.pods.verdict import PodVerdict
+from lwsctl.pods.verdict import Verdict
 from lwsctl.rollouts.gate.controller import GateGuard
 from lwsctl.rollouts.guard.observe import GuardCaches
 from lwsctl.rollouts.guard.state import release_patch, state_of
@@ -88,7 +88,7 @@ def add_guard(
     controller.watch(nodes, node_keys, replay=False)
     manager.feature("guard", lambda: controller.is_on and reconciler.has_its_rights)
 
-    def on_failure(pod: Pod, _: PodVerdict) -> None:
+    def on_failure(pod: Pod, _: Verdict) -> None:
         for key in guarded(by_lws(pod), also_at_rest=False):
             controller.queue.add(key)
 

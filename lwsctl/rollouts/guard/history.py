@@ -18,6 +18,7 @@ from lwsctl.kube.client import Api, Scope, named
 from lwsctl.kube.decoding import UNDECODABLE, without_nulls
 from lwsctl.kube.errors import NotFound
 from lwsctl.kube.patches import difference
+from lwsctl.kube.stored import as_stored
 from lwsctl.kube.types.meta import MANAGED_BY, MANAGER, Json, Slim
 from lwsctl.lws.revisions import CONTROLLER_REVISIONS, VERSIONED_FIELDS, ControllerRevision, versioned_spec
 from lwsctl.rollouts.guard.state import GuardState, decode_state, lasting_part
@@ -87,8 +88,8 @@ def keep(api: Api, lws: Subject, specs: Mapping[str, Json], state: GuardState) -
         for revision, each in kept.items()
     }
     annotations = {
-        ROLLOUT: msgspec.json.encode(lasting_part(state)).decode(),
-        HISTORY: msgspec.json.encode(standings).decode(),
+        ROLLOUT: as_stored(lasting_part(state)),
+        HISTORY: as_stored(standings),
     }
     if record is None:
         metadata = _metadata(lws, _name(lws, "state"), {}) | {"annotations": annotations}

@@ -7,6 +7,7 @@ from datetime import datetime
 from lwsctl.capacity.devices import NO_DEVICES, Devices
 from lwsctl.incidents.blame import NODE_GRACE_SECONDS
 from lwsctl.incidents.model import Incident, by_workload, latest_of
+from lwsctl.inputs.amounts import share_of
 from lwsctl.inputs.targets import Kind
 from lwsctl.inputs.times import later
 from lwsctl.kube.types.meta import ObjectMeta
@@ -16,8 +17,7 @@ from lwsctl.kube.types.pod import Pod
 from lwsctl.lws.labels import LWS_REVISION
 from lwsctl.lws.revisions import ABOVE_EVERY_GROUP, partition_for_asking
 from lwsctl.lws.types import LeaderWorkerSet
-from lwsctl.pods.verdict import TAKEN_AWAY, PodVerdict
-from lwsctl.rollouts.amounts import share_of
+from lwsctl.pods.verdict import TAKEN_AWAY, Verdict
 from lwsctl.rollouts.guard.settings import guard_settings
 from lwsctl.rollouts.guard.state import GuardState
 from lwsctl.rollouts.guard.subject import Subject
@@ -124,7 +124,7 @@ def observe_set(
     lws: LeaderWorkerSet,
     revision: str | None,
     caches: GuardCaches,
-    verdict_of: Callable[[Pod], PodVerdict],
+    verdict_of: Callable[[Pod], Verdict],
     now: datetime,
 ) -> ObservedSet:
     replicas, config = lws.spec.replicas, lws.rolling_update
@@ -159,7 +159,7 @@ def with_groups(
     kind: Kind,
     gangs: Mapping[int, Gang],
     caches: GuardCaches,
-    verdict_of: Callable[[Pod], PodVerdict],
+    verdict_of: Callable[[Pod], Verdict],
     now: datetime,
 ) -> ObservedSet:
     """Each of the `gangs` must have its leader."""
@@ -194,7 +194,7 @@ def _group(
     gang: Gang,
     incidents: Sequence[Incident],
     nodes: Lister[Node],
-    verdict_of: Callable[[Pod], PodVerdict],
+    verdict_of: Callable[[Pod], Verdict],
     now: datetime,
 ) -> Group:
     verdicts = {rank: verdict_of(pod) for rank, pod in gang.pods.items() if not pod.ready}

@@ -5,9 +5,9 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from lwsctl.inputs.amounts import share_of
 from lwsctl.inputs.text import whole_number
 from lwsctl.inputs.times import parse_duration
-from lwsctl.rollouts.amounts import share_of
 from lwsctl.rollouts.guard.subject import Subject
 from lwsctl.runtime.config_warnings import AnnotationReader, ConfigWarning
 from lwsctl.workloads.labels import GUARD, SOAK

@@ -13,6 +13,7 @@ from lwsctl.inputs.times import later
 from lwsctl.kube.client import Api, Scope
 from lwsctl.kube.errors import Conflict, Forbidden, Invalid, NotFound
 from lwsctl.kube.resources import PODS, STATEFUL_SETS
+from lwsctl.kube.stored import as_stored
 from lwsctl.kube.types.meta import Json, meta_of, split_key
 from lwsctl.kube.types.pod import Pod
 from lwsctl.lws.labels import LWS_NAME, LWS_REVISION
@@ -24,7 +25,7 @@ from lwsctl.lws.revisions import (
     versioned_spec,
 )
 from lwsctl.lws.types import LEADER_WORKER_SETS, RAW_LEADER_WORKER_SETS, LeaderWorkerSet, as_lws
-from lwsctl.pods.verdict import PodVerdict
+from lwsctl.pods.verdict import Verdict
 from lwsctl.rollouts.guard.history import keep, kept_revision, recorded_state, template_patch
 from lwsctl.rollouts.guard.misfit import misfit_of
 from lwsctl.rollouts.guard.observe import GuardCaches, ObservedSet, observe_set, with_traffic
@@ -84,7 +85,7 @@ class GuardReconciler:
         api: Api,
         recorder: Recorder,
         caches: GuardCaches,
-        verdict_of: Callable[[Pod], PodVerdict],
+        verdict_of: Callable[[Pod], Verdict],
         accelerators: Accelerators = KNOWN_ACCELERATORS,
         clock: Clock = REAL_CLOCK,
     ) -> None:
@@ -289,9 +290,7 @@ class GuardReconciler:
     def _store(
         self, lws: LeaderWorkerSet, state: GuardState, changes: Json, live: _LiveRead | None = None
     ) -> LeaderWorkerSet:
-        annotations = changes.get("metadata", {}).get("annotations", {}) | {
-            ROLLOUT: msgspec.json.encode(state).decode()
-        }
+        annotations = changes.get("metadata", {}).get("annotations", {}) | {ROLLOUT: as_stored(state)}
         patch = changes | {"metadata": {"annotations": annotations}}
         if live and changes_template(patch):
             return self._sets.wrote(as_lws(write_template(self._api, live.raw, patch)))

@@ -7,8 +7,7 @@ from prometheus_client.core import Metric
 from lwsctl.kube.types.meta import MANAGED_SELECTOR
 from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.tracking import PodTracking
-from lwsctl.pods.verdict import PodVerdict
-from lwsctl.rollouts.service.barrier import PodBarrier
+from lwsctl.pods.verdict import Verdict
 from lwsctl.rollouts.service.model import REPLICATION_CONTROLLERS, ROLLING_SERVICES, by_service
 from lwsctl.rollouts.service.sync import RolloutReconciler, child_keys, service_keys
 from lwsctl.rollouts.state import Phase
@@ -31,7 +30,6 @@ def add_service_controller(
         statuses=pods.statuses,
         verdict_of=pods.failures.verdict,
         allowed_image_prefixes=allowed_image_prefixes,
-        catch_up=PodBarrier(manager.client, pods.informer).catch_up,
     )
     controller = manager.controller("rollouts", reconciler.sync_rolling_service, workers=workers)
     controller.needs(services)
@@ -40,7 +38,7 @@ def add_service_controller(
     controller.watch(pods.informer, child_keys)
     manager.feature("rolling-services", lambda: controller.is_on)
 
-    def on_failure(pod: Pod, _: PodVerdict) -> None:
+    def on_failure(pod: Pod, _: Verdict) -> None:
         for key in by_service(pod):
             controller.queue.add(key)
 

@@ -8,7 +8,7 @@ from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.rules.removal import OVERDUE_SECONDS
 from lwsctl.pods.rules.scheduling import refusal_cause
 from lwsctl.pods.status import PodStatus
-from lwsctl.pods.verdict import SHORT_OF_ROOM, TAKEN_AWAY, PodVerdict
+from lwsctl.pods.verdict import SHORT_OF_ROOM, TAKEN_AWAY, Verdict
 from lwsctl.rollouts.service.counts import Observed, Revision
 from lwsctl.rollouts.service.model import ReplicationController, RollingService, history_of
 from lwsctl.rollouts.state import REVISION
@@ -23,7 +23,7 @@ def observe(
     now: datetime,
     *,
     status_of: Callable[[Pod], PodStatus],
-    verdict_of: Callable[[Pod], PodVerdict],
+    verdict_of: Callable[[Pod], Verdict],
 ) -> Observed:
     """`controllers` and `pods` are those that carry the service's label, whoever owns them."""
     history = history_of(service, controllers)

@@ -1,14 +1,25 @@
-"""How a RollingService's template is hashed, and stored as a ReplicationController."""
+"""A RollingService's revisions: their names, their ReplicationControllers, and whether one may run."""
 
 import hashlib
 import json
+from collections.abc import Sequence
 
 import msgspec
 
 from lwsctl.kube.decoding import require_shallow, without_nulls
-from lwsctl.kube.types.meta import MANAGED_BY, MANAGER, Json
-from lwsctl.rollouts.service.model import NUMBER, ROLLING_SERVICES, TEMPLATE, ReplicationController, RollingService
-from lwsctl.rollouts.state import REVISION
+from lwsctl.kube.stored import child_metadata, read_stored
+from lwsctl.kube.types.meta import Json
+from lwsctl.rollouts.service.model import (
+    IMAGE_NOT_ALLOWED,
+    INVALID_TEMPLATE,
+    NUMBER,
+    ROLLING_SERVICES,
+    TEMPLATE,
+    ReplicationController,
+    RollingService,
+)
+from lwsctl.rollouts.state import REVISION, Failure
+from lwsctl.rollouts.templates import BASE_DEADLINE_SECONDS, read_template
 from lwsctl.workloads.labels import SERVICE
 
 
@@ -24,8 +35,8 @@ def revision_of(template: Json) -> str:
 
 def stored_template(controller: ReplicationController) -> Json | None:
     """The template as the user wrote it, unless the annotation was lost or edited."""
+    template = read_stored(controller.metadata.annotations.get(TEMPLATE), dict) or {}
     try:
-        template = msgspec.json.decode(controller.metadata.annotations.get(TEMPLATE, ""), type=Json)
         require_shallow(template)
     except (ValueError, RecursionError):
         return None
@@ -38,18 +49,40 @@ def new_controller(service: RollingService, number: int) -> Json:
     revision = revision_of(template)
     selector = {SERVICE: service.metadata.name, REVISION: revision}
     pod_metadata = template.get("metadata", {})
+    metadata = child_metadata(ROLLING_SERVICES.reference(service), f"{service.metadata.name}-{revision}", selector)
     return {
-        "metadata": {
-            "name": f"{service.metadata.name}-{revision}",
-            "namespace": service.metadata.namespace,
-            "labels": selector | {MANAGED_BY: MANAGER},
-            # The server fills defaults into the real template, which would then hash differently on undo.
-            "annotations": {NUMBER: str(number), TEMPLATE: canonical(template)},
-            "ownerReferences": [msgspec.to_builtins(ROLLING_SERVICES.reference(service).as_controller())],
-        },
+        # The server fills defaults into the real template, which would then hash differently on undo.
+        "metadata": metadata | {"annotations": {NUMBER: str(number), TEMPLATE: canonical(template)}},
         "spec": {
             "replicas": 0,
             "selector": selector,
             "template": template | {"metadata": pod_metadata | {"labels": pod_metadata.get("labels", {}) | selector}},
         },
     }
+
+
+def is_allowed(image: str, prefixes: Sequence[str]) -> bool:
+    """`reg.io/ml` allows `reg.io/ml/app` and `reg.io/ml:1`, but not `reg.io/mlx` or, for `reg.io`, `reg.io:5000/x`."""
+    for prefix in prefixes:
+        rest = image.removeprefix(prefix)
+        if image.startswith(prefix) and ".." not in rest.split("/"):
+            # Without a slash, `reg.io:1` would be an image of that name on Docker Hub.
+            is_tag = "/" in prefix and rest[:1] in (":", "@") and "/" not in rest
+            if prefix.endswith("/") or rest[:1] in ("", "/") or is_tag:
+                return True
+    return not prefixes
+
+
+def vet(template: Json, allowed_prefixes: Sequence[str]) -> tuple[int, Failure | None]:
+    """The template's default deadline, and why it may not run, if so."""
+    try:
+        parsed = read_template(template)
+    except msgspec.ValidationError as error:
+        return BASE_DEADLINE_SECONDS, Failure(
+            INVALID_TEMPLATE, f"not a pod template: {error}", None, revision_of(template)
+        )
+    refused = next((image for image in parsed.images() if not is_allowed(image, allowed_prefixes)), None)
+    if refused is None:
+        return parsed.default_deadline(), None
+    message = f"image {refused!r} is not under an allowed prefix ({', '.join(allowed_prefixes)})"
+    return parsed.default_deadline(), Failure(IMAGE_NOT_ALLOWED, message, None, revision_of(template))

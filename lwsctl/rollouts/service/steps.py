@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from lwsctl.rollouts.amounts import share_of
+from lwsctl.inputs.amounts import share_of
 from lwsctl.rollouts.service.counts import Observed, Revision
 from lwsctl.rollouts.service.model import Spec
 

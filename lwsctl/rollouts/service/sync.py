@@ -16,7 +16,7 @@ from lwsctl.kube.resources import PODS
 from lwsctl.kube.types.meta import MANAGED_SELECTOR, Json, Object, split_key
 from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.status import PodStatus, PodStatusCache, status_of
-from lwsctl.pods.verdict import PodVerdict
+from lwsctl.pods.verdict import Verdict
 from lwsctl.rollouts.service.counts import Observed
 from lwsctl.rollouts.service.model import (
     INVALID_TEMPLATE,
@@ -31,9 +31,8 @@ from lwsctl.rollouts.service.model import (
 )
 from lwsctl.rollouts.service.observe import observe
 from lwsctl.rollouts.service.planner import Plan, Wanted, plan
-from lwsctl.rollouts.service.revisions import new_controller, revision_of, stored_template
+from lwsctl.rollouts.service.revisions import new_controller, revision_of, stored_template, vet
 from lwsctl.rollouts.service.status import announcements, only_counts_differ, status_after
-from lwsctl.rollouts.service.vetting import vet
 from lwsctl.rollouts.state import WAS_HEALTHY, Failure
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.runtime.controller import RequeueAfter
@@ -72,7 +71,6 @@ class RolloutReconciler:
     """Plans from the caches. A plan that would change anything but counts is made again from a live read.
 
     A status in which only counts have changed is written at most once in `status_pace` seconds.
-    `catch_up`, given the service's own pods, may prove the pod cache as fresh as a live read, which spares the list.
     """
 
     def __init__(
@@ -84,9 +82,8 @@ class RolloutReconciler:
         controllers: Lister[ReplicationController],
         pods: Lister[Pod],
         statuses: PodStatusCache,
-        verdict_of: Callable[[Pod], PodVerdict],
+        verdict_of: Callable[[Pod], Verdict],
         allowed_image_prefixes: Sequence[str] = (),
-        catch_up: Callable[[Sequence[Pod]], bool] = lambda _: False,
         status_pace: float = 0.25,
         clock: Clock = REAL_CLOCK,
     ) -> None:
@@ -98,7 +95,6 @@ class RolloutReconciler:
         self._statuses = statuses
         self._verdict_of = verdict_of
         self._allowed_image_prefixes = allowed_image_prefixes
-        self._catch_up = catch_up
         self._status_pace = status_pace
         self._status_due: dict[str, float] = {}
         # Services whose cached controllers were once seen to match the server's. Only this process writes those, and
@@ -161,12 +157,8 @@ class RolloutReconciler:
         controllers = cached.controllers if trusted else self._live_controllers(service)
         if _versions(controllers) == _versions(cached.controllers):
             self._trusted.add(meta.key)
-        owners = {each.metadata.uid for each in history_of(service, controllers)}
-        if self._catch_up([pod for pod in cached.pods if (owner := pod.metadata.controller) and owner.uid in owners]):
-            return self._view(service, wanted, controllers, self._pods.by_index(by_service, meta.key))
-        return self._view(
-            service, wanted, controllers, self._api.list_all(PODS, Scope(meta.namespace, service.selector))
-        )
+        pods = self._api.list_all(PODS, Scope(meta.namespace, service.selector))
+        return self._view(service, wanted, controllers, pods)
 
     def _live_controllers(self, service: RollingService) -> list[ReplicationController]:
         meta = service.metadata

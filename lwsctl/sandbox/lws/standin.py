@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from lwsctl.inputs.amounts import share_of
 from lwsctl.kube.decoding import without_nulls
 from lwsctl.kube.errors import Conflict, Invalid, NotFound
 from lwsctl.kube.patches import difference
@@ -30,7 +31,6 @@ from lwsctl.lws.labels import (
 )
 from lwsctl.lws.revisions import CONTROLLER_REVISIONS, VERSIONED_FIELDS, versioned_spec
 from lwsctl.lws.types import LeaderWorkerSet, as_lws
-from lwsctl.rollouts.amounts import share_of
 from lwsctl.runtime.events import Note
 from lwsctl.runtime.handlers import Change
 from lwsctl.runtime.manager import Manager

@@ -12,11 +12,10 @@ from lwsctl.kube.client import Scope
 from lwsctl.kube.resources import CONFIG_MAPS, PODS
 from lwsctl.kube.types.meta import meta_of
 from lwsctl.lws.deployments import DEPLOYMENTS
-from lwsctl.rollouts.guard.settings import SOAK
 from lwsctl.runtime.informer import SharedInformer
 from lwsctl.sandbox import shapes
 from lwsctl.workloads.finder import GangFinder, list_owners
-from lwsctl.workloads.labels import GANG, GUARD
+from lwsctl.workloads.labels import GANG, GUARD, SOAK
 from lwsctl.workloads.registry import gang_name_of
 from tests.support.cluster import READS
 from tests.support.groups import ReadyGroups, crashing

@@ -1,9 +1,8 @@
 from lwsctl.kube.resources import PODS
 from lwsctl.lws.revisions import CONTROLLER_REVISIONS, own_revisions_scope
 from lwsctl.lws.types import LEADER_WORKER_SETS, RAW_LEADER_WORKER_SETS
-from lwsctl.rollouts.guard.settings import SOAK
 from lwsctl.rollouts.guard.state import HELD, state_of
-from lwsctl.workloads.labels import GUARD, ROLLOUT
+from lwsctl.workloads.labels import GUARD, ROLLOUT, SOAK
 from tests.support.groups import ReadyGroups, crashing
 from tests.support.waiting import eventually
 

@@ -8,9 +8,8 @@ import pytest
 from lwsctl.lws.revisions import CONTROLLER_REVISIONS
 from lwsctl.lws.types import LEADER_WORKER_SETS, RAW_LEADER_WORKER_SETS
 from lwsctl.rollouts.guard.history import GUARDED
-from lwsctl.rollouts.guard.settings import SOAK
 from lwsctl.rollouts.guard.state import state_of
-from lwsctl.workloads.labels import GUARD, ROLLOUT
+from lwsctl.workloads.labels import GUARD, ROLLOUT, SOAK
 from tests.support import DATA
 from tests.support.groups import crashing
 from tests.support.real_shapes import SHAPES

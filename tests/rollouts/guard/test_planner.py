@@ -6,9 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lwsctl.rollouts.guard.observe import Group
-from lwsctl.rollouts.guard.settings import CANARY, ON_FAILURE, PROGRESS_DEADLINE, SOAK, guard_settings
+from lwsctl.rollouts.guard.settings import CANARY, ON_FAILURE, PROGRESS_DEADLINE, guard_settings
 from lwsctl.rollouts.guard.state import HELD
 from lwsctl.rollouts.state import Failure
+from lwsctl.workloads.labels import SOAK
 from tests.support.guard_world import GuardWorld, Leader
 
 both_releases = pytest.mark.parametrize("old_release", [False, True])

@@ -3,8 +3,7 @@ import pytest
 from lwsctl.inputs.documents import yaml_documents
 from lwsctl.kube import InputError
 from lwsctl.rollouts.service import edits
-from lwsctl.rollouts.service.revisions import revision_of
-from lwsctl.rollouts.service.vetting import is_allowed, vet
+from lwsctl.rollouts.service.revisions import is_allowed, revision_of, vet
 from tests.support.rollout_world import RolloutWorld
 
 TEMPLATE = {
