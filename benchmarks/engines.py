@@ -5,10 +5,12 @@ import time
 
 from benchmarks import fleet
 from benchmarks.measure import Program, controller
-from lwsctl.kube.resources import PODS, STATEFUL_SETS, Resource
+from lwsctl.kube.resources import PODS, Resource
+from lwsctl.owners.statefulsets import STATEFUL_SETS
 from lwsctl.sandbox import Sandbox, shapes
 from lwsctl.sandbox.processes import free_ports
-from lwsctl.workloads.labels import ENGINE_PORT, GANG
+from lwsctl.workloads.labels import GANG
+from lwsctl.workloads.settings import ENGINE_PORT
 
 GANGS = 1000
 _ACCOUNTS = Resource("v1", "serviceaccounts", "ServiceAccount")
@@ -33,7 +35,7 @@ def watching():
     with Sandbox(nodes=0, workloads=False) as sandbox, Program(sys.executable, "-c", _SERVER, port):
         client = sandbox.client
         client.create(_ACCOUNTS, {"metadata": {"name": "default", "namespace": "default"}})
-        template = shapes.pod_template(labels={GANG: "true"}, annotations={ENGINE_PORT: str(port)}, nodeName="node")
+        template = shapes.pod_template(labels={GANG: "true"}, annotations={ENGINE_PORT.key: str(port)}, nodeName="node")
 
         def add_gang(serial):
             owner = client.create(

@@ -7,9 +7,10 @@ from ipaddress import ip_address
 import msgspec
 
 from lwsctl.kube import Resource
-from lwsctl.kube.resources import PODS, STATEFUL_SETS
+from lwsctl.kube.resources import PODS
 from lwsctl.kube.types.pod import Pod
-from lwsctl.lws.labels import LWS_GROUP_INDEX, LWS_NAME, LWS_REVISION, LWS_SIZE, LWS_WORKER_INDEX
+from lwsctl.owners.lws_labels import LWS_GROUP_INDEX, LWS_NAME, LWS_REVISION, LWS_SIZE, LWS_WORKER_INDEX
+from lwsctl.owners.statefulsets import STATEFUL_SETS
 from lwsctl.sandbox import shapes
 from lwsctl.sandbox.scripts import Scene, pod_status
 from lwsctl.workloads.labels import GANG

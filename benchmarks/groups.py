@@ -17,14 +17,15 @@ from lwsctl.capacity.fit import fit
 from lwsctl.capacity.needs import needs_of
 from lwsctl.capacity.room import Room
 from lwsctl.capacity.usage import Usage
-from lwsctl.gangs.keys import TOPOLOGY
 from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS
 from lwsctl.incidents.model import INCIDENTS
 from lwsctl.inputs.masking import masked
-from lwsctl.kube.resources import CONFIG_MAPS, EVENTS, NODES, PODS, STATEFUL_SETS
+from lwsctl.kube.decoding import converted
+from lwsctl.kube.resources import CONFIG_MAPS, EVENTS, NODES, PODS
 from lwsctl.kube.types.node import Node
 from lwsctl.kube.types.pod import Pod, PodSpec
-from lwsctl.lws.types import as_lws
+from lwsctl.owners.lws import LEADER_WORKER_SETS
+from lwsctl.owners.statefulsets import STATEFUL_SETS
 from lwsctl.reports.fit import room_of, workload_fit
 from lwsctl.reports.snapshot import Snapshot
 from lwsctl.sandbox import Sandbox, shapes
@@ -32,7 +33,9 @@ from lwsctl.sandbox.jobs import NODE_FAULT
 from lwsctl.sandbox.kubelet import LOGS
 from lwsctl.sandbox.processes import wait_until
 from lwsctl.workloads.labels import GANG
-from lwsctl.workloads.lws import as_workload
+from lwsctl.workloads.lws_groups import as_workload
+from lwsctl.workloads.objects import SavedObjects
+from lwsctl.workloads.settings import TOPOLOGY
 
 
 def planning():
@@ -59,8 +62,10 @@ def planning():
     print(
         f"a gang of {len(placement.nodes)} among 5,000 nodes and 50,000 pods: {statistics.median(times) * 1000:.0f} ms"
     )
-    lws = as_lws(shapes.leader_worker_set("default", "many", 4, shapes.pod_template(gpus=4), replicas=1000))
-    snapshot, began = Snapshot(nodes=nodes, all_pods=pods), time.perf_counter()
+    lws = converted(
+        shapes.leader_worker_set("default", "many", 4, shapes.pod_template(gpus=4), replicas=1000), LEADER_WORKER_SETS
+    )
+    snapshot, began = Snapshot(SavedObjects(nodes), lambda: pods), time.perf_counter()
     found = workload_fit(snapshot, room_of(snapshot), as_workload(lws), KNOWN_ACCELERATORS)
     print(f"gang fit for {found.fits} groups there, without reading them: {time.perf_counter() - began:.1f} s")
 
@@ -68,7 +73,7 @@ def planning():
 def waiting():
     with Sandbox(nodes=8, rack_size=4) as sandbox, controller(sandbox.kubeconfig) as program:
         template = shapes.pod_template(
-            gpus=16, labels={GANG: "true"}, annotations={TOPOLOGY: "rack"}, schedulingGates=[{"name": GANG}]
+            gpus=16, labels={GANG: "true"}, annotations={TOPOLOGY.key: "rack"}, schedulingGates=[{"name": GANG}]
         )
         fleet.in_parallel(
             lambda each: sandbox.client.create(

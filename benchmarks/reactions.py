@@ -13,13 +13,13 @@ import urllib3
 
 from benchmarks import fleet
 from benchmarks.measure import RUNS, Program, controller
-from lwsctl.install.opt_in import Features, enable
+from lwsctl.install.opt_in import enable
 from lwsctl.kube import Resource, Scope
-from lwsctl.kube.resources import CONFIG_MAPS, PODS, STATEFUL_SETS
-from lwsctl.lws.types import LEADER_WORKER_SETS
+from lwsctl.kube.resources import CONFIG_MAPS, PODS
+from lwsctl.owners.lws import LEADER_WORKER_SETS
+from lwsctl.owners.statefulsets import STATEFUL_SETS
 from lwsctl.pods import diagnose
 from lwsctl.pods.verdict import Cause
-from lwsctl.rollouts.guard.state import state_of
 from lwsctl.rollouts.service.model import ROLLING_SERVICES
 from lwsctl.rollouts.service.revisions import revision_of
 from lwsctl.runtime import SharedInformer, ThreadGroup
@@ -27,6 +27,8 @@ from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.sandbox import Sandbox, shapes
 from lwsctl.sandbox.processes import free_ports, wait_until
 from lwsctl.workloads.labels import GANG
+from lwsctl.workloads.settings import GUARD
+from tests.support.caches import state_of
 
 DEPLOYMENTS = Resource("apps/v1", "deployments", "Deployment")
 SERVICES = ROLLING_SERVICES.decoded_as(dict)
@@ -139,7 +141,7 @@ def guarded_rollback():
     with working_cluster() as (client, group):
         pods, sets = Seen(client, PODS, group), Seen(client, LEADER_WORKER_SETS, group)
         made = shapes.leader_worker_set("default", "vllm", 2, shapes.pod_template(), replicas=4)
-        enable(made, Features(guard=True))
+        enable(made, {GUARD: "true"})
         lws = client.create(shapes.LEADER_WORKER_SETS, made)
         sets.first(lambda each: (state := state_of(each)) and state.is_at_rest)
         change = {"spec": {"leaderWorkerTemplate": {"workerTemplate": shapes.pod_template("app:missing")}}}

@@ -6,7 +6,8 @@ import time
 from benchmarks import fleet
 from benchmarks.measure import controller
 from lwsctl.kube import Scope
-from lwsctl.kube.resources import CONFIG_MAPS, PODS, STATEFUL_SETS
+from lwsctl.kube.resources import CONFIG_MAPS, PODS
+from lwsctl.owners.statefulsets import STATEFUL_SETS
 from lwsctl.sandbox import Sandbox
 from lwsctl.sandbox.processes import wait_until
 

@@ -14,12 +14,13 @@ from lwsctl.incidents.model import Culprit, Incident, Report
 from lwsctl.incidents.suspects import find_suspects
 from lwsctl.kube.types.meta import ObjectMeta
 from lwsctl.kube.types.node import Node
-from lwsctl.kube.types.objects import StatefulSet
 from lwsctl.kube.types.pod import Pod
-from lwsctl.lws.labels import LWS_GROUP_INDEX, LWS_NAME, LWS_REVISION, LWS_SIZE, LWS_WORKER_INDEX
+from lwsctl.owners.lws_labels import LWS_GROUP_INDEX, LWS_NAME, LWS_REVISION, LWS_SIZE, LWS_WORKER_INDEX
+from lwsctl.owners.statefulsets import StatefulSet
 from lwsctl.sandbox import shapes
 from lwsctl.workloads.finder import GangFinder
 from lwsctl.workloads.labels import GANG
+from lwsctl.workloads.objects import SavedObjects
 
 FLEETS = 100
 BAD_NODES = 4
@@ -68,7 +69,7 @@ def as_gang(workload, places, ready_since):
     }
     for pod in pods[1:]:
         pod["metadata"]["ownerReferences"] = owned_by("StatefulSet", workers)
-    return GangFinder.over([msgspec.convert(workers, StatefulSet)], msgspec.convert(pods, list[Pod])).all()[0]
+    return GangFinder(SavedObjects([msgspec.convert(workers, StatefulSet), *msgspec.convert(pods, list[Pod])])).all()[0]
 
 
 def one_day(rng, nodes):

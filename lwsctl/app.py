@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from lwsctl.caches import Caches
 from lwsctl.gangs.controller import add_gang_controller
 from lwsctl.hardware.site import DEFAULT_HARDWARE, Hardware
 from lwsctl.incidents.controller import IncidentTracking
@@ -9,9 +10,10 @@ from lwsctl.incidents.history import KEPT_SECONDS
 from lwsctl.incidents.stalls.controller import add_stall_watch
 from lwsctl.incidents.stalls.response import StallOptions
 from lwsctl.notices.controller import add_notices
+from lwsctl.notices.keys import add_key_check
 from lwsctl.notices.receivers import Receiver
-from lwsctl.pods.tracking import PodTracking
 from lwsctl.rollouts.guard.controller import add_guard
+from lwsctl.rollouts.lookup import why_gated
 from lwsctl.rollouts.service.controller import add_service_controller
 from lwsctl.runtime.manager import Manager
 
@@ -33,37 +35,32 @@ class Options:
 
 def add_controllers(manager: Manager, options: Options) -> Manager:
     hardware, workers = options.hardware, options.workers
-    pods = PodTracking(manager, hardware.accelerators)
+    caches = Caches(manager, hardware.accelerators)
     incidents = IncidentTracking(
-        manager, pods, hardware.accelerators, keep_logs=options.keep_logs, kept_seconds=options.kept_seconds
+        manager, caches, hardware.accelerators, keep_logs=options.keep_logs, kept_seconds=options.kept_seconds
     )
-    book = guard = None
+    traffic = None
     if {"engines", "incidents"}.isdisjoint(manager.disabled):
         stalls = StallOptions(hardware.accelerators, options.keep_logs, options.collector_image)
-        book = add_stall_watch(manager, pods, incidents, stalls)
-    if "guard" not in manager.disabled:
-        guard = add_guard(manager, pods, incidents, hardware.accelerators, book, workers=min(workers, 4))
+        traffic = add_stall_watch(manager, caches, incidents, stalls)
+    has_guard = "guard" not in manager.disabled
+    if has_guard:
+        add_guard(manager, caches, incidents, hardware.accelerators, traffic, workers=min(workers, 4))
     add_gang_controller(
         manager,
-        pods,
+        caches,
         workers=workers,
         hardware=hardware,
         default_scheduler_ok=options.default_scheduler_ok,
         advise=incidents.advice_for,
         advice_from=incidents.informer,
-        is_held_back=guard.holds if guard else lambda _: False,
+        is_held_back=lambda gang: has_guard and why_gated(gang, caches),
     )
+    add_key_check(manager, caches)
     if "incidents" not in manager.disabled:
         incidents.record()
     if "rolling-services" not in manager.disabled:
-        add_service_controller(manager, pods, workers=workers, allowed_image_prefixes=options.allowed_image_prefixes)
+        add_service_controller(manager, caches, workers=workers, allowed_image_prefixes=options.allowed_image_prefixes)
     if options.receivers:
-        add_notices(
-            manager,
-            pods,
-            incidents,
-            guard.subjects if guard else list,
-            options.receivers,
-            quote_logs=options.notices_quote_logs,
-        )
+        add_notices(manager, caches, incidents, options.receivers, quote_logs=options.notices_quote_logs)
     return manager

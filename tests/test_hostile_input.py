@@ -21,12 +21,13 @@ from lwsctl.inputs.selectors import parse_selector
 from lwsctl.inputs.targets import Kind, parse_target
 from lwsctl.inputs.times import parse_duration, parse_time
 from lwsctl.install.manifest_files import changed_manifest
-from lwsctl.install.opt_in import Features, enable
+from lwsctl.install.opt_in import enable
 from lwsctl.kube.proxies import proxy_for
 from lwsctl.kube.types.quantity import parse_quantity
 from lwsctl.nodes.files import read_edits
 from lwsctl.pods.rules.scheduler_messages import read_scheduler_message
 from lwsctl.rollouts.guard.settings import guard_settings
+from lwsctl.workloads.settings import PLACE
 from tests.support import DATA, hostile
 from tests.support.gang_world import GangWorld
 from tests.support.manifests import recorded
@@ -46,7 +47,7 @@ PARSERS = [
     lambda text: guard_settings(dict.fromkeys(hostile.KEYS, text)),
     lambda text: placement_settings(dict.fromkeys(hostile.KEYS, text), []),
     lambda text: proxy_for("https://corp.test", None, {"HTTPS_PROXY": text, "NO_PROXY": text}),
-    lambda text: changed_manifest(text, None, lambda workload: enable(workload, Features(place=True))),
+    lambda text: changed_manifest(text, None, lambda workload: enable(workload, {PLACE: "true"})),
 ]
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from lwsctl.cli.tour import Tour
 from lwsctl.sandbox import Sandbox
+from lwsctl.sandbox.tour import Tour
 
 FOLDER = Path(__file__).parent.parent / "docs" / "pictures"
 

@@ -7,11 +7,13 @@ from typing import Any
 
 from lwsctl.capacity.needs import Needs, is_extended
 from lwsctl.hardware.accelerators import DEVICE_CLASS, Accelerators
+from lwsctl.kube.listing import Gap
 from lwsctl.kube.resources import Resource
 from lwsctl.kube.types.devices import (
     CLAIM_TEMPLATES,
     DEVICE_CLAIMS,
     DEVICE_CLASSES,
+    DEVICE_RESOURCES,
     RESOURCE_SLICES,
     Device,
     DeviceClass,
@@ -21,6 +23,7 @@ from lwsctl.kube.types.devices import (
 )
 from lwsctl.kube.types.meta import join_key
 from lwsctl.kube.types.pod import ResourceClaim
+from lwsctl.workloads.objects import Objects
 
 CLAIMS = "resource claims"
 
@@ -152,3 +155,8 @@ def _test_of(clause: str) -> _Test | None:
 
 
 NO_DEVICES = Devices()
+
+
+def devices_in(objects: Objects) -> Devices:
+    forbidden = any(objects.gap(resource) is Gap.FORBIDDEN for resource in DEVICE_RESOURCES)
+    return Devices(objects.all, forbidden=forbidden)

@@ -3,10 +3,11 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
-from lwsctl.capacity.marks import GROUP, PER_POD_LABELS, SUBGROUP, Identity, Repulsion
+from lwsctl.capacity.marks import Identity, Repulsion
 from lwsctl.capacity.needs import Needs
 from lwsctl.kube.types.node import Node, Taint
 from lwsctl.kube.types.scheduling import NodeRequirement, NodeTerm, PodSelector, Toleration
+from lwsctl.workloads.labels import GROUP, PER_POD_LABELS, SUBGROUP
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
 

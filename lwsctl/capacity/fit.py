@@ -7,9 +7,10 @@ from itertools import repeat
 
 from lwsctl.capacity.demand import Demand, Placement, Subgroup
 from lwsctl.capacity.eligibility import exclusion
-from lwsctl.capacity.marks import GROUP, SUBGROUP, presence_mark
+from lwsctl.capacity.marks import presence_mark
 from lwsctl.capacity.needs import ADMISSION, Needs
 from lwsctl.capacity.room import Domain, Room
+from lwsctl.workloads.labels import GROUP, SUBGROUP
 
 OTHER_NAMESPACES = "the pods of other namespaces"
 _OTHERS_ANTI_AFFINITY = "other pods' anti-affinity"

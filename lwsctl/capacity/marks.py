@@ -11,25 +11,9 @@ import msgspec
 
 from lwsctl.kube.types.pod import PodSpec
 from lwsctl.kube.types.scheduling import NodeRequirement, PodSelector, PodTerm
-from lwsctl.lws import labels as lws
-from lwsctl.workloads.labels import POD_GROUP
+from lwsctl.workloads.labels import GROUP, PER_POD_LABELS, SUBGROUP
 
 MARK = "@"
-GROUP, SUBGROUP = lws.LWS_GROUP_KEY, lws.LWS_SUBGROUP_KEY
-
-# These differ between pods that are otherwise alike, and most are not known before the pod exists.
-PER_POD_LABELS = frozenset(
-    {
-        "statefulset.kubernetes.io/pod-name",
-        "apps.kubernetes.io/pod-index",
-        "controller-revision-hash",
-        POD_GROUP,
-        lws.LWS_WORKER_INDEX,
-        lws.LWS_GROUP_INDEX,
-        lws.LWS_SUBGROUP_INDEX,
-        lws.LWS_REVISION,
-    }
-)
 
 
 class Identity(NamedTuple):

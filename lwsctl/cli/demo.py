@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from lwsctl.cli.live import unwind_on_sigterm
+from lwsctl.cli.logs import configure_logging
 from lwsctl.cli.sandbox import binaries_option, new_sandbox
 
 
@@ -14,8 +15,9 @@ def command(binaries: Path | None) -> None:
     """Start a sandbox and the real controller, show what lwsctl does, and remove it all again."""
     unwind_on_sigterm()
     sandbox = new_sandbox(0, binaries)
-    from lwsctl.cli.tour import Tour, heading
+    from lwsctl.sandbox.tour import Tour, heading
 
     heading("Starting a real control plane on loopback, with simulated nodes of 8 GPUs")
     with sandbox:
+        configure_logging("error")
         Tour(sandbox).run()

@@ -6,7 +6,6 @@ from datetime import datetime
 import click
 
 from lwsctl.cli.hardware import accelerator_option, given_hardware
-from lwsctl.cli.live import Screen, until_signalled
 from lwsctl.cli.options import (
     chosen_namespace,
     cluster_options,
@@ -17,22 +16,21 @@ from lwsctl.cli.options import (
     selector_option,
     with_globbed,
 )
-from lwsctl.cli.output import note, output_option, structured, warn
+from lwsctl.cli.output import Result, output_option, show, warn
 from lwsctl.cli.targets import TargetType
-from lwsctl.cli.text import printable
 from lwsctl.cli.verdicts import survey_text
+from lwsctl.cli.watching import keep_showing
 from lwsctl.inputs.selectors import parse_selector
 from lwsctl.inputs.targets import Kind
 from lwsctl.inputs.times import parse_time
 from lwsctl.pods.verdict import Severity
-from lwsctl.reports.diagnosis import examine, exit_code, read_for_diagnosis, require_target
+from lwsctl.reports.diagnosis import examine, exit_code, require_target
 from lwsctl.reports.dumps import read_dump
 from lwsctl.reports.exit_logs import read_exit_logs
 from lwsctl.reports.selection import Selection
-from lwsctl.reports.snapshot import LiveSource
+from lwsctl.reports.snapshot import Snapshot
 from lwsctl.reports.survey import Survey
 from lwsctl.runtime.clock import REAL_CLOCK
-from lwsctl.runtime.follower import Follower
 from lwsctl.workloads.registry import kind_names
 
 
@@ -49,7 +47,7 @@ from lwsctl.workloads.registry import kind_names
 )
 @click.option("--at", metavar="TIME", help="With -f: when the file was saved, such as 2026-06-15T12:00:00Z.")
 @click.option("-w", "--watch", is_flag=True, help="Keep the report up to date until Ctrl-C.")
-@output_option
+@output_option("wide", "name")
 @accelerator_option
 @namespace_options
 @cluster_options
@@ -81,47 +79,39 @@ def command(
     else:
         client = open_client()
         selection = Selection(chosen_namespace(client), target, matchers)
-        source = LiveSource(client, selection.wants())
-        snapshot = read_for_diagnosis(client, source)
-    warn(snapshot.notes)
+        snapshot = selection.read(client)
     accelerators = given_hardware().accelerators
+    found = examine(snapshot, selection, now, accelerators)
+    warn(snapshot.warnings())
+
+    def look(current: Snapshot) -> tuple[Result, object]:
+        now = REAL_CLOCK.now()
+        found = examine(current, selection, now, accelerators)
+        of_pods = [(verdict.uid, verdict.pod, verdict.cause) for verdict in found.verdicts]
+        of_gangs = [(verdict.gang, verdict.cause, verdict.restarts) for verdict in found.gangs]
+        return _result(found, now, selection, output), (of_pods, found.earlier, of_gangs)
 
     if watch:
-        with until_signalled(), Follower(client) as follower, Screen(redraw=output in (None, "wide")) as screen:
-            current = source.follow(snapshot, follower)
-            for _ in follower.changes(pace=0.5):
-                found = examine(current(), selection, now := REAL_CLOCK.now(), accelerators)
-                gist = (
-                    [(each.uid, each.pod, each.cause) for each in found.verdicts],
-                    found.earlier,
-                    [(each.gang, each.cause, each.restarts) for each in found.gangs],
-                )
-                screen.show(_render(found, now, selection, output), gist=gist)
+        keep_showing(client, snapshot, look, output)
         return
-    found = examine(snapshot, selection, now, accelerators)
     if not filenames and (logs := read_exit_logs(client, snapshot, found.verdicts)):
         snapshot.logs = logs
         found = examine(snapshot, selection, now, accelerators)
     require_target(snapshot, selection, found)
-    if found.is_empty:
-        note(f"No pods found{selection.where}.")
-        if output not in ("json", "yaml"):
-            return
-    click.echo(_render(found, now, selection, output))
-    sys.exit(exit_code(found, partly_unread=bool(filenames and snapshot.notes)))
+    show(_result(found, now, selection, output), output)
+    sys.exit(exit_code(found, partly_unread=bool(snapshot.unreadable)))
 
 
-def _render(found: Survey, now: datetime, selection: Selection, output: str | None) -> str:
-    if output in ("json", "yaml"):
-        return structured(
-            {
-                "items": found.verdicts,
-                "earlierFailures": found.earlier,
-                "gangs": [each.as_json() for each in found.gangs],
-            },
-            output,
-        )
-    if output == "name":
-        return "\n".join(printable(f"pod/{each.pod}") for each in found.verdicts if each.severity != Severity.OK)
-    several = selection.namespace is None and len({each.namespace for each in found.verdicts}) > 1
-    return survey_text(found, now, wide=output == "wide", with_namespace=several or bool(given("all_namespaces")))
+def _result(found: Survey, now: datetime, selection: Selection, output: str | None) -> Result:
+    has_several = selection.namespace is None and len({verdict.namespace for verdict in found.verdicts}) > 1
+    with_namespace = has_several or bool(given("all_namespaces"))
+    return Result(
+        data={
+            "items": found.verdicts,
+            "earlierFailures": found.earlier,
+            "gangs": [verdict.as_json() for verdict in found.gangs],
+        },
+        lines=lambda: [survey_text(found, now, wide=output == "wide", with_namespace=with_namespace)],
+        names=(f"pod/{verdict.pod}" for verdict in found.verdicts if verdict.severity != Severity.OK),
+        nothing=f"No pods found{selection.where}." if found.is_empty else None,
+    )

@@ -7,8 +7,9 @@ import click
 
 from lwsctl.cli.opt_in import carry_out, workload_options
 from lwsctl.inputs.targets import parse_target
-from lwsctl.install.opt_in import Features, disable
+from lwsctl.install.opt_in import disable
 from lwsctl.workloads.registry import kind_names
+from lwsctl.workloads.settings import Feature
 
 
 @click.command("disable")
@@ -23,9 +24,14 @@ def command(guard: bool, place: bool, topology: str | None, recover: bool, engin
 
     It says first whether pods will restart, and asks if so.
     """
-    if topology and topology.startswith(("lws/", "sts/", "dset/", "disaggregatedset/")) and where["target"] is None:
-        where["target"] = parse_target(topology, *kind_names())  # it stood right after the bare flag
-    carry_out(
-        partial(disable, features=Features(guard, place, topology, recover, on_stall="any" if engine else None)),
-        **where,
-    )
+    if topology and topology.partition("/")[0] in {name for kind in kind_names() for name in kind.spellings}:
+        where["target"] = where["target"] or parse_target(topology, *kind_names())  # it stood right after the bare flag
+    named = {
+        Feature.GUARD: guard,
+        Feature.PLACE: place,
+        Feature.TOPOLOGY: topology,
+        Feature.RECOVER: recover,
+        Feature.ENGINE: engine,
+    }
+    features = Feature(sum(feature.value for feature, is_named in named.items() if is_named))
+    carry_out(partial(disable, features=features), **where)

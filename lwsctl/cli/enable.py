@@ -7,7 +7,8 @@ import click
 
 from lwsctl.cli.opt_in import carry_out, workload_options
 from lwsctl.cli.options import only_once
-from lwsctl.install.opt_in import Features, enable
+from lwsctl.install.opt_in import enable
+from lwsctl.workloads.settings import ENGINE_PORT, GUARD, ON_STALL, PLACE, RECOVER, STALL_AFTER, TOPOLOGY, Setting
 
 
 @click.command("enable")
@@ -26,8 +27,12 @@ from lwsctl.install.opt_in import Features, enable
     type=click.IntRange(1, 65535),
     help="Where rank 0 serves. Catch gangs that are ready but stuck, and judge a canary by its traffic.",
 )
-@click.option("--stall-after", metavar="DURATION", help="By default 2m. Without a port, progress is a new log line.")
-@click.option("--on-stall", type=click.Choice(["Report", "Restart"]), help="By default Report.")
+@click.option(
+    "--stall-after",
+    metavar="DURATION",
+    help=f"By default {STALL_AFTER.default_text}. Without a port, progress is a new log line.",
+)
+@click.option("--on-stall", type=click.Choice(["Report", "Restart"]), help=f"By default {ON_STALL.default_text}.")
 @workload_options
 def command(
     guard: bool,
@@ -44,6 +49,13 @@ def command(
     It says first whether pods will restart, and asks if so. Only adding the scheduling gate restarts them:
     --place, --topology and --recover do, and so does --guard where there can be no partition.
     """
-    carry_out(
-        partial(enable, features=Features(guard, place, topology, recover, engine_port, on_stall, stall_after)), **where
-    )
+    switches = {GUARD: guard, PLACE: place, RECOVER: recover}
+    given: dict[Setting[Any], object] = {
+        TOPOLOGY: topology,
+        ENGINE_PORT: engine_port,
+        ON_STALL: on_stall,
+        STALL_AFTER: stall_after,
+    }
+    values: dict[Setting[Any], str] = {setting: "true" for setting, is_on in switches.items() if is_on}
+    values |= {setting: str(value) for setting, value in given.items() if value is not None}
+    carry_out(partial(enable, values=values), **where)

@@ -9,7 +9,6 @@ from lwsctl.cli.gang_history import history, logs
 from lwsctl.cli.gang_room import fit_command, restart_command
 from lwsctl.cli.gang_stacks import stacks_command
 from lwsctl.cli.hardware import given_hardware, hardware_options
-from lwsctl.cli.live import Screen, until_signalled
 from lwsctl.cli.options import (
     chosen_namespace,
     cluster_options,
@@ -22,29 +21,31 @@ from lwsctl.cli.options import (
 )
 from lwsctl.cli.output import (
     SEVERITY_COLOURS,
+    Result,
     age,
     coloured,
+    exit_with_problems_if,
     folded,
-    listing,
     note,
     output_option,
-    print_items,
-    structured,
+    show,
+    tabulated,
     warn,
 )
 from lwsctl.cli.targets import GANG_OR_WORKLOAD
 from lwsctl.cli.text import one_line
-from lwsctl.errors import ExitCode, InputError
+from lwsctl.cli.watching import keep_showing
+from lwsctl.errors import InputError
 from lwsctl.gangs.admission.release import Releaser
 from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.inputs.times import timestamp
+from lwsctl.kube.resources import WHOLE_NODES
 from lwsctl.pods.status import MILESTONES
 from lwsctl.pods.verdict import Severity
-from lwsctl.reports.gangs import Overview, Rank, overview_wants, overviews
+from lwsctl.reports.gangs import Overview, Rank, overviews, read_gangs
 from lwsctl.reports.names import one_gang
-from lwsctl.reports.snapshot import LiveSource
+from lwsctl.reports.snapshot import Snapshot
 from lwsctl.runtime.clock import REAL_CLOCK
-from lwsctl.runtime.follower import Follower
 from lwsctl.wording import counted
 
 _COLUMNS: dict[str, Callable[[Overview], object]] = {
@@ -71,7 +72,7 @@ def command() -> None:
 
 @command.command("list")
 @click.option("-w", "--watch", is_flag=True, help="Keep the list up to date until Ctrl-C.")
-@output_option
+@output_option("wide", "name")
 @hardware_options
 @namespace_options
 @cluster_options
@@ -79,23 +80,24 @@ def list_gangs(watch: bool, output: str | None) -> None:
     """List gangs, and what holds each one up."""
     client = open_client()
     namespace, hardware = chosen_namespace(client), given_hardware()
-    source = LiveSource(client, overview_wants(namespace, with_nics=output in ("json", "yaml")))
-    snapshot, hidden = source.read(), {"NAMESPACE"} if namespace else set()
-    warn(snapshot.notes)
-    if not watch:
-        found = overviews(snapshot, hardware, REAL_CLOCK.now())
-        print_items(found, output, "gang", _COLUMNS, wide_only=_WIDE_ONLY, hidden=hidden)
-        return
-    with until_signalled(), Follower(client) as follower, Screen(redraw=output in (None, "wide")) as screen:
-        current = source.follow(snapshot, follower)
-        for _ in follower.changes(pace=0.5):
-            found = overviews(current(), hardware, REAL_CLOCK.now())
-            screen.show(listing(found, output, "gang", _COLUMNS, wide_only=_WIDE_ONLY, hidden=hidden))
+    snapshot = read_gangs(client, namespace)
+
+    def look(current: Snapshot) -> tuple[Result, None]:
+        found = overviews(current, hardware, REAL_CLOCK.now(), with_nics=output in ("json", "yaml"))
+        hidden = {"NAMESPACE"} if namespace else set()
+        return tabulated(found, output, "gang", _COLUMNS, wide_only=_WIDE_ONLY, hidden=hidden), None
+
+    result, _ = look(snapshot)
+    warn(snapshot.warnings())
+    if watch:
+        keep_showing(client, snapshot, look, output)
+    else:
+        show(result, output)
 
 
 @command.command()
 @click.argument("target", metavar="GANG", type=GANG_OR_WORKLOAD)
-@click.option("-o", "--output", type=click.Choice(["json", "yaml"]), help="Output format.")
+@output_option()
 @hardware_options
 @namespace_option
 @cluster_options
@@ -103,14 +105,14 @@ def describe(target: TargetName, output: str | None) -> None:
     """Show each rank's node, addresses, milestones and verdict. Exits with 3 if one is failing."""
     client = open_client()
     namespace = one_namespace(client)
-    snapshot = LiveSource(client, overview_wants(namespace, with_nics=True)).read()
-    warn(snapshot.notes)
-    found = overviews(snapshot, given_hardware(), REAL_CLOCK.now())
+    snapshot = read_gangs(client, namespace)
+    found = overviews(snapshot, given_hardware(), REAL_CLOCK.now(), with_nics=True)
+    warn([*snapshot.warnings(), *snapshot.warnings({WHOLE_NODES.kind: "their NICs are not shown"})])
     by_name = {TargetName(Kind.GANG, each.name): each for each in found}
     if (gang := by_name.get(target) or by_name.get(one_gang(client, namespace, target))) is None:
         raise InputError(f"{target} has only just been made; try again")
-    click.echo(structured(gang, output) if output else "\n".join(_tree(gang)))
-    sys.exit(ExitCode.FOUND_PROBLEMS if gang.failing else 0)
+    show(Result(gang, lambda: _tree(gang)), output)
+    exit_with_problems_if(gang.failing)
 
 
 def _tree(gang: Overview) -> list[str]:

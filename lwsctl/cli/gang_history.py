@@ -14,7 +14,7 @@ from lwsctl.cli.options import (
     only_once,
     open_client,
 )
-from lwsctl.cli.output import age, note, structured, table
+from lwsctl.cli.output import age, listed, note, output_option, show, table
 from lwsctl.cli.targets import GANG_OR_WORKLOAD
 from lwsctl.cli.text import printable
 from lwsctl.incidents.model import Incident
@@ -30,7 +30,7 @@ from lwsctl.runtime.clock import REAL_CLOCK
 @click.option(
     "--node", metavar="NAME", help="Only those whose culprit was on this node, or that ran there and have none."
 )
-@click.option("-o", "--output", type=click.Choice(["json", "yaml"]), help="Output format.")
+@output_option()
 @namespace_options
 @cluster_options
 def history(target: TargetName | None, since: float | None, node: str | None, output: str | None) -> None:
@@ -41,16 +41,14 @@ def history(target: TargetName | None, since: float | None, node: str | None, ou
     incidents = read_history(
         client, namespace, target, since=now - timedelta(seconds=since) if since else None, node=node
     )
-    if output:
-        items = [as_json(each, now) for each in incidents]
-        click.echo(structured({"items": items}, output))
-    elif incidents:
+
+    def lines() -> list[str]:
         header = ("ID", "GANG", "LAST (UTC)", "COUNT", "CAUSE", "RANK", "NODE", "REVISION")
-        rows = [_row(each, with_namespace=namespace is None) for each in incidents]
-        lines = [[each.report.culprit.line or ""] if each.report.culprit else [] for each in incidents]
-        click.echo("\n".join(table(header, rows, notes=lines)))
-    else:
-        note("No incidents found.")
+        rows = [_row(incident, with_namespace=namespace is None) for incident in incidents]
+        culprits = [incident.report.culprit for incident in incidents]
+        return table(header, rows, notes=[[culprit.line or ""] if culprit else [] for culprit in culprits])
+
+    show(listed([as_json(incident, now) for incident in incidents], lines, "No incidents found."), output)
 
 
 def _row(incident: Incident, *, with_namespace: bool) -> tuple[object, ...]:

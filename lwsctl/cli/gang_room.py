@@ -1,7 +1,5 @@
 """`lwsctl gang fit` and `gang restart`."""
 
-import sys
-
 import click
 
 from lwsctl.cli.hardware import accelerator_option, given_hardware
@@ -15,9 +13,9 @@ from lwsctl.cli.options import (
     open_client,
     with_globbed,
 )
-from lwsctl.cli.output import folded, note, structured, table, warn
+from lwsctl.cli.output import Result, exit_with_problems_if, folded, note, output_option, show, table, warn
 from lwsctl.cli.targets import GANG_OR_WORKLOAD, TargetType
-from lwsctl.errors import ExitCode, InputError
+from lwsctl.errors import InputError
 from lwsctl.gangs.restart import plan_restart, restart
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.inputs.targets import Kind, TargetName, parse_target
@@ -26,6 +24,7 @@ from lwsctl.reports.fit import WorkloadFit, fits_of, held_in_words
 from lwsctl.reports.names import one_gang
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.wording import counted, some_of
+from lwsctl.workloads.owner import Placeable
 from lwsctl.workloads.registry import kind_names
 
 
@@ -39,7 +38,7 @@ from lwsctl.workloads.registry import kind_names
     multiple=True,
     help="A manifest that is not applied yet, or a saved dump. With Nodes in it, no cluster is asked. Repeatable.",
 )
-@click.option("-o", "--output", type=click.Choice(["json", "yaml"]), help="Output format.")
+@output_option()
 @accelerator_option
 @namespace_option
 @cluster_options
@@ -49,21 +48,17 @@ def fit_command(words: tuple[str, ...], filenames: tuple[str, ...], output: str 
     Exits with 3 if not all do. It writes nothing.
     """
     filenames, word = with_globbed(filenames, words)
-    target = TargetType(*kind_names())(word)
+    target = TargetType(*kind_names(Placeable))(word)
     if not (target or filenames):
         raise click.UsageError("give lws/NAME, sts/NAME, or a manifest with -f")
     snapshot = read_saved(filenames)
-    warn(snapshot.notes)
+    warn(snapshot.warnings())
     client = None if snapshot.nodes else open_client()
     namespace = one_namespace(client) if client else given_namespace()
     accelerators = given_hardware().accelerators
     fits = fits_of(snapshot, client, target, namespace, accelerators)
-    click.echo(
-        structured({"items": fits}, output)
-        if output
-        else "\n".join(line for each in fits for line in _in_words(each, accelerators))
-    )
-    sys.exit(ExitCode.FOUND_PROBLEMS if any(each.shortage for each in fits) else ExitCode.FINE)
+    show(Result({"items": fits}, lambda: (line for found in fits for line in _in_words(found, accelerators))), output)
+    exit_with_problems_if(any(each.shortage for each in fits))
 
 
 def _in_words(found: WorkloadFit, accelerators: Accelerators) -> list[str]:
@@ -104,10 +99,10 @@ def restart_command(gang: TargetName, avoid: tuple[str, ...], dry_run: str | Non
     planned = plan_restart(client, one_namespace(client), gang.name)
     nodes = [parse_target(each, Kind.NODE).name for each in avoid]
     if nodes and not planned.can_avoid:
-        way = f"lwsctl enable {planned.gang.workload} --recover adds one"
+        way = f"lwsctl enable {planned.gang.workload_name} --recover adds one"
         raise InputError(f"nothing was restarted, since {gang} has no gate to steer it with; {way}")
     for node in set(nodes) - {pod.spec.node_name for pod in planned.gang.pods.values()}:
         note(f"Warning: {gang} has no pod on {node}")
     if dry_run != "client":
         restart(client.dry_run() if dry_run else client, planned, nodes, REAL_CLOCK.now())
-    click.echo(f"{gang} {'restarted' if planned.pods else 'is restarting already'}{dry_run_suffix(dry_run)}")
+    click.echo(f"{gang} {'restarted' if planned.deletions else 'is restarting already'}{dry_run_suffix(dry_run)}")

@@ -1,7 +1,5 @@
 """`lwsctl gang stacks`."""
 
-import sys
-
 import click
 import msgspec
 
@@ -15,11 +13,11 @@ from lwsctl.cli.options import (
     one_namespace,
     open_client,
 )
-from lwsctl.cli.output import note, structured
+from lwsctl.cli.output import confirm, note, output_option, structured
 from lwsctl.cli.targets import GANG_OR_WORKLOAD
 from lwsctl.cli.text import one_line
 from lwsctl.errors import InputError
-from lwsctl.gangs.restart import plan_restart
+from lwsctl.gangs.restart import read_gang
 from lwsctl.incidents.stalls.gathering import add_collectors, read_collectors
 from lwsctl.incidents.stalls.stacks import StackVerdict
 from lwsctl.inputs.targets import TargetName
@@ -33,7 +31,7 @@ from lwsctl.wording import counted, some_of
 @click.option("--image", help="lwsctl's image, which has the collector. By default, the installed controller's.")
 @click.option("--timeout", type=DURATION, default="2m", show_default=True, help="For pulling and running it.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
-@click.option("-o", "--output", type=click.Choice(["json", "yaml"]), help="Output format.")
+@output_option()
 @dry_run_option
 @accelerator_option
 @namespace_option
@@ -47,16 +45,14 @@ def stacks_command(
     """
     client = open_client()
     namespace = one_namespace(client)
-    gang = plan_restart(client, namespace, one_gang(client, namespace, target).name).gang
+    gang, _ = read_gang(client, namespace, one_gang(client, namespace, target).name)
     image = image or installed_image(client)
     if image is None:
         raise InputError("no installed controller can be seen, so name lwsctl's image with --image")
     pods = counted(len(gang.pods), "pod")
     note(f"This adds a container of {image} to {pods}. It ends by itself, but cannot be removed.")
     if not (yes or dry_run):
-        if not sys.stdin.isatty():
-            raise InputError("nothing was changed; --yes goes ahead")
-        click.confirm("Go ahead?", abort=True, err=True)
+        confirm("Go ahead?", "nothing was changed; --yes goes ahead")
     if dry_run:
         if dry_run == "server":
             add_collectors(client.dry_run(), gang, image, given_hardware().accelerators)

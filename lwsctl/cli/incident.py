@@ -7,7 +7,7 @@ from datetime import datetime
 import click
 
 from lwsctl.cli.options import chosen_namespace, cluster_options, namespace_options, open_client
-from lwsctl.cli.output import structured
+from lwsctl.cli.output import Result, output_option, show
 from lwsctl.cli.text import printable
 from lwsctl.incidents.model import WholeIncident
 from lwsctl.inputs.times import timestamp
@@ -20,22 +20,22 @@ _MOST_MEMBERS = 32
 
 @click.command("incident")
 @click.argument("wanted", metavar="ID")
-@click.option("-o", "--output", type=click.Choice(["markdown", "json", "yaml"]), help="Output format.")
+@output_option("markdown")
 @namespace_options
 @cluster_options
 def command(wanted: str, output: str | None) -> None:
     """Show one incident whole. lwsctl gang history lists the IDs."""
     client, now = open_client(), REAL_CLOCK.now()
     incident = with_id(read_history(client, chosen_namespace(client), None), wanted)
-    if output in ("json", "yaml"):
-        click.echo(structured(as_json(incident, now), output))
-        return
+    show(Result(as_json(incident, now), lambda: _lines(incident, now, as_markdown=output == "markdown")), output)
+
+
+def _lines(incident: WholeIncident, now: datetime, *, as_markdown: bool) -> Iterator[str]:
     title = printable(f"Incident {incident.id}: {incident.report.workload} in {incident.metadata.namespace}")
-    click.echo(f"# {title}" if output else title)
+    yield f"# {title}" if as_markdown else title
     for heading, lines in _sections(incident, now):
-        shown = [printable(line.expandtabs()) for line in lines if line]
-        if shown:
-            click.echo(_as_markdown(heading, shown) if output else "\n  ".join([f"\n{heading}:", *shown]))
+        if shown := [printable(line.expandtabs()) for line in lines if line]:
+            yield _as_markdown(heading, shown) if as_markdown else "\n  ".join([f"\n{heading}:", *shown])
 
 
 def _as_markdown(heading: str, lines: Sequence[str]) -> str:

@@ -4,11 +4,9 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Self, TypeVar
+from typing import Self
 
 import click
-
-T = TypeVar("T")
 
 
 class Screen:

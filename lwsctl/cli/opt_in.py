@@ -1,6 +1,5 @@
 """What `lwsctl enable` and `lwsctl disable` share."""
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -16,9 +15,8 @@ from lwsctl.cli.options import (
     open_client,
     stack,
 )
-from lwsctl.cli.output import note
+from lwsctl.cli.output import confirm, note
 from lwsctl.cli.targets import TargetType
-from lwsctl.errors import InputError
 from lwsctl.inputs.files import MIB, read_input
 from lwsctl.inputs.targets import TargetName
 from lwsctl.install.live_opt_in import GATE_NOTE, SURGE_NOTE, WorkloadEdit
@@ -65,9 +63,7 @@ def carry_out(
             note(GATE_NOTE)
         note(f"This changes the pod template, so every pod of {target} will restart, by its rolling update.")
         if not (yes or dry_run):
-            if not sys.stdin.isatty():
-                raise InputError("nothing was changed; --yes goes ahead")
-            click.confirm("Go ahead?", abort=True, err=True)
+            confirm("Go ahead?", "nothing was changed; --yes goes ahead")
     else:
         note("No pod will restart.")
     if edit.guards_with_surge:

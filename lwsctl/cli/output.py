@@ -1,4 +1,4 @@
-"""Reading input files and printing results. Every cell goes through `printable`, and none is ever read as markup."""
+"""Printing results, and asking before a change. Every cell goes through `printable`, and none is read as markup."""
 
 import json
 import math
@@ -7,8 +7,9 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import click
 import msgspec
@@ -16,6 +17,7 @@ import yaml
 from rich.cells import cell_len
 
 from lwsctl.cli.text import one_line, printable
+from lwsctl.errors import ExitCode, InputError
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.wording import span
 
@@ -27,9 +29,12 @@ _IDENTIFYING = ("NAME", "WORKLOAD", "GANG")
 _PROSE = ("SUMMARY", "MESSAGE")
 SEVERITY_COLOURS = {"ok": "green", "waiting": "yellow", "failing": "red"}
 
-output_option: Callable[[Any], Any] = click.option(
-    "-o", "--output", type=click.Choice(["wide", "json", "yaml", "name"]), help="Output format."
-)
+_STRUCTURED = ("json", "yaml")
+
+
+def output_option(*formats: str, help_text: str = "Output format.") -> Callable[[Any], Any]:
+    """`-o`, with these formats besides JSON and YAML."""
+    return click.option("-o", "--output", type=click.Choice([*_STRUCTURED, *formats]), help=help_text)
 
 
 def coloured(text: str, colour: str | None) -> str:
@@ -121,7 +126,26 @@ def age(since: datetime | None) -> str:
     return span((REAL_CLOCK.now() - since).total_seconds()) if since else ""
 
 
-def listing(
+@dataclass(frozen=True)
+class Result:
+    """What a command found, in each form that `-o` can ask for. If there is `nothing`, that says so."""
+
+    data: object
+    lines: Callable[[], Iterable[str]]
+    names: Iterable[str] = ()
+    nothing: str | None = None
+
+    def text(self, output: str | None) -> str:
+        if output in _STRUCTURED:
+            return structured(self.data, str(output))
+        return "\n".join(map(printable, self.names) if output == "name" else self.lines())
+
+
+def listed(items: Sequence[T], lines: Callable[[], Iterable[str]], nothing: str, names: Iterable[str] = ()) -> Result:
+    return Result({"items": items}, lines, names, None if items else nothing)
+
+
+def tabulated(
     items: Sequence[T],
     output: str | None,
     kind: str,
@@ -129,24 +153,27 @@ def listing(
     *,
     wide_only: Container[str] = (),
     hidden: Container[str] = (),
-) -> str:
-    """The items in the format that `-o` asked for. `columns` needs one called NAME."""
-    if output in ("json", "yaml"):
-        return structured({"items": items}, output)
-    if output == "name":
-        return "\n".join(printable(f"{kind}/{columns['NAME'](item)}") for item in items)
+) -> Result:
+    """A row for each item. `columns` needs one called NAME."""
     shown = [name for name in columns if name not in hidden and (output == "wide" or name not in wide_only)]
-    return "\n".join(table(shown, ([columns[name](item) for name in shown] for item in items)))
+    rows = ([columns[name](item) for name in shown] for item in items)
+    names = (f"{kind}/{columns['NAME'](item)}" for item in items)
+    return listed(items, lambda: table(shown, rows), f"No {kind}s found.", names)
 
 
-def print_items(
-    items: Sequence[T],
-    output: str | None,
-    kind: str,
-    columns: Mapping[str, Callable[[T], object]],
-    **layout: Container[str],
-) -> None:
-    if items or output in ("json", "yaml"):
-        click.echo(listing(items, output, kind, columns, **layout))
+def show(result: Result, output: str | None) -> None:
+    if result.nothing and output not in _STRUCTURED:
+        note(result.nothing)
     else:
-        note(f"No {kind}s found.")
+        click.echo(result.text(output))
+
+
+def exit_with_problems_if(found: object) -> NoReturn:
+    sys.exit(ExitCode.FOUND_PROBLEMS if found else ExitCode.FINE)
+
+
+def confirm(question: str, otherwise: str) -> None:
+    """Returns only on a yes. Where nobody can be asked, the error says `otherwise`."""
+    if not sys.stdin.isatty():
+        raise InputError(otherwise)
+    click.confirm(question, abort=True, err=True)

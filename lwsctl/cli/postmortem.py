@@ -1,6 +1,5 @@
 """`lwsctl postmortem`."""
 
-import sys
 from collections.abc import Callable, Sequence
 from ipaddress import ip_address
 from typing import Any
@@ -9,9 +8,8 @@ import click
 
 from lwsctl.cli.gang_stacks import stacks_in_words
 from lwsctl.cli.options import cluster_options
-from lwsctl.cli.output import structured, warn
+from lwsctl.cli.output import exit_with_problems_if, output_option, structured, warn
 from lwsctl.cli.text import one_line, printable
-from lwsctl.errors import ExitCode
 from lwsctl.incidents.logs.excerpt import fit_to_keep, lines_to_keep
 from lwsctl.incidents.logs.verdict import LogVerdict, RankLines
 from lwsctl.incidents.postmortem import LAUNCHER, SavedLogs, judge_logs, judge_stack_files, read_logs
@@ -54,7 +52,7 @@ def _by_rank(convert: Callable[[str], Any]) -> Callable[[click.Context, click.Pa
     "--stacks", multiple=True, metavar="RANK=FILE", callback=_by_rank(str), help="From py-spy dump. Repeatable."
 )
 @click.option("--stopped", type=click.IntRange(0), metavar="RANK", help="A rank whose process had the state T.")
-@click.option("-o", "--output", type=click.Choice(["json", "yaml"]), help="Output format.")
+@output_option()
 @cluster_options
 def command(
     files: tuple[str, ...],
@@ -82,7 +80,7 @@ def command(
         click.echo(structured(_as_json(found, logs) | ({"stacks": of_stacks.groups} if of_stacks else {}), output))
     else:
         _show(found, logs, stacks_in_words(of_stacks)[1:] if of_stacks else [])
-    sys.exit(ExitCode.FOUND_PROBLEMS if found.failed else ExitCode.FINE)
+    exit_with_problems_if(found.failed)
 
 
 def _as_json(found: LogVerdict, logs: SavedLogs) -> Json:

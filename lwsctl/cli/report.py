@@ -5,7 +5,7 @@ from datetime import timedelta
 import click
 
 from lwsctl.cli.options import DURATION, chosen_namespace, cluster_options, namespace_options, open_client
-from lwsctl.cli.output import note, structured, table, warn
+from lwsctl.cli.output import listed, output_option, show, table, warn
 from lwsctl.incidents.model import INCIDENTS
 from lwsctl.kube.types.meta import LONG_AGO
 from lwsctl.reports.costs import KEYS, Cost, costs, undercounts
@@ -19,7 +19,7 @@ _BAR = 24
 @click.command("report")
 @click.option("--since", type=DURATION, help="Only this far back, such as 168h. By default all that is kept.")
 @click.option("--by", type=click.Choice(list(KEYS)), default="workload", show_default=True)
-@click.option("-o", "--output", type=click.Choice(["json", "yaml"]), help="Output format.")
+@output_option()
 @namespace_options
 @cluster_options
 def command(since: float | None, by: str, output: str | None) -> None:
@@ -29,16 +29,12 @@ def command(since: float | None, by: str, output: str | None) -> None:
     start = now - timedelta(seconds=since) if since else LONG_AGO
     rows = costs(incidents, by, start, now)
     warn(undercounts(incidents, start))
-    if output:
-        click.echo(structured({"items": rows}, output))
-    elif rows:
-        cells = [
-            (it.key, it.incidents, span(it.down_seconds), f"{it.accelerator_hours:.2f}", _bar(it, rows[0]))
-            for it in rows
-        ]
-        click.echo("\n".join(table((by.upper(), "INCIDENTS", "DOWN", "ACCELERATOR-HOURS", "SHARE"), cells)))
-    else:
-        note("No incidents found.")
+    header = (by.upper(), "INCIDENTS", "DOWN", "ACCELERATOR-HOURS", "SHARE")
+    cells = [
+        (row.key, row.incidents, span(row.down_seconds), f"{row.accelerator_hours:.2f}", _bar(row, rows[0]))
+        for row in rows
+    ]
+    show(listed(rows, lambda: table(header, cells), "No incidents found."), output)
 
 
 def _bar(row: Cost, worst: Cost) -> str:

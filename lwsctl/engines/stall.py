@@ -66,7 +66,7 @@ class Quiet:
 
 
 @dataclass(frozen=True)
-class Pulse:
+class ProgressTracker:
     """What has been seen of one run of a gang. Times are monotonic seconds.
 
     It `may_rest` from when it was told to pause or sleep, until it makes progress again.
@@ -94,7 +94,7 @@ class Pulse:
     def serves(self) -> bool:
         return self.has_served and self.standing is Standing.WELL
 
-    def after_scrape(self, reading: Sample | Trouble, now: float) -> "Pulse":
+    def after_scrape(self, reading: Sample | Trouble, now: float) -> "ProgressTracker":
         before = self.sample
         if reading is Trouble.SILENT:
             return self
@@ -102,14 +102,14 @@ class Pulse:
             return self._afresh(now)
         if before is None or reading.progress < before.progress or reading.awake is False or before.awake is False:
             may_rest = reading.times_told_to_rest > 0
-            return Pulse(reading, may_rest=may_rest, asked_at=self.asked_at)._afresh(now)
+            return ProgressTracker(reading, may_rest=may_rest, asked_at=self.asked_at)._afresh(now)
         moved = {name for name, part in reading.parts.items() if _has_moved(before.parts.get(name), part)}
         quiet = {
             name: Quiet(now, part.work, part.work) if name in moved else self.quiet[name].with_work(part.work, now)
             for name, part in reading.parts.items()
         }
         was_told_to_rest = reading.times_told_to_rest > before.times_told_to_rest
-        return Pulse(
+        return ProgressTracker(
             sample=reading,
             quiet=quiet,
             standing=Standing.WELL if len(moved) == len(quiet) else self.standing,
@@ -118,7 +118,7 @@ class Pulse:
             asked_at=self.asked_at,
         )
 
-    def after_probe(self, answer: Answer, now: float) -> "Pulse":
+    def after_probe(self, answer: Answer, now: float) -> "ProgressTracker":
         asked = replace(self, asked_at=now)
         if answer is Answer.SERVES:
             quiet = {name: replace(spell, since=now) for name, spell in self.quiet.items()}
@@ -130,7 +130,7 @@ class Pulse:
             return replace(asked, standing=Standing.WELL if is_well or self.may_rest else Standing.UNCLEAR)
         return asked._afresh(now)
 
-    def _afresh(self, now: float) -> "Pulse":
+    def _afresh(self, now: float) -> "ProgressTracker":
         """A time in which it rested, or was out of sight, neither counts towards a stall nor ends one."""
         parts = self.sample.parts if self.sample else {}
         quiet = {name: Quiet(now, part.work, part.work) for name, part in parts.items()}
@@ -166,7 +166,7 @@ def _has_moved(before: Part | None, part: Part) -> bool:
     return before is None or part.progress != before.progress or part.cache > before.cache
 
 
-def take_pulse(pulse: Pulse, engine: Asker, stall_after: float) -> Pulse:
+def take_pulse(pulse: ProgressTracker, engine: Asker, stall_after: float) -> ProgressTracker:
     """One round: a scrape, and a probe if one is due."""
     pulse = pulse.after_scrape(engine.scrape(SCRAPE_SECONDS), engine.now())
     due = pulse.next_probe_at(stall_after)
@@ -179,14 +179,14 @@ def take_pulse(pulse: Pulse, engine: Asker, stall_after: float) -> Pulse:
     return pulse
 
 
-def _confirm(pulse: Pulse, engine: Asker, stall_after: float) -> Pulse:
+def _confirm(pulse: ProgressTracker, engine: Asker, stall_after: float) -> ProgressTracker:
     pulse = pulse.after_probe(_probe(pulse, engine, min(LONG_PROBE_SECONDS, 2 * stall_after)), engine.now())
     pulse = pulse.after_scrape(engine.scrape(LONG_SCRAPE_SECONDS), engine.now())
     has_evidence = pulse.standing is Standing.SUSPECT or pulse.is_clogged(stall_after, engine.now())
     return replace(pulse, standing=Standing.STALLED) if has_evidence else pulse
 
 
-def _probe(pulse: Pulse, engine: Asker, seconds: float) -> Answer:
+def _probe(pulse: ProgressTracker, engine: Asker, seconds: float) -> Answer:
     """Asks in the safest way that the engine has."""
     if pulse.sample is None:
         return Answer.NOTHING

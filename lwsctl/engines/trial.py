@@ -28,7 +28,7 @@ def traffic_between(before: Sample, after: Sample, seconds: float, own_probes: i
     return spent if is_only_ours else change.plus(spent)
 
 
-class TrafficBook:
+class TrafficTotals:
     """Running totals for each pool of gangs and revision, from successive samples. Thread-safe."""
 
     def __init__(self) -> None:
@@ -48,7 +48,7 @@ class TrafficBook:
 
 
 @dataclass(frozen=True)
-class TrialResult:
+class AnalysisResult:
     """Until it `is_over`, the canary may not pass. One that `is_thin` has had too little traffic to be judged.
 
     It `can_learn_nothing` by waiting if no group has any traffic, or no stable group is left.
@@ -62,7 +62,7 @@ class TrialResult:
 
 
 @dataclass
-class Trial:
+class CanaryAnalysis:
     """For one role. It needs its whole window, so one that begins late, as under a new leader, ends late."""
 
     ready_since: datetime
@@ -70,7 +70,7 @@ class Trial:
     _began: datetime | None = None
     _at_start: tuple[Traffic, Traffic] = field(default=(Traffic(), Traffic()))
     _looks: int = 0
-    _final: TrialResult | None = None
+    _final: AnalysisResult | None = None
 
     def look(
         self,
@@ -80,13 +80,13 @@ class Trial:
         now: datetime,
         *,
         has_stable_groups: bool = True,
-    ) -> TrialResult:
+    ) -> AnalysisResult:
         """Takes the running totals."""
         warm_up = min(self.soak / 4, _LONGEST_WARM_UP_SECONDS)
         if self._final:
             return self._final
         if now < later(self.ready_since, warm_up):
-            return TrialResult("the canary is warming up")
+            return AnalysisResult("the canary is warming up")
         if self._began is None:
             self._began, self._at_start = now, (canary, stable)
         ours, theirs = canary.plus(self._at_start[0], -1), stable.plus(self._at_start[1], -1)
@@ -105,15 +105,15 @@ class Trial:
         self._looks = looks
         is_idle = not any(side.arrivals or side.busy_seconds for side in (ours, theirs))
         can_learn_nothing = ours.seconds > 0 and (is_idle or not has_stable_groups)
-        result = TrialResult(found.figures + weaker, found.cause, is_over, is_thin, can_learn_nothing)
+        result = AnalysisResult(found.figures + weaker, found.cause, is_over, is_thin, can_learn_nothing)
         self._final = result if found.cause or (is_over and not is_thin) else None
         return result
 
 
-def of_all_roles(results: Mapping[str, TrialResult]) -> TrialResult:
+def of_all_roles(results: Mapping[str, AnalysisResult]) -> AnalysisResult:
     failed = {role: result for role, result in results.items() if result.cause}
     shown = failed or results
-    return TrialResult(
+    return AnalysisResult(
         "; ".join(f"{role}: {result.figures}" if role else result.figures for role, result in shown.items()),
         next((result.cause for result in failed.values()), None),
         all(result.is_over for result in results.values()),

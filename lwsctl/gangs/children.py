@@ -54,7 +54,7 @@ def metadata_repairs(child: Object, gang: Gang) -> Json:
         repairs["labels"] = {MANAGED_BY: MANAGER}
     if keys.MADE_FOR not in meta.annotations:
         repairs["annotations"] = {keys.MADE_FOR: f"{gang.name}/{meta.name}"}
-    if gang.owner_alive and (meta.controller is None or meta.controller.uid != gang.owner.uid):
+    if gang.is_owner_alive and (meta.controller is None or meta.controller.uid != gang.owner.uid):
         others = [owner for owner in meta.owner_references if not owner.controller and owner.uid != gang.owner.uid]
         repairs["ownerReferences"] = msgspec.to_builtins([gang.owner.as_controller(), *others])
     return {"metadata": repairs} if repairs else {}
@@ -96,7 +96,7 @@ class Children(Generic[T]):
                 found = self._api.get(self._resource, gang.namespace, name)
         had_one = self._provided_for.get(gang.key) == gang.owner.uid
         self._provided_for[gang.key] = gang.owner.uid
-        if found is not None or not gang.owner_alive:
+        if found is not None or not gang.is_owner_alive:
             return found, False
         if had_one:
             self._confirm(gang.key, gang)  # it may be the garbage collector that took it

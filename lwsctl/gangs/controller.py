@@ -5,7 +5,7 @@ from typing import Any
 
 from prometheus_client.core import Metric
 
-from lwsctl.capacity.device_informers import DeviceInformers
+from lwsctl.caches import Caches
 from lwsctl.capacity.usage import Usage
 from lwsctl.gangs.admission.gate import is_gated
 from lwsctl.gangs.admission.podgroup import POD_GROUPS
@@ -13,28 +13,24 @@ from lwsctl.gangs.failures import FailureReporter
 from lwsctl.gangs.placement.allocator import ALL, Allocator
 from lwsctl.gangs.placement.recovery import RecoveryAdvice
 from lwsctl.gangs.pod_writer import PodWriter
-from lwsctl.gangs.sync import GangCaches, GangReconciler, GangState
+from lwsctl.gangs.sync import GangReconciler, GangState
 from lwsctl.gangs.triggers import GangTriggers, stray_keys
 from lwsctl.hardware.site import Hardware
-from lwsctl.kube.resources import CONFIG_MAPS, PODS, WHOLE_NODES
-from lwsctl.kube.types.meta import MANAGED_SELECTOR
-from lwsctl.kube.types.node import Node
-from lwsctl.kube.types.sharing import NodeSharer
+from lwsctl.kube.resources import PODS
 from lwsctl.pods.status import PodStatusCache
-from lwsctl.pods.tracking import PodTracking
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.runtime.informer import SharedInformer
 from lwsctl.runtime.manager import Manager
 from lwsctl.runtime.metrics import gauge_family, with_zeros
 from lwsctl.workloads.finder import GangFinder
-from lwsctl.workloads.informers import OwnerInformers
 from lwsctl.workloads.labels import SERVICE
 from lwsctl.workloads.model import Gang
+from lwsctl.workloads.owner import Placeable
 
 
 def add_gang_controller(
     manager: Manager,
-    pods: PodTracking,
+    caches: Caches,
     *,
     workers: int,
     hardware: Hardware,
@@ -47,33 +43,23 @@ def add_gang_controller(
 
     A gang that `is_held_back` by a rollout stays gated.
     """
-    informer = manager.informers.informer
-    owners, nodes = OwnerInformers(manager, pods.informer), node_informer(manager)
-    config_maps = informer(CONFIG_MAPS, labels=MANAGED_SELECTOR)
-    pod_groups = informer(POD_GROUPS, optional=True)
-    finder = owners.finder
-    caches = GangCaches(
-        finder.objects,
-        nodes.lister,
-        config_maps.lister,
-        pod_groups.lister,
-        lambda: pod_groups.available and "pod-groups" not in manager.disabled,
-    )
+    pods, nodes = caches.tracking, caches.nodes
+    pod_groups = caches.informer(POD_GROUPS, optional=True)
     gang_queue, placement_queue = manager.queue("gangs", workers=workers), manager.queue("placement")
 
     def start_counting() -> Usage:
-        pods.informer.add_mirror(usage := Usage())
+        caches.pods.add_mirror(usage := Usage())
         return usage
 
-    writer, devices = PodWriter(manager.client, caches.pods), DeviceInformers(manager)
+    writer = PodWriter(manager.client, caches.pods.lister)
     allocator = Allocator(
-        GangFinder(finder.objects.with_lister(PODS, writer.lister)),
-        caches.nodes,
+        GangFinder(caches.with_lister(PODS, writer.lister), Placeable),
+        nodes.lister,
         start_counting,
         hardware.accelerators,
         wake_allocator=placement_queue.add,
         wake_gang=gang_queue.add,
-        devices=devices.current,
+        devices=caches.devices,
         sees_all_pods=manager.namespace is None,
     )
     reconciler = GangReconciler(
@@ -84,41 +70,38 @@ def add_gang_controller(
         allocator,
         advise=advise,
         is_held_back=is_held_back,
+        has_pod_groups=lambda: pod_groups.available and "pod-groups" not in manager.disabled,
         hardware=hardware,
         default_scheduler_ok=default_scheduler_ok,
     )
 
     triggers = GangTriggers(caches, hardware.nic_prefixes)
-    gangs = manager.controller("gangs", reconciler.sync_statefulset, workers=workers, queue=gang_queue)
-    gangs.watch(pods.informer, triggers.pod)
-    for owner in owners.all:
+    gangs = manager.controller("gangs", reconciler.sync_gang, workers=workers, queue=gang_queue)
+    gangs.watch(caches.pods, triggers.pod)
+    for owner in caches.owners:
         gangs.watch(owner, triggers.owner)
     gangs.watch(nodes, triggers.node, replay=False)
-    gangs.watch(config_maps, lambda change: () if reconciler.is_own_write(change) else triggers.child(change))
+    gangs.watch(caches.config_maps, lambda change: () if reconciler.is_own_write(change) else triggers.child(change))
     gangs.watch(pod_groups, triggers.child)
     gangs.reads(advice_from)
     manager.feature("gangs", lambda: gangs.is_on)
     manager.feature("pod-groups", lambda: pod_groups.available)
 
     placement = manager.controller("placement", allocator.sync_placement, queue=placement_queue)
-    placement.watch(pods.informer, allocator.pod_keys, replay=False)
+    placement.watch(caches.pods, allocator.pod_keys, replay=False)
     placement.watch(nodes, allocator.node_keys)
-    for informer_of_devices in devices.all:
+    for informer_of_devices in caches.device_informers:
         placement.watch(informer_of_devices, lambda _: [ALL] if allocator.waiting else [], replay=False)
-    gangs.reads(*devices.all)
-    placement.needs(*owners.required)
+    gangs.reads(*caches.device_informers)
+    placement.needs(*caches.essential)
 
     strays = manager.controller("strays", reconciler.release_stray, workers=2)
-    strays.watch(pods.informer, stray_keys)
-    strays.needs(*owners.required)
+    strays.watch(caches.pods, stray_keys)
+    strays.needs(*caches.essential)
 
-    reporter = FailureReporter(manager.recorder, finder)
-    pods.claim(lambda pod: SERVICE not in pod.metadata.labels and finder.manages(pod), reporter.report)
+    reporter = FailureReporter(manager.recorder, caches.finder)
+    pods.claim(lambda pod: SERVICE not in pod.metadata.labels and caches.finder.manages(pod), reporter.report)
     manager.add_metrics(lambda: _metrics(reconciler, allocator, pods.statuses))
-
-
-def node_informer(manager: Manager) -> SharedInformer[Node]:
-    return manager.informers.informer(WHOLE_NODES, transform=NodeSharer(), large=True)
 
 
 def _metrics(reconciler: GangReconciler, allocator: Allocator, statuses: PodStatusCache) -> Iterator[Metric]:

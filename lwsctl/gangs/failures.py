@@ -8,7 +8,6 @@ from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.runtime.events import Note, Recorder
 from lwsctl.runtime.ratelimit import TokenBucket
 from lwsctl.workloads.finder import GangFinder
-from lwsctl.workloads.registry import gang_name_of
 
 
 class FailureReporter:
@@ -28,5 +27,5 @@ class FailureReporter:
             )
 
     def _workload_of(self, pod: Pod) -> ObjectReference | None:
-        gang = self._finder.outline(pod.metadata.namespace, gang_name_of(pod) or "")
+        gang = self._finder.outline_around(pod)
         return gang.workload_reference if gang else owner_of(pod.metadata)

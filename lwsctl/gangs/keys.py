@@ -1,18 +1,6 @@
 """The labels, annotations and ConfigMap keys that gangs read and write."""
 
-ADDRESS = "lwsctl.io/address"
-SLOTS = "lwsctl.io/slots"
-WAIT_FOR = "lwsctl.io/wait-for"
-CONFIG_MAP = "lwsctl.io/config-map"
-DELIVER = "lwsctl.io/deliver"
-SCHEDULE_TIMEOUT = "lwsctl.io/schedule-timeout"
-PLACE = "lwsctl.io/place"
-TOPOLOGY = "lwsctl.io/topology"
-TOPOLOGY_MODE = "lwsctl.io/topology-mode"
-RECOVER = "lwsctl.io/recover"
-
 PLAN = "lwsctl.io/plan"  # on one member, while its gang is being placed
-AVOID_NODES = "lwsctl.io/avoid-nodes"  # on a workload, from `lwsctl gang restart --avoid`
 
 DELIVERED_PEERS = "lwsctl.io/peers"
 DELIVERED_HOSTFILE = "lwsctl.io/hostfile"

@@ -1,63 +1,80 @@
-"""Recreating one gang by hand, with the caller's credentials."""
+"""Recreating one gang."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
 from lwsctl.errors import InputError
-from lwsctl.gangs import keys
-from lwsctl.gangs.confirmation import live_gang
-from lwsctl.gangs.placement.recovery import AVOID_SECONDS, AvoidWish, avoid_wishes
+from lwsctl.gangs.confirmation import live_finder
+from lwsctl.gangs.placement.recovery import AVOID_SECONDS, AvoidRequest, avoid_requests
 from lwsctl.inputs.times import later
 from lwsctl.kube.client import Api, Scope
 from lwsctl.kube.errors import Conflict, NotFound
-from lwsctl.kube.resources import PODS
 from lwsctl.kube.retry import retry_on_conflict
 from lwsctl.kube.stored import as_stored
-from lwsctl.kube.types.pod import Pod
-from lwsctl.workloads.finder import list_owners, objects_of
-from lwsctl.workloads.labels import GANG
+from lwsctl.workloads.labels import AVOID_NODES, GANG
 from lwsctl.workloads.model import Gang
-from lwsctl.workloads.registry import kind_named
+from lwsctl.workloads.objects import Objects, ServerObjects
+from lwsctl.workloads.owner import Deletion, Placeable, Restartable
+from lwsctl.workloads.registry import able_owner
 
 
 @dataclass(frozen=True)
 class Restart:
-    """`pods` are those to delete.
-
-    `can_avoid` says whether the gang has the gate, at which its next pods are steered.
-    """
+    """What to delete so that a gang's owner makes it anew."""
 
     gang: Gang
-    pods: Sequence[Pod]
-    can_avoid: bool
+    deletions: Sequence[Deletion]
+
+    @property
+    def can_avoid(self) -> bool:
+        """Whether the gang has the gate, at which its next pods are steered."""
+        blueprint = self.gang.blueprint
+        templates = (blueprint.first, blueprint.rest) if self.gang.size > 1 else (blueprint.first,)
+        return all(template is not None and template.spec.has_gate(GANG) for template in templates)
+
+
+def deletions_for(gang: Gang, objects: Objects) -> list[Deletion]:
+    """Raises InputError if lwsctl cannot restart a gang of its kind."""
+    return able_owner(gang.workload_name, Restartable, "restart").to_restart(gang, objects)
+
+
+def delete_all(api: Api, deletions: Iterable[Deletion]) -> None:
+    """One that has gone or been replaced meanwhile is left alone."""
+    for resource, obj, propagation in deletions:
+        with suppress(NotFound, Conflict):
+            api.delete(resource, obj, propagation=propagation)
+
+
+def read_gang(api: Api, namespace: str, name: str) -> tuple[Gang, Objects]:
+    """As it is now, with the caller's credentials, and the objects that it was read from."""
+    finder = live_finder(api, ServerObjects(api.list_all, Scope(namespace)))
+    gang = finder.find(namespace, name)
+    if gang is None or not (gang.opted_in or gang.is_replica):
+        raise InputError(f"gang/{name} was not found in namespace {namespace}; lwsctl gang list shows those there are")
+    return gang, finder.objects
 
 
 def plan_restart(api: Api, namespace: str, name: str) -> Restart:
     """Only reads."""
-    gang = live_gang(api, namespace, name, objects_of(list_owners(api, Scope(namespace))))
-    if gang is None or not (gang.opted_in or gang.is_replica):
-        raise InputError(f"gang/{name} was not found in namespace {namespace}; lwsctl gang list shows those there are")
-    templates = [gang.template_for(rank) for rank in {0, max(0, gang.size - 1)}]
-    return Restart(gang, gang.pods_to_delete, all(each is not None and each.spec.has_gate(GANG) for each in templates))
+    gang, objects = read_gang(api, namespace, name)
+    return Restart(gang, deletions_for(gang, objects))
 
 
 def restart(api: Api, planned: Restart, avoid: Sequence[str], now: datetime) -> None:
-    """The wish is stored first, so that it is there before the next pods are."""
+    """The nodes to avoid are stored first, so that they are there before the next pods are."""
     gang = planned.gang
-    if avoid and planned.can_avoid and (kind := kind_named(gang.workload.kind)):
-        resource = kind.resource
 
-        def store_wish() -> None:
-            workload = api.get(resource, gang.namespace, gang.workload.name)
-            wishes = avoid_wishes(workload.metadata, now) | {
-                gang.lineage or gang.name: AvoidWish(tuple(avoid), later(now, AVOID_SECONDS))
-            }
-            annotations = {keys.AVOID_NODES: as_stored(wishes)}
-            api.patch(resource, workload, {"metadata": {"annotations": annotations}}, if_unchanged=True)
+    def store_request() -> None:
+        resource = able_owner(gang.workload_name, Placeable, "place").resource
+        workload = api.get(resource, gang.namespace, gang.workload_name.name)
+        requests = avoid_requests(workload.metadata, now)
+        requests[gang.slot] = AvoidRequest(tuple(avoid), later(now, AVOID_SECONDS))
+        api.patch(
+            resource, workload, {"metadata": {"annotations": {AVOID_NODES: as_stored(requests)}}}, if_unchanged=True
+        )
 
-        retry_on_conflict(store_wish)
-    for pod in planned.pods:
-        with suppress(NotFound, Conflict):
-            api.delete(PODS, pod, propagation="Foreground" if pod is gang.leader else "Background")
+    if avoid and planned.can_avoid:
+        retry_on_conflict(store_request)
+    delete_all(api, planned.deletions)

@@ -1,14 +1,13 @@
 """The gang reconciler."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from enum import StrEnum
 
 from lwsctl.gangs.admission.admitter import Admitter
 from lwsctl.gangs.admission.checks import startup_warnings
 from lwsctl.gangs.admission.decision import decide
 from lwsctl.gangs.admission.gate import belongs_to_no_gang, is_gated
-from lwsctl.gangs.admission.podgroup import PodGroup
+from lwsctl.gangs.admission.podgroup import POD_GROUPS
 from lwsctl.gangs.children import RECHECK_FOREIGN_SECONDS
 from lwsctl.gangs.confirmation import StaleCache, confirming
 from lwsctl.gangs.peers.delivery import deliveries, nudges
@@ -19,13 +18,12 @@ from lwsctl.gangs.placement.record import PlacementRecords
 from lwsctl.gangs.placement.recovery import RecoveryAdvice
 from lwsctl.gangs.placement.steering import Steering
 from lwsctl.gangs.pod_writer import PodWriter
-from lwsctl.gangs.settings import placement_of, read_settings
+from lwsctl.gangs.settings import peer_settings, placement_of
 from lwsctl.hardware.site import DEFAULT_HARDWARE, Hardware
 from lwsctl.kube.client import Api
 from lwsctl.kube.errors import ApiError, Conflict, Forbidden, Invalid
-from lwsctl.kube.resources import PODS
+from lwsctl.kube.resources import CONFIG_MAPS, PODS, WHOLE_NODES
 from lwsctl.kube.types.meta import Json, split_key
-from lwsctl.kube.types.node import Node
 from lwsctl.kube.types.objects import ConfigMap
 from lwsctl.kube.types.pod import Pod
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
@@ -33,11 +31,11 @@ from lwsctl.runtime.config_warnings import ConfigWarning, WarningReporter
 from lwsctl.runtime.controller import RequeueAfter
 from lwsctl.runtime.events import Note, Recorder
 from lwsctl.runtime.handlers import Change
-from lwsctl.runtime.store import Lister
 from lwsctl.workloads.finder import GangFinder
 from lwsctl.workloads.labels import GANG
 from lwsctl.workloads.model import Gang
 from lwsctl.workloads.objects import Objects
+from lwsctl.workloads.owner import Placeable
 
 _GATE_PATIENCE_SECONDS = 30.0
 _RECHECK_GUARD_SECONDS = 1.0
@@ -49,48 +47,36 @@ class GangState(StrEnum):
     READY = "ready"
 
 
-@dataclass(frozen=True)
-class GangCaches:
-    objects: Objects
-    """The pods and their owners."""
-    nodes: Lister[Node]
-    config_maps: Lister[ConfigMap]
-    pod_groups: Lister[PodGroup]
-    pod_groups_installed: Callable[[], bool]
-
-    @property
-    def pods(self) -> Lister[Pod]:
-        return self.objects.lister(PODS)
-
-
 class GangReconciler:
     def __init__(
         self,
         api: Api,
         recorder: Recorder,
-        caches: GangCaches,
+        objects: Objects,
         pods: PodWriter,
         allocator: Allocator,
         *,
         advise: Callable[[Gang], RecoveryAdvice] = lambda _: RecoveryAdvice(),
         is_held_back: Callable[[Gang], object] = lambda _: False,
+        has_pod_groups: Callable[[], bool] = lambda: True,
         hardware: Hardware = DEFAULT_HARDWARE,
         default_scheduler_ok: bool = False,
         clock: Clock = REAL_CLOCK,
     ) -> None:
         self._recorder = recorder
-        self._caches = caches
+        self._nodes = objects.lister(WHOLE_NODES)
         self._hardware = hardware
         self._is_held_back = is_held_back
         self._default_scheduler_ok = default_scheduler_ok
         self._clock = clock
         self._pods = pods
-        self._finder = GangFinder(caches.objects.with_lister(PODS, self._pods.lister))
-        confirm = confirming(api, caches.objects)
-        self._publisher = Publisher(api, caches.config_maps, confirm, clock)
-        self._admitter = Admitter(api, self._pods, caches.pod_groups, caches.pod_groups_installed, confirm, clock)
-        records = PlacementRecords(api, caches.config_maps, clock)
-        self._steering = Steering(api, pods, caches.nodes, records, allocator, advise, confirm, recorder, clock)
+        self._finder = GangFinder(objects.with_lister(PODS, self._pods.lister), Placeable)
+        confirm = confirming(api, objects)
+        config_maps = objects.lister(CONFIG_MAPS)
+        self._publisher = Publisher(api, config_maps, confirm, clock)
+        self._admitter = Admitter(api, self._pods, objects.lister(POD_GROUPS), has_pod_groups, confirm, clock)
+        records = PlacementRecords(api, config_maps, clock)
+        self._steering = Steering(api, pods, self._nodes, records, allocator, advise, confirm, recorder, clock)
         self._reporter = WarningReporter(recorder)
         self._states: dict[str, tuple[str, str, str]] = {}
 
@@ -102,7 +88,7 @@ class GangReconciler:
         """Whether a change needs no sync, since it only shows what the last one wrote."""
         return change.new is not None and self._publisher.is_echo(change.new)
 
-    def sync_statefulset(self, key: str) -> RequeueAfter | None:
+    def sync_gang(self, key: str) -> RequeueAfter | None:
         """Brings what lwsctl keeps for the gang `namespace/name` in line with its pods. Converged, it sends nothing."""
         gang = self._finder.find(*split_key(key))
         if gang is None:
@@ -143,7 +129,7 @@ class GangReconciler:
     def release_stray(self, key: str) -> None:
         """Lets the pod `namespace/name` through if it carries our gate and can be in no gang."""
         pod = self._pods.lister.get(*split_key(key))
-        if pod and is_gated(pod) and belongs_to_no_gang(pod) and not self._finder.names_for(pod):
+        if pod and is_gated(pod) and belongs_to_no_gang(pod):
             self._pods.lift_gate(pod)
             message = f"only pods of a StatefulSet or LeaderWorkerSet can be a gang, so the gate {GANG} was lifted"
             self._recorder.record(Note(PODS.reference(pod), "Warning", "NotInAGang", message))
@@ -153,11 +139,11 @@ class GangReconciler:
             self._states.pop(gang.key, None)
             return
         state = GangState.INCOMPLETE if not peers.complete else GangState.READY if gang.ready else GangState.COMPLETE
-        self._states[gang.key] = (gang.namespace, gang.workload.name, state)
+        self._states[gang.key] = (gang.namespace, gang.workload_name.name, state)
 
     def _peer_list(self, gang: Gang, warnings: list[ConfigWarning]) -> tuple[PeerList, tuple[str, ...]]:
-        settings = read_settings(gang, warnings)
-        return build_peer_list(gang, self._caches.nodes, settings, self._hardware, warnings), settings.config_maps
+        settings = peer_settings(gang, warnings)
+        return build_peer_list(gang, self._nodes, settings, self._hardware, warnings), settings.config_maps
 
     def _publish(
         self, gang: Gang, peers: PeerList | None, names: tuple[str, ...], warnings: list[ConfigWarning]

@@ -4,15 +4,18 @@ from collections.abc import Iterable, Iterator
 
 from lwsctl.gangs import keys
 from lwsctl.gangs.admission.gate import belongs_to_no_gang, is_gated
+from lwsctl.gangs.admission.podgroup import POD_GROUPS
 from lwsctl.gangs.children import by_gang
-from lwsctl.gangs.sync import GangCaches
 from lwsctl.hardware.nics import nic_entries
-from lwsctl.kube.types.meta import Object, join_key
+from lwsctl.kube.resources import CONFIG_MAPS, PODS
+from lwsctl.kube.types.meta import Object, join_key, split_key
 from lwsctl.kube.types.pod import Pod, by_node
 from lwsctl.runtime.handlers import Change
 from lwsctl.workloads.finder import GangFinder
 from lwsctl.workloads.labels import pod_opts_in
-from lwsctl.workloads.registry import essence_of
+from lwsctl.workloads.objects import Objects
+from lwsctl.workloads.owner import Placeable
+from lwsctl.workloads.registry import relevant_fields_of
 
 
 def stray_keys(change: Change[Pod]) -> Iterable[str]:
@@ -23,21 +26,19 @@ def stray_keys(change: Change[Pod]) -> Iterable[str]:
 class GangTriggers:
     """Each method maps a change of one resource to gang keys."""
 
-    def __init__(self, caches: GangCaches, nic_prefixes: tuple[str, ...]) -> None:
-        self._caches = caches
-        self._finder = GangFinder(caches.objects)
+    def __init__(self, objects: Objects, nic_prefixes: tuple[str, ...]) -> None:
+        self._objects = objects
+        self._finder = GangFinder(objects, Placeable)
         self._nic_prefixes = nic_prefixes
 
     def pod(self, change: Change[Pod]) -> Iterable[str]:
         pod = change.sides[-1]
-        names = self._finder.names_for(pod)
-        if change.old and change.new and _place(change.old) != _place(change.new):
-            names |= self._finder.names_for(change.old)
+        names = {name for name in map(self._finder.name_for, change.sides) if name}
         return self._ours(pod.metadata.namespace, names, regardless=pod_opts_in(pod) or _is_owed_something(pod))
 
     def owner(self, change: Change[Object]) -> Iterator[str]:
         """For a workload, or anything that its controller makes on the way to the pods."""
-        if change.old and change.new and essence_of(change.old) == essence_of(change.new):
+        if change.old and change.new and relevant_fields_of(change.old) == relevant_fields_of(change.new):
             return
         owner = change.sides[-1]
         namespace = owner.metadata.namespace
@@ -54,8 +55,8 @@ class GangTriggers:
         entries = [nic_entries(node.metadata, self._nic_prefixes) for node in change.sides]
         if len(entries) == 2 and entries[0] == entries[1]:
             return
-        pods = self._caches.pods.by_index(by_node, change.sides[0].metadata.name)
-        for namespace, name in {(pod.metadata.namespace, name) for pod in pods for name in self._finder.names_for(pod)}:
+        pods = self._objects.lister(PODS).by_index(by_node, change.sides[0].metadata.name)
+        for namespace, name in {split_key(key) for pod in pods for key in self._finder.keys_for(pod)}:
             yield from self._ours(namespace, [name])
 
     def child(self, change: Change[Object]) -> Iterable[str]:
@@ -68,14 +69,10 @@ class GangTriggers:
             if (
                 regardless
                 or ((gang := self._finder.outline(namespace, name)) and gang.opted_in)
-                or self._caches.config_maps.by_index(by_gang, key)
-                or self._caches.pod_groups.by_index(by_gang, key)
+                or self._objects.lister(CONFIG_MAPS).by_index(by_gang, key)
+                or self._objects.lister(POD_GROUPS).by_index(by_gang, key)
             ):
                 yield key
-
-
-def _place(pod: Pod) -> object:
-    return pod.metadata.owner_references, pod.metadata.labels
 
 
 def _is_owed_something(pod: Pod) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 from prometheus_client.core import Metric
 
-from lwsctl.gangs.controller import node_informer
+from lwsctl.caches import Caches
 from lwsctl.gangs.placement.recovery import RecoveryAdvice
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.incidents.archive import Archive
@@ -22,11 +22,12 @@ from lwsctl.incidents.recorder import IncidentRecorder, RecorderQueues
 from lwsctl.incidents.recovery import advice_from
 from lwsctl.incidents.suspects import Suspect, find_suspects
 from lwsctl.incidents.upkeep import Upkeep
+from lwsctl.inputs.targets import TargetName
 from lwsctl.inputs.times import later
+from lwsctl.kube.resources import WHOLE_NODES
 from lwsctl.kube.types.devices import RESOURCE_SLICES
 from lwsctl.kube.types.meta import split_key
 from lwsctl.kube.types.pod import Pod
-from lwsctl.pods.tracking import PodTracking
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.runtime.controller import RequeueAfter
 from lwsctl.runtime.handlers import Change
@@ -34,9 +35,8 @@ from lwsctl.runtime.manager import Manager
 from lwsctl.runtime.metrics import gauge_family
 from lwsctl.runtime.store import Lister
 from lwsctl.runtime.threads import ThreadGroup
-from lwsctl.workloads.informers import OwnerInformers
-from lwsctl.workloads.model import Gang
-from lwsctl.workloads.registry import kind_names
+from lwsctl.workloads.model import Gang, workload_key
+from lwsctl.workloads.registry import owner_of_object
 
 _WRITERS = 4
 _FIRST_LOG_WORKERS = 24
@@ -48,13 +48,13 @@ class IncidentTracking:
     """What other controllers may know of incidents. `lister` is never behind the recorder."""
 
     def __init__(
-        self, manager: Manager, pods: PodTracking, accelerators: Accelerators, *, keep_logs: bool, kept_seconds: float
+        self, manager: Manager, caches: Caches, accelerators: Accelerators, *, keep_logs: bool, kept_seconds: float
     ) -> None:
-        self._manager, self._pods, self._accelerators = manager, pods.informer, accelerators
-        self.informer, self._nodes = manager.informers.informer(INCIDENTS, optional=True), node_informer(manager)
-        self._slices = manager.informers.informer(RESOURCE_SLICES, optional=True)
-        self._owners = OwnerInformers(manager, pods.informer)
-        self._finder = self._owners.finder
+        self._manager = manager
+        self._caches = caches
+        self._accelerators = accelerators
+        self._finder = caches.finder
+        self.informer = caches.informer(INCIDENTS, optional=True)
         queues = RecorderQueues(
             manager.queue("incidents", workers=_WRITERS),
             manager.queue("first-logs", workers=_FIRST_LOG_WORKERS),
@@ -66,7 +66,7 @@ class IncidentTracking:
         self.lister: Lister[Incident] = archive.lister
         self._recorder = IncidentRecorder(
             self._finder,
-            pods.informer.lister,
+            caches.pods.lister,
             archive,
             manager.recorder,
             self.read_log,
@@ -82,12 +82,12 @@ class IncidentTracking:
         """Adds the controllers that write Incidents."""
         manager, recorder, queues = self._manager, self._recorder, self._recorder.queues
         writer = manager.controller("incidents", self._sync, workers=_WRITERS, queue=queues.incidents, on_standby=True)
-        writer.needs(self.informer, *self._owners.required)
-        writer.reads(*self._owners.all)
-        writer.watch(self._pods, lambda change: recorder.on_pod(change) if self.informer.available else ())
+        writer.needs(self.informer, *self._caches.essential)
+        writer.reads(*self._caches.owners)
+        writer.watch(self._caches.pods, lambda change: recorder.on_pod(change) if self.informer.available else ())
         writer.watch(self.informer, lambda change: by_gang_key(change.sides[-1]))
-        writer.watch(self._pods, self._upkeep.pod_keys, replay=False)
-        for owner in self._owners.all:
+        writer.watch(self._caches.pods, self._upkeep.pod_keys, replay=False)
+        for owner in self._caches.owners:
             writer.watch(owner, self._keys_of_workload, replay=False)
         first_logs = manager.controller(
             "first-logs", recorder.read, workers=_FIRST_LOG_WORKERS, queue=queues.first_logs, on_standby=True
@@ -95,8 +95,8 @@ class IncidentTracking:
         other_logs = manager.controller(
             "other-logs", recorder.read, workers=_OTHER_LOG_WORKERS, queue=queues.other_logs, on_standby=True
         )
-        first_logs.needs(self._pods)
-        other_logs.needs(self._pods)
+        first_logs.needs(self._caches.pods)
+        other_logs.needs(self._caches.pods)
         manager.when_leading("incident-writing", self._start_writing, *writer.informers)
         manager.feature("incidents", lambda: writer.is_on)
         manager.feature("incident-logs", lambda: recorder.may_read_logs)
@@ -110,16 +110,23 @@ class IncidentTracking:
         recording = self._recorder.sync_incident(key)
         if not self._recorder.is_writing:
             return recording
-        delays = list(filter(None, (recording.seconds if recording else None, self._upkeep.tend(key))))
+        delays = list(filter(None, (recording.seconds if recording else None, self._upkeep.update(key))))
         return RequeueAfter(min(delays)) if delays else None
 
     def _keys_of_workload(self, change: Change[Any]) -> Iterable[str]:
-        """Of its incidents, once it is gone or wants no log text kept."""
-        meta = change.sides[-1].metadata
-        if change.new is not None and not forbids_logs([meta]):
-            return ()
-        names = (f"{meta.namespace}/{kind}/{meta.name}" for kind in kind_names())
-        return {key for name in names for each in self.lister.by_index(by_workload, name) for key in by_gang_key(each)}
+        """Of its incidents, once it is gone or wants no log text kept, and of those whose outage it may have ended."""
+        obj = change.sides[-1]
+        owner = owner_of_object(obj)
+        incidents = (
+            self.lister.by_index(
+                by_workload, workload_key(obj.metadata.namespace, TargetName(owner.kind, obj.metadata.name))
+            )
+            if owner
+            else ()
+        )
+        concerns_all = change.new is None or forbids_logs([obj.metadata])
+        concerned = (incident for incident in incidents if concerns_all or incident.report.down_since)
+        return {key for incident in concerned for key in by_gang_key(incident)}
 
     def advice_for(self, gang: Gang) -> RecoveryAdvice:
         if self._recorder.is_deciding(gang):
@@ -137,12 +144,12 @@ class IncidentTracking:
         if REAL_CLOCK.monotonic() - self._suspects[0] > _SUSPECTS_FRESH_SECONDS:
             incidents = self.lister.list()
             found = find_suspects(
-                self._nodes.lister.list(),
+                self._caches.all(WHOLE_NODES),
                 incidents,
                 partial(self._gangs_behind, incidents),
                 REAL_CLOCK.now(),
                 self._accelerators,
-                self._slices.lister.list(),
+                self._caches.all(RESOURCE_SLICES),
             )
             self._suspects = (REAL_CLOCK.monotonic(), found)
         return self._suspects[1]
@@ -156,7 +163,12 @@ class IncidentTracking:
         """The latest incident of each gang that is in one."""
         now, loops = REAL_CLOCK.now(), []
         recent = [each for each in self.lister.list() if now < later(each.report.last_seen, LOOP_SECONDS)]
-        successors = {gang.key for gang in self._gangs_behind([each for each in recent if each.report.lineage])}
+        successors = {
+            gang.key
+            for gang in self._gangs_behind(
+                [incident for incident in recent if incident.report.slot != incident.report.gang]
+            )
+        }
         for key in successors.union(*map(by_gang_key, recent)):
             gang = self._finder.find(*split_key(key))
             past = (
@@ -170,7 +182,7 @@ class IncidentTracking:
         return loops
 
     def _has_its_workload(self, incident: Incident) -> bool:
-        applied = self._finder.applied(incident.metadata.namespace, incident.report.workload)
+        applied = self._finder.workload_object(incident.metadata.namespace, incident.report.workload)
         return applied is not None and incident.is_of(applied.metadata.uid)
 
     def _metrics(self) -> Iterator[Metric]:

@@ -128,11 +128,11 @@ def first_new_failure(
     A failure is judged once, since what excused it passes: `judged` holds the identities of those that have been.
     `removals` are the times at which members of this incarnation, which may be gone by now, began to be deleted.
     """
-    workers_removal = gang.maker.metadata.deletion_began if gang.maker else None
+    workers_removal = gang.blueprint.pod_set.metadata.deletion_began if gang.blueprint.pod_set else None
     removal = min(filter(None, (workers_removal, *map(removal_of, gang.pods.values()))), default=None)
     candidates = [
         (rank, failure)
-        for rank, pod in gang.pods.items()
+        for rank, pod in gang.ranked_pods
         for failure in failures_of(pod, now)
         if failure.identity not in judged
         and now < later(failure.at, _FRESH_SECONDS)
@@ -165,7 +165,7 @@ def _belongs_to(last: LastIncident, failure: MemberFailure, gang: Gang) -> bool:
     # A crash may leave a peer to die much later, but it takes no pod away and fills no memory.
     if last.is_over and failure.at > last.at and failure.cause in TAKEN_AWAY | {Cause.OOM_KILLED}:
         return False
-    if gang.owner.uid != last.incarnation:
+    if gang.attempt != last.incarnation:
         return False
     if gang.is_recreated_whole:
         return True

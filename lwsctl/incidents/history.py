@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from lwsctl.incidents.model import Incident, by_gang_key, by_lineage, latest_of
+from lwsctl.incidents.model import Incident, by_slot, latest_of
 from lwsctl.inputs.times import later
 from lwsctl.kube.types.meta import join_key
 from lwsctl.pods.verdict import Cause
@@ -28,16 +28,17 @@ def times_of(incidents: Iterable[Incident]) -> list[datetime]:
 def past_of(gang: Gang, incidents: Lister[Incident]) -> list[Incident]:
     """Its own incidents and, where names do not last, those of the gangs that it may have replaced.
 
-    A predecessor failed before its successor was made. So fellows that fail together count as one failure, not a loop.
+    A predecessor failed before its successor was made. So siblings that fail together count as one failure, not a loop.
     """
-    past = list(incidents.by_index(by_gang_key, gang.key))
-    fellows = incidents.by_index(by_lineage, join_key(gang.namespace, gang.lineage)) if gang.lineage else ()
-    born = gang.born
-    for incident in sorted(fellows, key=lambda each: each.report.last_seen, reverse=True):
-        if born and incident.report.gang != gang.name and incident.report.last_seen <= born:
+    past, born = [], gang.born
+    of_the_slot = incidents.by_index(by_slot, join_key(gang.namespace, gang.slot))
+    for incident in sorted(of_the_slot, key=lambda incident: incident.report.last_seen, reverse=True):
+        if incident.report.gang == gang.name:
+            past.append(incident)
+        elif born and incident.report.last_seen <= born:
             past.append(incident)
             born = incident.report.born
-    return [incident for incident in past if gang.applied is None or incident.is_of(gang.applied.metadata.uid)]
+    return [incident for incident in past if gang.workload is None or incident.is_of(gang.workload.metadata.uid)]
 
 
 def count_since(incidents: Iterable[Incident], since: datetime) -> int:

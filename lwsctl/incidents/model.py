@@ -7,8 +7,8 @@ from datetime import datetime
 from lwsctl.kube.resources import Resource
 from lwsctl.kube.types.meta import LONG_AGO, Object, Slim, Time, join_key
 from lwsctl.pods.verdict import Cause
+from lwsctl.workloads.model import workload_key
 
-KEEP_LOGS = "lwsctl.io/keep-logs"
 NOT_KEPT = "log text is not kept"
 
 MAX_BYTES = 240 * 1024
@@ -47,10 +47,10 @@ class MemberReport(Slim, frozen=True, omit_defaults=True):
 class Report(Slim, frozen=True):
     """`recent` has the times of the latest repeats. `incarnation` and `first_failure` identify the last of them.
 
-    `nodes` are those of its members at that time, up to KEPT_NODES. A gang whose name does not last has a `lineage`,
-    and was `born` at that time. `down_seconds` has the outages that have ended, and `down_since` is set during one.
-    `restarts` are the times at which lwsctl restarted it. `exception` is the type of the culprit's, such as KeyError.
-    It `awaits_service` from such a restart until the gang is seen to serve.
+    `nodes` are those of its members at that time, up to KEPT_NODES. A gang whose name does not last has its slot as
+    `lineage`, and was `born` at that time. `down_seconds` has the outages that have ended, and `down_since` is set
+    during one. `exception` is the type of the culprit's, such as KeyError. `restarts` are the times at which lwsctl
+    restarted it, and it `awaits_service` from such a restart until the gang is seen to serve.
     """
 
     workload: str = ""
@@ -78,6 +78,10 @@ class Report(Slim, frozen=True):
     text_dropped: bool = False
     exception: str | None = None
     awaits_service: bool = False
+
+    @property
+    def slot(self) -> str:
+        return self.lineage or self.gang
 
     def seconds_down(self, now: datetime) -> int:
         """With the time so far, if it is still down."""
@@ -155,12 +159,12 @@ def by_gang_key(incident: Incident) -> Iterable[str]:
     return (join_key(incident.metadata.namespace, incident.report.gang),)
 
 
-def by_lineage(incident: Incident) -> Iterable[str]:
-    return (join_key(incident.metadata.namespace, incident.report.lineage),) if incident.report.lineage else ()
+def by_slot(incident: Incident) -> Iterable[str]:
+    return (join_key(incident.metadata.namespace, incident.report.slot),)
 
 
 def by_workload(incident: Incident) -> Iterable[str]:
-    return (f"{incident.metadata.namespace}/{incident.report.workload}",)
+    return (workload_key(incident.metadata.namespace, incident.report.workload),)
 
 
 def latest_of(incidents: Iterable[Incident]) -> Incident | None:

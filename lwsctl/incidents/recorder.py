@@ -22,7 +22,7 @@ from lwsctl.incidents.metrics import count_incident
 from lwsctl.incidents.model import Report, by_gang_key, latest_of
 from lwsctl.incidents.recording import Recording
 from lwsctl.incidents.watch_memory import WatchMemory
-from lwsctl.kube.types.meta import join_key, split_key
+from lwsctl.kube.types.meta import split_key
 from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.verdict import Cause
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
@@ -109,10 +109,12 @@ class IncidentRecorder:
         """Whether a failure of this gang, or of one that it may replace, is known and about to be written."""
         with self._lock:
             soon = self._clock.monotonic() - _QUEUED_SECONDS - 1
-            recordings = self._open.get(gang.key, [])
-            if gang.lineage:
-                recordings = [each for own in self._open.values() for each in own if each.gang.pool == gang.pool]
-            return any(each.stored is None and each.opened > soon for each in recordings)
+            return any(
+                (recording.gang.namespace, recording.gang.slot) == (gang.namespace, gang.slot)
+                for recordings in self._open.values()
+                for recording in recordings
+                if recording.stored is None and recording.opened > soon
+            )
 
     def on_pod(self, change: Change[Pod]) -> Iterable[str]:
         """Returns the keys of the gangs whose Incident may now be due."""
@@ -122,7 +124,7 @@ class IncidentRecorder:
         )
         if (pod.ready and not has_died) or not pod.spec.node_name:
             return ()
-        keys = [join_key(pod.metadata.namespace, name) for name in self._finder.names_for(pod)]
+        keys = self._finder.keys_for(pod)
         now = self._clock.now()
         known = {each.identity for each in failures_of(change.old, now)} if change.old and change.new else set()
         has_failed = any(each.identity not in known for each in failures_of(pod, now))
@@ -158,9 +160,11 @@ class IncidentRecorder:
         else:
             judged |= failures_beside_replacements(gang, now)
         found = first_new_failure(gang, now, last=self._last_incident(key), judged=judged, removals=removals)
-        past.judged = frozenset(each.identity for pod in gang.pods.values() for each in failures_of(pod, now))
+        past.judged = frozenset(each.identity for _, pod in gang.ranked_pods for each in failures_of(pod, now))
         if found:
-            recording = Recording(gang, *found, now, self._clock.monotonic(), self._accelerators)
+            rank, failure = found
+            as_it_was = gang.as_seen_by(failure.pod_uid, failure.at)
+            recording = Recording(as_it_was, rank, failure, now, self._clock.monotonic(), self._accelerators)
             self._open.setdefault(key, []).append(recording)
             for member in recording.members.values():
                 delay = 0 if member.rank == recording.first_rank else _HEAD_START_SECONDS
@@ -169,7 +173,7 @@ class IncidentRecorder:
     def _last_incident(self, key: str) -> LastIncident | None:
         if recordings := self._open.get(key):
             last = recordings[-1]
-            return LastIncident(last.gang.owner.uid, last.first.identity, last.first.at)
+            return LastIncident(last.gang.attempt, last.first.identity, last.first.at)
         if (stored := self._last_stored(key)) is None:
             return None
         return LastIncident(stored.incarnation, stored.first_failure, stored.last_seen, stored.down_since is None)

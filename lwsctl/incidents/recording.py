@@ -215,25 +215,32 @@ def _stopped_by_no_deletion(ranks: Sequence[RankEvidence]) -> LogVerdict | None:
     return with_evidence(LogVerdict(True, None, rank.rank, last_line, advice=advice), ranks)
 
 
+def first_report(gang: Gang, revision: str, cause: Cause, at: datetime, identity: str) -> WholeReport:
+    """What every record of a failure starts from. `identity` tells this failure from the next."""
+    nodes = {pod.spec.node_name for pod in gang.pods.values() if pod.spec.node_name}
+    return WholeReport(
+        workload=str(gang.workload_name),
+        gang=gang.name,
+        revision=revision,
+        first_seen=at,
+        last_seen=at,
+        cause=cause.value,
+        recent=(at,),
+        incarnation=gang.attempt,
+        first_failure=identity,
+        nodes=tuple(sorted(nodes)[:KEPT_NODES]),
+        lineage="" if gang.keeps_its_name else gang.slot,
+        born=None if gang.keeps_its_name else gang.born,
+    )
+
+
 def report_from_status(gang: Gang, rank: int, first: MemberFailure) -> WholeReport:
     """The record of a failure as far as the pods show it, before any log is read. The first to fail is the culprit."""
     pod = gang.pods[rank]
-    nodes = {member.spec.node_name for member in gang.pods.values() if member.spec.node_name}
-    return WholeReport(
-        str(gang.workload),
-        gang.name,
-        gang.revision_of(pod),
-        first_seen=first.at,
-        last_seen=first.at,
-        cause=first.cause.value,
+    return msgspec.structs.replace(
+        first_report(gang, gang.revision_of(pod), first.cause, first.at, first.identity),
         culprit=_culprit(MemberRecord(rank, pod, first.container or "", first.run, first), None),
         hint=first.hint or general_hint(first.cause),
-        recent=(first.at,),
-        incarnation=gang.owner.uid,
-        first_failure=first.identity,
-        nodes=tuple(sorted(nodes)[:KEPT_NODES]),
-        lineage=gang.lineage,
-        born=gang.born if gang.lineage else None,
     )
 
 

@@ -131,7 +131,7 @@ def _proven_places(gangs: Iterable[Gang], now: datetime) -> dict[object, set[str
     for gang in gangs:
         if has_healed(gang, LONG_AGO, now):
             for rank, pod in gang.pods.items():
-                places.setdefault(((gang.namespace, str(gang.workload), gang.revision), rank), set()).add(
+                places.setdefault(((gang.namespace, str(gang.workload_name), gang.revision), rank), set()).add(
                     pod.spec.node_name
                 )
     return places

@@ -5,10 +5,11 @@ from contextlib import suppress
 from datetime import datetime
 
 from lwsctl.engines.settings import settings_of
+from lwsctl.gangs.confirmation import live_finder
 from lwsctl.incidents.archive import Archive
 from lwsctl.incidents.history import TEXT_SECONDS, past_of
 from lwsctl.incidents.log_wishes import forbids_logs, metadata_of
-from lwsctl.incidents.model import NOT_KEPT, Incident, by_gang_key, by_lineage
+from lwsctl.incidents.model import NOT_KEPT, Incident, by_gang_key, by_slot
 from lwsctl.inputs.times import later
 from lwsctl.kube.client import Api
 from lwsctl.kube.errors import Forbidden
@@ -19,7 +20,6 @@ from lwsctl.runtime.clock import Clock
 from lwsctl.runtime.handlers import Change
 from lwsctl.workloads.finder import GangFinder
 from lwsctl.workloads.model import Gang
-from lwsctl.workloads.objects import LiveObjects
 
 # Between two incarnations a gang has no pod for a few seconds. One that stays away for this long was scaled away.
 GONE_SECONDS = 120.0
@@ -32,31 +32,28 @@ class Upkeep:
 
     def pod_keys(self, change: Change[Pod]) -> Iterable[str]:
         """The gangs whose outage may have ended, since a pod has turned ready or gone, or whose text is unwanted."""
-        pod, lister = change.sides[-1], self._archive.lister
+        pod = change.sides[-1]
         if forbids_logs([pod.metadata]) and not (change.old and change.new and forbids_logs([change.old.metadata])):
-            return [join_key(pod.metadata.namespace, name) for name in self._finder.names_for(pod)]
-        if change.new and (not pod.ready or (change.old and change.old.ready)):
+            return self._finder.keys_for(pod)
+        has_turned_ready = pod.ready and not (change.old and change.old.ready)
+        if change.new and not has_turned_ready:
             return ()
-        keys = []
-        for name in self._finder.names_for(pod):
-            key = join_key(pod.metadata.namespace, name)
-            candidates = list(lister.by_index(by_gang_key, key))
-            if pod.metadata.controller and (gang := self._finder.outline(*split_key(key))) and gang.lineage:
-                candidates += lister.by_index(by_lineage, join_key(gang.namespace, gang.lineage))
-            keys += [key for each in candidates if each.report.down_since for key in by_gang_key(each)]
-        return keys
+        gang = self._finder.outline_around(pod)
+        slots = [join_key(gang.namespace, gang.slot)] if gang else self._finder.keys_for(pod)
+        incidents = (incident for slot in slots for incident in self._archive.lister.by_index(by_slot, slot))
+        return [key for incident in incidents if incident.report.down_since for key in by_gang_key(incident)]
 
-    def tend(self, key: str) -> float | None:
+    def update(self, key: str) -> float | None:
         """For the incidents of the gang `namespace/name`. Returns the seconds until it should look again."""
         now, again = self._clock.now(), None
         for name in [each.metadata.name for each in self._archive.lister.by_index(by_gang_key, key)]:
             if incident := self._archive.lister.get(split_key(key)[0], name):
-                again = self._tend(incident, now) or again
+                again = self._update(incident, now) or again
         if again is None:
             self._gone_since.pop(key, None)
         return again
 
-    def _tend(self, incident: Incident, now: datetime) -> float | None:
+    def _update(self, incident: Incident, now: datetime) -> float | None:
         """It makes one write at most, which brings the key round again."""
         report = incident.report
         if incident.metadata.owner_references:
@@ -82,17 +79,22 @@ class Upkeep:
     def _is_text_unwanted(self, incident: Incident) -> bool:
         """The wish of a later workload of that name counts too, since the text outlives its own."""
         namespace, report = incident.metadata.namespace, incident.report
-        applied, gang = self._finder.applied(namespace, report.workload), self._finder.find(namespace, report.gang)
-        return forbids_logs([*([applied.metadata] if applied else []), *(metadata_of(gang) if gang else [])])
+        workload, gang = (
+            self._finder.workload_object(namespace, report.workload),
+            self._finder.find(namespace, report.gang),
+        )
+        return forbids_logs([*([workload.metadata] if workload else []), *(metadata_of(gang) if gang else [])])
 
     def _end_of_outage(self, incident: Incident, now: datetime) -> datetime | None:
-        """When the gang was ready again, or else failed in another way, which then bears the time."""
+        """When the gang was ready again or came to rest, or else failed in another way, which then bears the time."""
         report = incident.report
         if (gang := self._successor(incident)) is None:
             return self._gone_for_good_since(incident, now)
         later_failures = [each.report.last_seen for each in past_of(gang, self._archive.lister)]
         if later_failures := [moment for moment in later_failures if moment > report.last_seen]:
             return min(later_failures)
+        if gang.phase.is_at_rest:
+            return max(gang.phase_since or now, report.last_seen)
         # A stalled gang is ready all along. Whoever watches it says when it serves, unless it has opted out since.
         if report.cause == Cause.STALLED:
             return now if settings_of(gang) is None else None
@@ -106,23 +108,23 @@ class Upkeep:
     def _successor(self, incident: Incident) -> Gang | None:
         report, namespace = incident.report, incident.metadata.namespace
         gang = self._finder.find(namespace, report.gang)
-        if report.lineage and (gang is None or gang.terminating):
-            fellows = self._finder.gangs_of(namespace, report.workload)
+        if report.slot != report.gang and (gang is None or gang.terminating):
+            siblings = self._finder.gangs_of(namespace, report.workload)
             later_ones = (
-                each for each in fellows if each.born and each.born >= report.last_seen and each.name != report.gang
+                each for each in siblings if each.born and each.born >= report.last_seen and each.name != report.gang
             )
             gang = min(later_ones, key=lambda each: (not each.ready, each.born), default=None)
-        if gang is None or (gang.applied and not incident.is_of(gang.applied.metadata.uid)):
+        if gang is None or (gang.workload and not incident.is_of(gang.workload.metadata.uid)):
             return None
         self._gone_since.pop(join_key(namespace, report.gang), None)
         return gang
 
     def _is_orphan(self, incident: Incident) -> bool:
         """A cache does not prove that its workload is gone, so the server is asked too."""
-        for finder in (self._finder, GangFinder(LiveObjects(self._api, {}))):
+        for finder in (self._finder, live_finder(self._api)):
             with suppress(Forbidden):
-                applied = finder.applied(incident.metadata.namespace, incident.report.workload)
-                if applied is None or not incident.is_of(applied.metadata.uid):
+                workload = finder.workload_object(incident.metadata.namespace, incident.report.workload)
+                if workload is None or not incident.is_of(workload.metadata.uid):
                     continue
             return False
         return True

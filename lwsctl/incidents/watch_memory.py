@@ -12,7 +12,7 @@ _REMEMBERED = timedelta(hours=1)
 class GangPast:
     """Of one incarnation. `judged` holds the identities of failures, and `removals` the times at which one began."""
 
-    owner_uid: str
+    attempt: str
     touched: datetime
     judged: frozenset[str] = frozenset()
     removals: set[datetime] = field(default_factory=set)
@@ -27,8 +27,8 @@ class WatchMemory:
     def of(self, gang: Gang, now: datetime) -> GangPast:
         oldest = now - _REMEMBERED
         past = self._pasts.pop(gang.key, None)
-        if past is None or past.owner_uid != gang.owner.uid:
-            past = GangPast(gang.owner.uid, now, past.judged if past else frozenset())
+        if past is None or past.attempt != gang.attempt:
+            past = GangPast(gang.attempt, now, past.judged if past else frozenset())
         past.touched, past.removals = now, {each for each in past.removals if each > oldest}
         # Put in last, so that the longest unused come first.
         self._pasts[gang.key] = past

@@ -98,3 +98,13 @@ def _check_limits(text: str) -> None:
             raise InputError(f"nested deeper than the limit of {MAX_DEPTH} levels")
         if from_aliases > MAX_VALUES_FROM_ALIASES:
             raise InputError(f"its YAML aliases expand past the limit of {MAX_VALUES_FROM_ALIASES:,} values")
+
+
+def mappings_in(holder: object, *names: str) -> list[dict[str, Any]]:
+    """Those of its fields that are mappings. A manifest from a file may have anything anywhere."""
+    values = [holder.get(name) for name in names] if isinstance(holder, dict) else []
+    return [value for value in values if isinstance(value, dict)]
+
+
+def labels_in(manifest: object) -> dict[str, Any]:
+    return next((labels for meta in mappings_in(manifest, "metadata") for labels in mappings_in(meta, "labels")), {})

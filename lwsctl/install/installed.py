@@ -2,8 +2,8 @@
 
 from lwsctl.kube.client import Client, Scope
 from lwsctl.kube.listing import try_listing
+from lwsctl.kube.resources import DEPLOYMENTS
 from lwsctl.kube.types.meta import MANAGER, Json
-from lwsctl.lws.deployments import DEPLOYMENTS
 
 USUAL_NAMESPACE = "lwsctl-system"
 

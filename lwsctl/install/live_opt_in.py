@@ -6,16 +6,16 @@ from collections.abc import Callable
 from lwsctl.errors import InputError
 from lwsctl.inputs.targets import TargetName
 from lwsctl.install.opt_in import is_guarded_at_the_gate
-from lwsctl.kube.client import Api
+from lwsctl.kube.client import Api, Client
+from lwsctl.kube.decoding import converted
 from lwsctl.kube.patches import difference
-from lwsctl.kube.resources import STATEFUL_SETS
 from lwsctl.kube.retry import retry_on_conflict
 from lwsctl.kube.types.meta import Json, meta_of
-from lwsctl.lws.types import as_lws
-from lwsctl.rollouts.guard.settings import is_guarded
-from lwsctl.rollouts.guard.state import state_of, why_unguardable
-from lwsctl.rollouts.lws_commands.reading import GUARDABLE, live_subject
-from lwsctl.workloads.labels import GANG, GUARD
+from lwsctl.rollouts.lookup import view_of_manifest
+from lwsctl.workloads.labels import GANG
+from lwsctl.workloads.owner import Editable, Guardable
+from lwsctl.workloads.registry import able_owner, workload_in
+from lwsctl.workloads.settings import GUARD
 
 GATE_NOTE = "It allows no partition, so the guard holds at a scheduling gate. Adding that restarts its groups once."
 SURGE_NOTE = (
@@ -27,15 +27,17 @@ SURGE_NOTE = (
 class WorkloadEdit:
     """Reads the workload and plans `change`. Raises InputError if the guard cannot be switched on, or off, now."""
 
-    def __init__(self, api: Api, namespace: str, target: TargetName, change: Callable[[Json], None]) -> None:
+    def __init__(self, api: Client, namespace: str, target: TargetName, change: Callable[[Json], None]) -> None:
         self._api, self._namespace, self._target, self._change = api, namespace, target, change
-        self._resource = GUARDABLE.get(target.kind, STATEFUL_SETS).decoded_as(dict)
+        self._owner = able_owner(target, Editable, "change")
+        self._resource = self._owner.resource.decoded_as(dict)
         before, self.patch = self._plan()
         self.restarts_pods = "spec" in self.patch and bool(before["spec"].get("replicas", 1))
-        starts_guarding = self.patch.get("metadata", {}).get("annotations", {}).get(GUARD) == "true"
+        starts_guarding = self.patch.get("metadata", {}).get("annotations", {}).get(GUARD.key) == "true"
         self.guards_at_the_gate = starts_guarding and is_guarded_at_the_gate(before)
         by_partition = starts_guarding and not self.guards_at_the_gate
-        self.guards_with_surge = by_partition and as_lws(before).rolling_update.max_surge not in (0, "0%")
+        workload = workload_in(converted(before, self._owner.resource)) if by_partition else None
+        self.guards_with_surge = workload is not None and workload.max_surge not in (0, "0%")
 
     def write(self, writer: Api) -> None:
         """Plans again, since a person may take minutes to agree. Raises InputError if the plan has changed."""
@@ -54,21 +56,21 @@ class WorkloadEdit:
         for each in (before, after):
             each["metadata"].setdefault("annotations", {})  # so that the patch names our key, and not the section
         patch = difference(before, after)
-        if self._target.kind in GUARDABLE and GUARD in patch.get("metadata", {}).get("annotations", {}):
-            _mind_the_guard(self._api, before, after)
+        if isinstance(self._owner, Guardable) and GUARD.key in patch.get("metadata", {}).get("annotations", {}):
+            _mind_the_guard(self._api, self._owner, before, after)
         return before, patch
 
 
-def _mind_the_guard(api: Api, before: Json, after: Json) -> None:
-    lws, owner = live_subject(api, before), meta_of(before).controller
-    if owner and not is_guarded(lws):
+def _mind_the_guard(client: Client, kind: Guardable, before: Json, after: Json) -> None:
+    rollout, owner = view_of_manifest(client, kind, before), meta_of(before).controller
+    if owner and not rollout.is_managed:
         raise InputError(
             f"{owner.kind} {owner.name} owns it, and would undo that; "
-            f'through that, give its pod templates the annotation {GUARD}: "true" and the scheduling gate {GANG}'
+            f'through that, give its pod templates the annotation {GUARD.key}: "true" and the scheduling gate {GANG}'
         )
-    if not is_guarded(lws) and (why := why_unguardable(live_subject(api, after))):
+    if not rollout.is_managed and (why := view_of_manifest(client, kind, after).why_unguardable):
         raise InputError(f"it cannot be guarded: {why}")
-    if is_guarded(lws) and (state := state_of(lws)) and not state.is_at_rest:
+    if rollout.is_managed and not rollout.is_at_rest:
         raise InputError(
             "a rollout is being guarded, and LWS would take it to every group; lwsctl rollout release does that"
         )

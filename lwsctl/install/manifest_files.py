@@ -11,19 +11,12 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from lwsctl.errors import InputError
 from lwsctl.inputs.documents import yaml_documents
-from lwsctl.inputs.targets import Kind, TargetName
+from lwsctl.inputs.targets import TargetName
 from lwsctl.install.line_edits import with_only_the_changes
-from lwsctl.install.opt_in import templates_of
-from lwsctl.kube.resources import STATEFUL_SETS
+from lwsctl.install.opt_in import owner_of_manifest, templates_of
 from lwsctl.kube.types.meta import Json
-from lwsctl.lws.disaggregated import DISAGGREGATED_SETS
-from lwsctl.lws.types import LEADER_WORKER_SETS
-
-_KINDS = {
-    LEADER_WORKER_SETS.kind: Kind.LWS,
-    DISAGGREGATED_SETS.kind: Kind.DISAGGREGATED_SET,
-    STATEFUL_SETS.kind: Kind.STATEFUL_SET,
-}
+from lwsctl.workloads.owner import Editable
+from lwsctl.workloads.registry import kinds_in_words
 
 
 def changed_manifest(text: str, target: TargetName | None, change: Callable[[Json], None]) -> tuple[str, bool]:
@@ -39,7 +32,7 @@ def changed_manifest(text: str, target: TargetName | None, change: Callable[[Jso
         raise InputError("not valid YAML or JSON") from None
     workloads = [each for document in documents for each in _workloads(document) if target in (None, _name(each))]
     if not workloads:
-        raise InputError(f"it holds no {target or 'LeaderWorkerSet, DisaggregatedSet or StatefulSet'}")
+        raise InputError(f"it holds no {target or kinds_in_words(Editable)}")
     writer.dump_all(documents, unchanged := io.StringIO())
     before = [repr(templates_of(each)) for each in workloads]
     for workload in workloads:
@@ -55,15 +48,16 @@ def changed_manifest(text: str, target: TargetName | None, change: Callable[[Jso
 
 def _workloads(document: object) -> Iterator[Json]:
     if isinstance(document, dict):
-        if str(document.get("kind")) in _KINDS:
+        if owner_of_manifest(document):
             yield document
         for item in items if isinstance(items := document.get("items"), list) else ():
             yield from _workloads(item)
 
 
 def _name(workload: Json) -> TargetName:
-    metadata = workload.get("metadata")
-    return TargetName(_KINDS[workload["kind"]], str(metadata.get("name")) if isinstance(metadata, dict) else "")
+    metadata, owner = workload.get("metadata"), owner_of_manifest(workload)
+    assert owner is not None
+    return TargetName(owner.kind, str(metadata.get("name")) if isinstance(metadata, dict) else "")
 
 
 def _quote_ours(metadata: Json) -> None:

@@ -1,164 +1,124 @@
-"""Which keys go where for a workload to use each feature. It is pure, and changes manifests in place."""
+"""Puts a feature's keys into a workload's manifest, or takes them out. It is pure, and changes manifests in place."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from typing import Any
 
-from lwsctl.engines.settings import ON_STALL, engine_settings
 from lwsctl.errors import InputError
-from lwsctl.gangs import keys
 from lwsctl.gangs.settings import placement_settings
-from lwsctl.inputs.names import is_label_key
-from lwsctl.kube.resources import STATEFUL_SETS
+from lwsctl.inputs.documents import mappings_in
 from lwsctl.kube.types.meta import Json
 from lwsctl.kube.types.pod import DEFAULT_SCHEDULER
-from lwsctl.lws.disaggregated import DISAGGREGATED_SETS, SET_NAME
-from lwsctl.lws.labels import LWS_NAME
-from lwsctl.lws.types import HASH, ORDINAL
 from lwsctl.wording import quoted
-from lwsctl.workloads.labels import ENGINE_PORT, GANG, GUARD, STALL_AFTER
+from lwsctl.workloads.labels import GANG
+from lwsctl.workloads.owner import Editable, Guardable, Placeable
+from lwsctl.workloads.registry import kinds_in_words, owners_that_are
+from lwsctl.workloads.settings import (
+    ENGINE_PORT,
+    GUARD,
+    ON_STALL,
+    OPT_IN,
+    SETTINGS,
+    STALL_AFTER,
+    Feature,
+    Place,
+    Setting,
+)
 
-_LWS_TEMPLATES = ("leaderTemplate", "workerTemplate")
-
-
-@dataclass(frozen=True)
-class Features:
-    """With none of them, it means peer lists and incidents when enabling, and everything when disabling."""
-
-    guard: bool = False
-    place: bool = False
-    topology: str | None = None
-    recover: bool = False
-    engine_port: int | None = None
-    on_stall: str | None = None
-    stall_after: str | None = None
-
-    @property
-    def of_engine(self) -> dict[str, str]:
-        wanted = {ENGINE_PORT: self.engine_port, ON_STALL: self.on_stall, STALL_AFTER: self.stall_after}
-        return {key: str(value) for key, value in wanted.items() if value}
-
-    @property
-    def need_the_gate(self) -> bool:
-        return self.place or self.recover or self.topology is not None
+_STEERING = Feature.PLACE | Feature.TOPOLOGY | Feature.RECOVER
+"""The features that act at the gate."""
 
 
-def templates_of(workload: Json) -> list[Json]:
+def owner_of_manifest(manifest: Json) -> Editable | None:
+    return next((owner for owner in owners_that_are(Editable) if owner.resource.kind == manifest.get("kind")), None)
+
+
+def templates_of(manifest: Json) -> list[Json]:
     """Raises InputError if it has none."""
-    if workload["kind"] == STATEFUL_SETS.kind:
-        places = [(workload.get("spec"), "template")]
-    else:
-        places = [(spec.get("leaderWorkerTemplate"), name) for spec in _lws_specs(workload) for name in _LWS_TEMPLATES]
-    found = [holder[name] for holder, name in places if isinstance(holder, dict) and isinstance(holder.get(name), dict)]
+    owner = owner_of_manifest(manifest)
+    found = [template for spec in mappings_in(manifest, "spec") if owner for template in owner.templates_in(spec)]
     if not found:
-        raise InputError(f"the {workload['kind']} has no pod template")
+        raise InputError(f"the {manifest['kind']} has no pod template")
     return found
 
 
-def _lws_specs(workload: Json) -> list[Json]:
-    specs = [workload.get("spec")]
-    if workload["kind"] == DISAGGREGATED_SETS.kind and isinstance(specs[0], dict):
-        roles = specs[0].get("roles")
-        specs = [role.get("spec") for role in roles if isinstance(role, dict)] if isinstance(roles, list) else []
-    return [spec for spec in specs if isinstance(spec, dict)]
-
-
-def is_guarded_at_the_gate(workload: Json) -> bool:
+def is_guarded_at_the_gate(manifest: Json) -> bool:
     """Whether it would be, since it allows no partition."""
-    is_hash = any(spec.get("groupIdentity") == HASH for spec in _lws_specs(workload))
-    return is_hash or workload["kind"] == DISAGGREGATED_SETS.kind
+    owner = owner_of_manifest(manifest)
+    return isinstance(owner, Guardable) and not owner.allows_partition(manifest["spec"])
 
 
-def enable(workload: Json, features: Features) -> None:
-    """Only the gate changes a template, and so restarts pods. The guard and the gate each opt in by themselves."""
-    _check(workload, features)
-    if features.guard:
-        _section(workload, "metadata", "annotations")[GUARD] = "true"
-    if features.of_engine:
-        _section(workload, "metadata", "annotations").update(features.of_engine)
-        _check_engine(_section(workload, "metadata", "annotations"))
-    if features == Features():
-        _section(workload, "metadata", "labels")[GANG] = "true"
-    needs_the_gate = features.need_the_gate or (features.guard and is_guarded_at_the_gate(workload))
-    for template in templates_of(workload) if needs_the_gate else ():
-        wanted = {
-            keys.PLACE: features.place and "true",
-            keys.TOPOLOGY: features.topology,
-            keys.RECOVER: features.recover and "true",
-        }
-        for key, value in wanted.items():
-            if value:
-                _section(template, "metadata", "annotations")[key] = value
+def enable(manifest: Json, values: Mapping[Setting[Any], str]) -> None:
+    """With no `values`, it opts in to peer lists and incidents. Only what needs the gate restarts pods."""
+    templates = templates_of(manifest)
+    is_steered = any(setting.feature & _STEERING for setting in values)
+    needs_the_gate = is_steered or (GUARD in values and is_guarded_at_the_gate(manifest))
+    _check(manifest, values, needs_the_gate=needs_the_gate)
+    for setting, text in (values or {OPT_IN: "true"}).items():
+        # On the workload itself where that will do, since that restarts nothing.
+        is_for_templates = not setting.places & (Place.WORKLOAD_LABEL | Place.WORKLOAD_ANNOTATION)
+        for holder in templates if is_for_templates else [manifest]:
+            _section(holder, "metadata", _section_of(setting))[setting.key] = text
+    for template in templates if needs_the_gate else ():
         spec = _section(template, "spec")
         if {"name": GANG} not in (gates := spec.get("schedulingGates") or []):
             spec["schedulingGates"] = [*gates, {"name": GANG}]
 
 
-def disable(workload: Json, features: Features) -> None:
-    everything = features == Features()
-    is_guarded = (_section(workload, "metadata").get("annotations") or {}).get(GUARD) == "true"
-    guard_uses_the_gate = is_guarded and is_guarded_at_the_gate(workload)
-    if features.guard or everything:
-        _drop(workload, "annotations", GUARD)
-    if everything:
-        _drop(workload, "labels", GANG)
-    if features.of_engine or everything:
-        _drop(workload, "annotations", ENGINE_PORT, ON_STALL, STALL_AFTER)
-    unwanted = []
-    if features.place or everything:
-        unwanted.append(keys.PLACE)
-    if features.topology or features.place or everything:
-        unwanted += [keys.TOPOLOGY, keys.TOPOLOGY_MODE]
-    if features.recover or everything:
-        unwanted.append(keys.RECOVER)
-    for template in templates_of(workload):
+def disable(manifest: Json, features: Feature) -> None:
+    """With no `features`, it opts out of lwsctl altogether. Settings that only tune a feature stay."""
+    is_everything = not features
+    features = ~Feature(0) if is_everything else features
+    if Feature.PLACE in features:
+        features |= Feature.TOPOLOGY
+    unwanted = [setting for setting in SETTINGS.values() if setting.is_switch and setting.feature in features]
+    templates = templates_of(manifest)
+    guard_uses_the_gate = GUARD.read(_annotations(manifest)) and is_guarded_at_the_gate(manifest)
+    for setting in unwanted:
+        _drop(manifest, setting)
+    for template in templates:
         was_steered = _is_steered(template)
-        _drop(template, "annotations", *unwanted)
-        if everything:
-            _drop(template, "labels", GANG)
-            _drop(template, "annotations", ENGINE_PORT, ON_STALL, STALL_AFTER)
+        for setting in unwanted:
+            if is_everything or setting.feature & _STEERING:
+                _drop(template, setting)
         spec = _section(template, "spec")
+        has_lost_its_use = Feature.GUARD in features if guard_uses_the_gate else was_steered
         # On another scheduler, the gate is also what makes a PodGroup.
-        has_no_use = (
-            (features.guard if guard_uses_the_gate else was_steered)
-            and not _is_steered(template)
-            and spec.get("schedulerName", DEFAULT_SCHEDULER) == DEFAULT_SCHEDULER
-        )
-        if (everything or has_no_use) and {"name": GANG} in (gates := spec.get("schedulingGates") or []):
-            gates.remove({"name": GANG})
-            if not gates:
-                del spec["schedulingGates"]
+        has_another_use = _is_steered(template) or spec.get("schedulerName", DEFAULT_SCHEDULER) != DEFAULT_SCHEDULER
+        if is_everything or (has_lost_its_use and not has_another_use):
+            _remove_gate(spec)
 
 
-def _check(workload: Json, features: Features) -> None:
-    templates_of(workload)
-    if features.topology is not None and not all(map(is_label_key, features.topology.split(","))):
-        raise InputError(f"{quoted(features.topology)} is not a node label, or several with commas")
-    labels = _section(workload, "metadata").get("labels") or {}
-    if SET_NAME in labels:
-        raise InputError(f"a DisaggregatedSet makes and replaces this: enable dset/{labels[SET_NAME]} instead")
-    for identity in (spec.get("groupIdentity") or ORDINAL for spec in _lws_specs(workload)):
-        if identity not in (ORDINAL, HASH):
-            raise InputError(
-                f"lwsctl does not know groupIdentity: {quoted(str(identity))}, so it could hold pods for ever"
-            )
-    if workload["kind"] == STATEFUL_SETS.kind:
-        if LWS_NAME in labels:
-            raise InputError(f"LWS makes this StatefulSet: enable lws/{labels[LWS_NAME]} instead")
-        if features.guard:
-            raise InputError("--guard is for LeaderWorkerSets and DisaggregatedSets")
-        if features.need_the_gate and _section(workload, "spec").get("podManagementPolicy") != "Parallel":
-            raise InputError("a gang needs podManagementPolicy: Parallel, which can be set only when it is created")
-
-
-def _check_engine(annotations: Json) -> None:
-    if annotations.keys().isdisjoint((ENGINE_PORT, STALL_AFTER)):
+def _check(manifest: Json, values: Mapping[Setting[Any], str], *, needs_the_gate: bool) -> None:
+    owner = owner_of_manifest(manifest)
+    assert owner is not None
+    for setting, text in values.items():
+        if not setting.accepts(text):
+            raise InputError(f"{setting.key}: {quoted(text)} is not {setting.expected}")
+    if why := owner.why_not_editable(manifest):
+        raise InputError(why)
+    if GUARD in values and not isinstance(owner, Guardable):
+        raise InputError(f"--guard is for a {kinds_in_words(Guardable)}")
+    if needs_the_gate and not isinstance(owner, Placeable):
+        raise InputError(f"lwsctl cannot place a {owner.resource.kind}")
+    if needs_the_gate and isinstance(owner, Placeable) and (why := owner.why_not_gated(manifest)):
+        raise InputError(why)
+    keys = {setting.key for setting in values} | _annotations(manifest).keys()
+    if ON_STALL in values and keys.isdisjoint((ENGINE_PORT.key, STALL_AFTER.key)):
         raise InputError("--on-stall needs --engine-port, or --stall-after for a job that has no engine")
-    for mistake in engine_settings({key: str(value) for key, value in annotations.items()}).mistakes:
-        raise InputError(mistake.message)
 
 
 def _is_steered(template: Json) -> bool:
-    wishes = placement_settings((template.get("metadata") or {}).get("annotations") or {}, [])
-    return wishes.place or wishes.recover
+    settings = placement_settings(_annotations(template), [])
+    return settings.place or settings.recover
+
+
+def _annotations(obj: Json) -> dict[str, str]:
+    sections = (section for meta in mappings_in(obj, "metadata") for section in mappings_in(meta, "annotations"))
+    return {key: str(value) for section in sections for key, value in section.items()}
+
+
+def _section_of(setting: Setting[Any]) -> str:
+    return "labels" if setting.is_label else "annotations"
 
 
 def _section(obj: Json, *path: str) -> Json:
@@ -171,11 +131,22 @@ def _section(obj: Json, *path: str) -> Json:
     return obj
 
 
-def _drop(obj: Json, section: str, *names: str) -> None:
-    held = (obj.get("metadata") or {}).get(section) or {}
-    for name in set(names) & held.keys():
-        del held[name]
-        if not held:
-            del obj["metadata"][section]
-            if not obj["metadata"]:
-                del obj["metadata"]
+def _drop(obj: Json, setting: Setting[Any]) -> None:
+    """Also the sections that this leaves empty."""
+    name = _section_of(setting)
+    for metadata in mappings_in(obj, "metadata"):
+        for section in mappings_in(metadata, name):
+            if setting.key in section:
+                del section[setting.key]
+                if not section:
+                    del metadata[name]
+                if not metadata:
+                    del obj["metadata"]
+
+
+def _remove_gate(spec: Json) -> None:
+    gates = spec.get("schedulingGates") or []
+    if {"name": GANG} in gates:
+        gates.remove({"name": GANG})
+        if not gates:
+            del spec["schedulingGates"]

@@ -9,10 +9,11 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import msgspec
 import structlog
 
+from lwsctl.errors import InputError
 from lwsctl.inputs.documents import MAX_DEPTH
 from lwsctl.kube.errors import TransportError
 from lwsctl.kube.resources import Resource
-from lwsctl.kube.types.meta import Object, ObjectMeta, Slim
+from lwsctl.kube.types.meta import Json, Object, ObjectMeta, Slim
 
 T = TypeVar("T")
 
@@ -85,17 +86,6 @@ def decode_pruning(decode: Callable[[Any], T], raw: bytes | bytearray | msgspec.
         return decode(b"".join([*kept, data[start:] if depth < _PRUNE_DEPTH else b""]))
 
 
-def require_shallow(value: Any) -> None:
-    """For the `__post_init__` of a view that keeps free-form JSON, which code then walks by recursion."""
-    level = [value]
-    for _ in range(MAX_DEPTH):
-        containers = (each.values() if isinstance(each, dict) else each for each in level)
-        level = [item for items in containers for item in items if isinstance(item, dict | list)]
-        if not level:
-            return
-    raise ValueError(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
-
-
 def decode_object(raw: bytes | msgspec.Raw, view: type[T]) -> T:
     """Raises msgspec.DecodeError unless `raw` is an object with metadata that fits `view`."""
     if view is dict:
@@ -141,3 +131,11 @@ def decode_page(body: bytes, resource: Resource[T], transform: Callable[[T], T] 
         elif found is not None:
             items.append(transform(found) if transform else found)
     return Page(items, listed.metadata.resource_version, listed.metadata.continue_token, unreadable)
+
+
+def converted(raw: Json, resource: Resource[T]) -> T:
+    """An object that was read as a dict, in its slim form. Raises InputError if it does not have that shape."""
+    try:
+        return msgspec.convert(without_nulls(raw), resource.view)
+    except (msgspec.ValidationError, RecursionError) as error:
+        raise InputError(f"not a {resource.kind}: {error}") from None

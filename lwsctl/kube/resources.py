@@ -7,7 +7,7 @@ from urllib.parse import quote
 from lwsctl.errors import InputError
 from lwsctl.kube.types.meta import Object, ObjectReference, meta_of
 from lwsctl.kube.types.node import Node
-from lwsctl.kube.types.objects import ConfigMap, Event, ResourceQuota, StatefulSet
+from lwsctl.kube.types.objects import ConfigMap, ControllerRevision, Deployment, Event, ResourceQuota
 from lwsctl.kube.types.pod import Pod
 
 T = TypeVar("T")
@@ -68,5 +68,6 @@ NODES = Resource("v1", "nodes", "Node", Object, namespaced=False)
 WHOLE_NODES = NODES.decoded_as(Node)
 CONFIG_MAPS = Resource("v1", "configmaps", "ConfigMap", ConfigMap)
 EVENTS = Resource("v1", "events", "Event", Event)
-STATEFUL_SETS = Resource("apps/v1", "statefulsets", "StatefulSet", StatefulSet)
 QUOTAS = Resource("v1", "resourcequotas", "ResourceQuota", ResourceQuota)
+DEPLOYMENTS = Resource("apps/v1", "deployments", "Deployment", Deployment)
+CONTROLLER_REVISIONS = Resource("apps/v1", "controllerrevisions", "ControllerRevision", ControllerRevision)

@@ -51,7 +51,7 @@ class _Eviction:
     state: str = "not tried yet"
     accepted: bool = False
     gone: bool = False
-    hopeless: bool = False
+    has_failed: bool = False
     due: float = 0.0
     wave: Wave | None = None
     gang: str = ""
@@ -157,14 +157,14 @@ class _Evictor:
             self._clock.sleep(_POLL_SECONDS, threading.Event())
 
     def _form_waves(self) -> list[Wave]:
-        homeless = {each.gang for each in self._plan.gangs if each.move.prospect is Prospect.NOWHERE}
+        unplaceable = {each.gang for each in self._plan.gangs if each.move.prospect is Prospect.NOWHERE}
         pools: dict[object, list[Gang]] = {}
         for gang in self._plan.moving:
             pools.setdefault(gang.pool, []).append(gang)
         evictions, waves = {each.pod.metadata.uid: each for each in self._evictions}, []
         for gangs in pools.values():
             at_once = groups_at_once(gangs[0], self._plan.max_unavailable)
-            waves.append(wave := Wave(gangs, at_once, homeless, self._turns, self._tell))
+            waves.append(wave := Wave(gangs, at_once, unplaceable, self._turns, self._tell))
             for gang in gangs:
                 for eviction in filter(None, (evictions.get(pod.metadata.uid) for pod in gang.pods.values())):
                     eviction.wave, eviction.gang = wave, gang.name
@@ -172,16 +172,14 @@ class _Evictor:
 
     def _advance(self) -> None:
         drained = {node.name for node in self._plan.nodes}
-        for wave in (each for each in self._waves if not each.is_over):
+        for wave in [wave for wave in self._waves if not wave.is_over]:
             wave.advance(self._client, drained, self._clock.now(), self._clock.monotonic())
             if wave.stopped and wave.waiting:
                 self._tell(f"{wave.workload} in {wave.namespace}: {counted(len(wave.waiting), 'group')} {wave.stopped}")
         for eviction in self._open():
             if eviction.wave and not eviction.has_its_turn:
-                eviction.state, eviction.hopeless = (
-                    eviction.wave.stopped or eviction.wave.why_waiting,
-                    bool(eviction.wave.stopped),
-                )
+                eviction.state = eviction.wave.stopped or eviction.wave.why_waiting
+                eviction.has_failed = bool(eviction.wave.stopped)
 
     def result(self, node: Node, *, dry: bool) -> DrainResult:
         mine = [each for each in self._evictions if each.pod.spec.node_name == node.name]
@@ -202,9 +200,11 @@ class _Evictor:
         with ThreadPoolExecutor(PARALLEL) as pool:
             for eviction, state in zip(due, pool.map(self._evict, due), strict=True):
                 self._set(eviction, state)
+                if eviction.has_failed and eviction.wave:
+                    eviction.wave.stopped = f"left running, since gang {eviction.gang} cannot be moved"
 
     def _open(self) -> list[_Eviction]:
-        return [each for each in self._evictions if not (each.gone or each.hopeless)]
+        return [each for each in self._evictions if not (each.gone or each.has_failed)]
 
     def _set(self, eviction: _Eviction, state: str) -> None:
         if eviction.state != state:
@@ -222,7 +222,7 @@ class _Evictor:
             return f"waiting: {' '.join(budgets) or error}"
         except ApiError as error:
             passing = error.has_cause("NamespaceTerminating") or error.code > 500
-            eviction.hopeless = not passing
+            eviction.has_failed = not passing
             return f"{'waiting' if passing else 'cannot be evicted'}: {error}"
         except TransportError as error:
             return f"waiting: {error}"
@@ -258,7 +258,9 @@ class _Evictor:
                 )
             else:
                 self._set(eviction, f"stays Terminating, since node {name} is {readiness}")
-                eviction.hopeless = meta.deletion_timestamp is not None and meta.deletion_timestamp < self._clock.now()
+                eviction.has_failed = (
+                    meta.deletion_timestamp is not None and meta.deletion_timestamp < self._clock.now()
+                )
         if readiness != "Ready" and name not in self._dead:
             self._dead.add(name)
             self._tell(

@@ -3,22 +3,22 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
-from lwsctl.capacity.devices import NO_DEVICES, Devices
+from lwsctl.capacity.devices import devices_in
 from lwsctl.capacity.usage import UNFINISHED
 from lwsctl.gangs.placement.demands import has_node
 from lwsctl.gangs.placement.order import Spot
 from lwsctl.kube.client import Api, Scope
-from lwsctl.kube.listing import Gap, try_listing
 from lwsctl.kube.resources import PODS, WHOLE_NODES
-from lwsctl.kube.types.devices import DEVICE_RESOURCES
-from lwsctl.kube.types.meta import Object, Slim
+from lwsctl.kube.types.meta import Slim
 from lwsctl.kube.types.node import Node
 from lwsctl.kube.types.pod import Pod, PodSpec, Volume
 from lwsctl.nodes.moves import Move, Prospect, groups_at_once, in_wave_order, predict_moves, ranks_on
-from lwsctl.workloads.finder import GangFinder, list_owners
+from lwsctl.runtime.store import Store
+from lwsctl.workloads.finder import GangFinder
 from lwsctl.workloads.model import Gang
+from lwsctl.workloads.objects import Objects, ServerObjects
+from lwsctl.workloads.registry import essential_resources
 
 
 class _EmptyDir(Slim, frozen=True):
@@ -85,44 +85,34 @@ def plan_drain(
 
     `max_unavailable` is how many groups of one LeaderWorkerSet may be down at once, in place of its own setting.
     """
-    pods = api.list_all(PODS.decoded_as(PodWithVolumes), Scope())
-    owners = try_listing(lambda: list_owners(api, Scope()))
+    objects = ServerObjects(api.list_all)
     return decide(
         nodes,
-        pods,
-        None if owners.gap else owners.items,
+        api.list_all(PODS.decoded_as(PodWithVolumes)),
+        objects,
         force=force,
         delete_emptydir_data=delete_emptydir_data,
         max_unavailable=max_unavailable,
-        fleet=try_listing(lambda: api.list_all(WHOLE_NODES)).items,
-        devices=_read_devices(api),
     )
 
 
 def move_now(api: Api, gang: Gang, drained: Collection[str], promised: Sequence[Spot]) -> Move:
     """Where one gang would go, by a fresh read of the whole cluster."""
-    if not (fleet := try_listing(lambda: api.list_all(WHOLE_NODES)).items):
+    objects = ServerObjects(api.list_all)
+    if not (fleet := objects.all(WHOLE_NODES)):
         return Move(Prospect.UNKNOWN)
     pods = api.list_all(PODS, Scope(fields=UNFINISHED))
-    return predict_moves([gang], drained, fleet, pods, _read_devices(api), promised)[gang.key]
-
-
-def _read_devices(api: Api) -> Devices:
-    listings = {resource: try_listing(partial(api.list_all, resource)) for resource in DEVICE_RESOURCES}
-    forbidden = any(listing.gap is Gap.FORBIDDEN for listing in listings.values())
-    return Devices(lambda resource: listings[resource].items, forbidden=forbidden)
+    return predict_moves([gang], drained, fleet, pods, devices_in(objects), promised)[gang.key]
 
 
 def decide(
     nodes: Sequence[Node],
     pods: Sequence[PodWithVolumes],
-    owners: Sequence[Object] | None,
+    objects: Objects,
     *,
     force: bool,
     delete_emptydir_data: bool,
     max_unavailable: int | str | None = None,
-    fleet: Sequence[Node] = (),
-    devices: Devices = NO_DEVICES,
 ) -> DrainPlan:
     names = {node.name for node in nodes}
     here = [pod for pod in pods if pod.spec.node_name in names]
@@ -137,16 +127,17 @@ def decide(
             )
         if pod.metadata.controller is None and not force:
             blockers.append(f"{pod.metadata.key} has no controller to recreate it (--force allows it)")
-    gangs = GangFinder.over(owners or (), pods).all()
+    gangs = GangFinder(objects.with_lister(PODS, Store.of(pods))).all()
     moving = in_wave_order(gang for gang in gangs if ranks_on(gang, names))
-    moves = predict_moves(moving, names, fleet, pods, devices) if fleet and moving else {}
+    fleet = objects.all(WHOLE_NODES) if moving else ()
+    moves = predict_moves(moving, names, fleet, pods, devices_in(objects)) if fleet else {}
     sizes = Counter(gang.pool for gang in gangs)
     impacts = [_impact(gang, names, moves, only=sizes[gang.pool] == 1) for gang in moving]
-    concerns = _homeless(moving, moves) | _last_ready_gangs(
+    concerns = _unplaceable(moving, moves) | _last_ready_gangs(
         gangs, {gang.key for gang in moving}, max_unavailable, is_resumed=all(node.spec.unschedulable for node in nodes)
     )
-    if owners is None:
-        concerns[None] = "listing statefulsets is forbidden, so it is not known which gangs this takes down"
+    for resource in filter(objects.gap, essential_resources()):
+        concerns[None] = f"listing {resource.plural} is forbidden, so it is not known which gangs this takes down"
     return DrainPlan(
         nodes=nodes,
         evict=evict,
@@ -171,14 +162,14 @@ def _impact(gang: Gang, nodes: Collection[str], moves: Mapping[str, Move], *, on
     here, placed = ranks_on(gang, nodes), sum(has_node(gang, rank) for rank in gang.pods)
     move = moves.get(gang.key, Move(Prospect.UNKNOWN))
     return GangImpact(
-        gang.key, str(gang.workload), len(here), placed - len(here), gang.restarts_whole(here), move, only
+        gang.key, str(gang.workload_name), len(here), placed - len(here), gang.restarts_whole(here), move, only
     )
 
 
-def _homeless(moving: Sequence[Gang], moves: Mapping[str, Move]) -> dict[str | None, str]:
+def _unplaceable(moving: Sequence[Gang], moves: Mapping[str, Move]) -> dict[str | None, str]:
     """A gang that is down already loses nothing."""
     return {
-        f"{gang.namespace}/{gang.workload}": f"{gang.key} has nowhere to go, so {gang.workload} would stay short"
+        gang.workload_key: f"{gang.key} has nowhere to go, so {gang.workload_name} would stay short"
         for gang in reversed(moving)
         if gang.ready and gang.key in moves and moves[gang.key].prospect is Prospect.NOWHERE
     }

@@ -81,6 +81,6 @@ def predict_moves(
 
 def groups_at_once(gang: Gang, max_unavailable: int | str | None) -> int:
     """How many of its workload's groups may be down together."""
-    replicas = gang.applied.shape.gangs if gang.applied else 1
-    own = gang.applied.max_unavailable if gang.applied else 1
+    replicas = gang.workload.shape.gangs if gang.workload else 1
+    own = gang.workload.max_unavailable if gang.workload else 1
     return max(1, share_of(own if max_unavailable is None else max_unavailable, replicas, round_up=False))

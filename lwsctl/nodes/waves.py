@@ -15,8 +15,10 @@ from lwsctl.nodes.turns import Turns
 from lwsctl.pods.diagnosis import diagnose
 from lwsctl.pods.verdict import root_cause_first
 from lwsctl.wording import some_of
-from lwsctl.workloads.finder import GangFinder, list_owners
+from lwsctl.workloads.finder import GangFinder
 from lwsctl.workloads.model import Gang
+from lwsctl.workloads.objects import ServerObjects
+from lwsctl.workloads.registry import essential_resources
 
 # Long enough for the room of the pods that were evicted to come free, and for a pull to be tried again.
 _PATIENCE_SECONDS = 15.0
@@ -28,21 +30,26 @@ _STEADY_SECONDS = 5.0
 class Wave:
     """For gangs that stand in for each other. `waiting` are the names of those that have pods to evict, in order.
 
-    Those that are `homeless` are known to have nowhere to go, and the caller has accepted that.
+    Those that are `unplaceable` are known to have nowhere to go, and the caller has accepted that.
     """
 
     def __init__(
-        self, gangs: Sequence[Gang], at_once: int, homeless: Collection[str], turns: Turns, tell: Callable[[str], None]
+        self,
+        gangs: Sequence[Gang],
+        at_once: int,
+        unplaceable: Collection[str],
+        turns: Turns,
+        tell: Callable[[str], None],
     ) -> None:
         first = gangs[0]
-        self.namespace, self.workload = first.namespace, first.workload
+        self.namespace, self.workload = first.namespace, first.workload_name
         self.waiting = [gang.name for gang in in_wave_order(gangs)]
         self.why_waiting = "waiting for its turn"
         self.stopped: str | None = None
         self.expected_back: set[str] = set()
         self._first = first
-        self._wanted = first.applied.shape.gangs if first.applied else 0
-        self._at_once, self._homeless = at_once, homeless
+        self._wanted = first.workload.shape.gangs if first.workload else 0
+        self._at_once, self._unplaceable = at_once, unplaceable
         self._turns, self._tell = turns, tell
         self._leaving: set[str] = set()
         self._incarnations: defaultdict[str, set[str]] = defaultdict(set)
@@ -57,8 +64,8 @@ class Wave:
     def advance(self, client: Client, drained: Collection[str], now: datetime, moment: float) -> None:
         """Reads the workload's groups, and takes those whose turn has come out of `waiting`."""
         self._turns.refresh()
-        members = Scope(self.namespace, self._first.workload_selector)
-        finder = GangFinder.over(list_owners(client, members), client.list_all(PODS, members))
+        members = Scope(self.namespace, self._first.selector)
+        finder = GangFinder(ServerObjects(client.list_all, members).require(*essential_resources(), PODS))
         gangs = {gang.name: gang for gang in finder.all() if gang.pool == self._first.pool}
         steady, expected = self._steady(gangs.values(), drained, now, moment), self._wanted or len(gangs)
         for name in sorted(self._leaving):
@@ -73,14 +80,16 @@ class Wave:
         due = self.waiting[: max(0, self._at_once - max(0, expected - serving))]
         if not self.is_over:
             self._mind(client, [gang for gang in gangs.values() if gang.name not in steady], drained, now, moment)
-        for name in () if self.stopped else due:
+        if self.stopped:
+            return
+        for name in due:
             if not self._take_turn(client, gangs[name], drained, moment):
                 break
 
     def _take_turn(self, client: Client, gang: Gang, drained: Collection[str], moment: float) -> bool:
         promised = self._turns.promised
         move = move_now(client, gang, drained, promised)
-        if move.prospect is Prospect.NOWHERE and gang.key not in self._homeless:
+        if move.prospect is Prospect.NOWHERE and gang.key not in self._unplaceable:
             self.why_waiting = f"waiting for room: gang {gang.name} {move.where}"
             # What is promised may be counted twice, once its pods have their nodes.
             self._crowded_since = None if promised else self._crowded_since or moment

@@ -11,11 +11,7 @@ from lwsctl.incidents.model import Incident
 from lwsctl.incidents.suspects import Suspect
 from lwsctl.inputs.times import later, timestamp
 from lwsctl.kube.types.meta import Json
-from lwsctl.rollouts.gate.observe import target_of
-from lwsctl.rollouts.guard.state import state_of
-from lwsctl.rollouts.guard.subject import Subject
-from lwsctl.rollouts.service.model import RollingService
-from lwsctl.rollouts.state import Phase
+from lwsctl.rollouts.view import RolloutView
 from lwsctl.wording import brief
 
 _QUIET_SECONDS = 3600
@@ -88,7 +84,7 @@ def of_incidents(incidents: Iterable[Incident], since: datetime, now: datetime) 
 def of_restart_loops(latest: Iterable[Incident]) -> Iterator[Notice]:
     for incident in latest:
         report = incident.report
-        subject = f"{incident.workload_uid} {report.lineage or report.gang}"
+        subject = f"{incident.workload_uid} {report.slot}"
         yield _about(incident, NoticeKind.RESTART_LOOP, subject, f"it keeps failing; last, {report.headline}")
 
 
@@ -109,41 +105,29 @@ def _about(incident: Incident, kind: NoticeKind, subject: str, words: str) -> No
     )
 
 
-def of_guards(subjects: Iterable[Subject]) -> Iterator[Notice]:
-    for subject in subjects:
-        if (state := state_of(subject)) is None:
-            continue
-        meta, target, failure = subject.metadata, str(target_of(subject)), state.failure
-        command, words = (
-            f"lwsctl rollout status {target} -n {meta.namespace}",
-            f"{target} in {meta.namespace}: {state.message}",
-        )
+def of_rollouts(rollouts: Iterable[RolloutView]) -> Iterator[Notice]:
+    for rollout in rollouts:
+        meta, failure = rollout.metadata, rollout.failure
         if failure:
-            identity = f"{meta.uid} {failure.revision} {state.retry_token}"
-            yield Notice(
-                NoticeKind.ROLLOUT_FAILED, identity, words, command, meta.namespace, target, failure.name, failure.rank
+            attempt = "" if rollout.is_service else f" {rollout.attempt}"
+            notice = _of_rollout(
+                rollout, NoticeKind.ROLLOUT_FAILED, f"{meta.uid} {failure.revision}{attempt}", "status"
             )
-        elif state.phase is Phase.PAUSED and state.awaits_approval:
-            identity = f"{meta.uid} {state.update_revision}"
-            yield Notice(
-                NoticeKind.ROLLOUT_WAITING,
-                identity,
-                words,
-                command.replace("status", "resume", 1),
-                meta.namespace,
-                target,
-            )
+            yield replace(notice, cause=failure.name, rank=failure.rank)
+        elif rollout.awaits_approval:
+            yield _of_rollout(rollout, NoticeKind.ROLLOUT_WAITING, f"{meta.uid} {rollout.update_revision}", "resume")
 
 
-def of_services(services: Iterable[RollingService]) -> Iterator[Notice]:
-    for service in services:
-        meta, failure = service.metadata, service.status.failure
-        if failure:
-            target = f"rsvc/{meta.name}"
-            words = f"{target} in {meta.namespace}: {service.status.message}"
-            command = f"lwsctl rollout status {meta.name} -n {meta.namespace}"
-            identity = f"{meta.uid} {failure.revision}"
-            yield Notice(NoticeKind.ROLLOUT_FAILED, identity, words, command, meta.namespace, target, failure.cause)
+def _of_rollout(rollout: RolloutView, kind: NoticeKind, subject: str, verb: str) -> Notice:
+    namespace = rollout.metadata.namespace
+    return Notice(
+        kind,
+        subject,
+        summary=f"{rollout.target} in {namespace}: {rollout.message}",
+        command=f"lwsctl rollout {verb} {rollout.name} -n {namespace}",
+        namespace=namespace,
+        workload=str(rollout.target),
+    )
 
 
 def of_suspects(suspects: Iterable[Suspect]) -> Iterator[Notice]:

@@ -1,36 +1,29 @@
 """What `lwsctl diagnose` concludes from a snapshot."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime
-from typing import TypeVar
 
 import msgspec
 
 from lwsctl.errors import ExitCode, InputError
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.inputs.targets import Kind
-from lwsctl.kube.client import Client
-from lwsctl.kube.resources import STATEFUL_SETS
-from lwsctl.kube.types.meta import ObjectMeta, meta_of
+from lwsctl.kube.types.meta import ObjectMeta
 from lwsctl.kube.types.pod import Pod
-from lwsctl.lws.types import LEADER_WORKER_SETS
 from lwsctl.pods.diagnosis import diagnose
 from lwsctl.pods.verdict import Cause, Evidence, Severity, root_cause_first
-from lwsctl.reports.fit import room_wants
-from lwsctl.reports.gang_room import waits_for_nodes
 from lwsctl.reports.selection import Selection
-from lwsctl.reports.snapshot import LiveSource, Snapshot
+from lwsctl.reports.snapshot import Snapshot
 from lwsctl.reports.survey import Survey, refused_creation, survey
-from lwsctl.rollouts.service.model import ROLLING_SERVICES, RollingService
+from lwsctl.rollouts.lookup import ROLLING_SERVICES, is_refused_pods, service_views
 from lwsctl.rollouts.state import ABORTED, DEADLINE_PASSED
-
-T = TypeVar("T")
+from lwsctl.rollouts.view import RolloutView
+from lwsctl.workloads.registry import essential_resources
 
 
 def examine(snapshot: Snapshot, selection: Selection, now: datetime, accelerators: Accelerators) -> Survey:
     found = survey(snapshot, selection, now, accelerators)
-    service = _named(snapshot.services, selection) if selection.kind is Kind.SERVICE else None
+    service = _service_of(snapshot, selection)
     return with_service(found, service, snapshot, now) if service else found
 
 
@@ -40,19 +33,24 @@ def require_target(snapshot: Snapshot, selection: Selection, found: Survey) -> N
         return
     missing = InputError(f"{selection.target} was not found{selection.where}")
     if selection.kind is Kind.SERVICE:
-        if _named(snapshot.services, selection):
+        if _service_of(snapshot, selection):
             return
-        if snapshot.lists(ROLLING_SERVICES):
+        if snapshot.objects.has_all(ROLLING_SERVICES):
             raise missing
     if not found.is_empty or selection.matchers:
         return
-    if selection.kind is not Kind.POD and _named(snapshot.all(STATEFUL_SETS), selection) is not None:
-        return
-    if (selection.namespace, str(selection.target)) in snapshot.workloads and selection.kind is Kind.DISAGGREGATED_SET:
-        raise InputError(f"{selection.target} has no pods: check the LeaderWorkerSet controller")
-    if selection.kind is Kind.LWS and _named(snapshot.all(LEADER_WORKER_SETS), selection) is not None:
-        raise InputError(f"{selection.target} has no StatefulSet and no pods: check the LeaderWorkerSet controller")
+    pod_makers = (obj for resource in essential_resources() for obj in snapshot.objects.all(resource))
+    if selection.kind is not Kind.POD and any(selection.names(obj.metadata) for obj in pod_makers):
+        return  # it may be scaled to nothing
+    for workload in snapshot.workloads.values():
+        if workload.target == selection.target and selection.names(workload.metadata):
+            raise InputError(f"{workload.target} has no pods: check the {workload.reference.kind} controller")
     raise missing
+
+
+def _service_of(snapshot: Snapshot, selection: Selection) -> RolloutView | None:
+    services = service_views(snapshot.objects) if selection.kind is Kind.SERVICE else ()
+    return next((service for service in services if selection.names(service.metadata)), None)
 
 
 def exit_code(found: Survey, *, partly_unread: bool) -> ExitCode:
@@ -62,26 +60,13 @@ def exit_code(found: Survey, *, partly_unread: bool) -> ExitCode:
     return ExitCode.COULD_NOT if partly_unread else ExitCode.FINE
 
 
-def _named(objects: Iterable[T], selection: Selection) -> T | None:
-    return next((obj for obj in objects if selection.names(meta_of(obj))), None)
-
-
-def read_for_diagnosis(client: Client, source: LiveSource) -> Snapshot:
-    """Reads the nodes, and every namespace's pods, only if a pod waits for a node."""
-    snapshot = source.read()
-    if waits_for_nodes(snapshot):
-        wants = [want for want in room_wants() if not (want.field and snapshot.all_pods is not None)]
-        LiveSource(client, wants).read_into(snapshot)
-    return snapshot
-
-
 _NEAREST_CAUSE = {DEADLINE_PASSED: Cause.DEADLINE_EXCEEDED}
 
 
-def with_service(found: Survey, service: RollingService, snapshot: Snapshot, now: datetime) -> Survey:
+def with_service(found: Survey, service: RolloutView, snapshot: Snapshot, now: datetime) -> Survey:
     """Adds a verdict for the pod that failed a revision and has been rolled away, or that cannot be created."""
-    meta, status, failure = service.metadata, service.status, service.status.failure
-    controller = f"{meta.name}-{status.update_revision}"
+    meta, failure = service.metadata, service.failure
+    controller = f"{meta.name}-{service.update_revision}"
     name = failure.pod if failure and failure.pod else controller
     blank = diagnose(Pod(ObjectMeta(name, meta.namespace)), (), now)
     if failure and failure.cause != ABORTED and not any(each.pod == name and each.failing for each in found.verdicts):
@@ -90,11 +75,11 @@ def with_service(found: Survey, service: RollingService, snapshot: Snapshot, now
             blank,
             cause=known or _NEAREST_CAUSE.get(failure.cause, Cause.ADMISSION_REJECTED),
             severity=Severity.FAILING,
-            summary=status.message or failure.message,
+            summary=service.message or failure.message,
             evidence=Evidence(failure.cause, failure.message),
             hint=f"Correct the template, or use lwsctl rollout retry or undo on {meta.name}.",
         )
-    elif any(each.metadata.name == controller and each.refusal for each in snapshot.controllers) and (
+    elif is_refused_pods(service, snapshot.objects) and (
         refusals := [
             each for each in snapshot.events if each.reason == "FailedCreate" and each.about.name == controller
         ]

@@ -20,6 +20,7 @@ from lwsctl.kube.types.meta import Object
 from lwsctl.kube.types.objects import Event
 from lwsctl.reports.snapshot import Snapshot
 from lwsctl.wording import some_of
+from lwsctl.workloads.objects import SavedObjects
 from lwsctl.workloads.registry import owner_resources
 
 MAX_DUMP_BYTES = 512 * MIB
@@ -48,14 +49,11 @@ def read_saved(filenames: Iterable[str]) -> Snapshot:
         for name, data in unpacker.read(filename):
             with naming_input(name):
                 reader.take_text(decode_text(data))
-    found = list(reader.objects.values())
-    snapshot = Snapshot(notes=reader.notes, logs=reader.logs)
-    for kind, view in _VIEWS.items():
-        snapshot.put(kind, [obj for obj in found if isinstance(obj, view)])
+    objects = SavedObjects(reader.objects.values())
+    pods = objects.all(PODS)
     # Pods of one namespace do not say what else holds the nodes.
-    if len({pod.metadata.namespace for pod in snapshot.pods}) > 1:
-        snapshot.all_pods = snapshot.pods
-    return snapshot
+    has_all_pods = len({pod.metadata.namespace for pod in pods}) > 1
+    return Snapshot(objects, lambda: pods if has_all_pods else None, logs=reader.logs, unreadable=reader.unreadable)
 
 
 def read_dump(filenames: Sequence[str]) -> Snapshot:
@@ -64,7 +62,7 @@ def read_dump(filenames: Sequence[str]) -> Snapshot:
     # An Event may be all that there is of a pod whose creation was refused.
     if not (snapshot.pods or snapshot.incidents or any(each.reason == "FailedCreate" for each in snapshot.events)):
         with naming_input(some_of(filenames)):
-            raise InputError(snapshot.notes[0] if snapshot.notes else f"it holds no pods; {_RIGHT_COMMAND}")
+            raise InputError(snapshot.unreadable[0] if snapshot.unreadable else f"it holds no pods; {_RIGHT_COMMAND}")
     return snapshot
 
 
@@ -90,7 +88,7 @@ def _documents(text: str) -> Iterator[Any]:
 class _Reader:
     def __init__(self) -> None:
         self.objects: dict[object, Object] = {}
-        self.notes: list[str] = []
+        self.unreadable: list[str] = []
         self.logs: dict[tuple[str, str, str], str] = {}
         self._strangers = 0
 
@@ -141,11 +139,11 @@ class _Reader:
                 self._keep(_decoded(value, _VIEWS[kind], depth))
             except msgspec.ValidationError as error:
                 name = meta.get("name") if isinstance(meta := value.get("metadata"), dict) else None
-                self.notes.append(f"{kind} {name or 'without a name'} cannot be read: {error}")
+                self.unreadable.append(f"{kind} {name or 'without a name'} cannot be read: {error}")
         elif not kind:
             self._pass_over()
             if isinstance(meta := value.get("metadata"), dict) and meta.get("name"):
-                self.notes.append(f"object {meta['name']} cannot be read: it has no kind")
+                self.unreadable.append(f"object {meta['name']} cannot be read: it has no kind")
 
     def _pass_over(self) -> None:
         self._strangers += 1

@@ -12,20 +12,20 @@ from lwsctl.capacity.marks import MARK
 from lwsctl.capacity.quota import QuotaLedger, is_scoped
 from lwsctl.capacity.room import Room
 from lwsctl.capacity.shortfall import Shortage, Shortfall, amount_in_words, explain
-from lwsctl.capacity.usage import UNFINISHED, Usage, held_by_pod, holds_room
+from lwsctl.capacity.usage import Usage, held_by_pod, holds_room
 from lwsctl.errors import InputError
 from lwsctl.gangs.placement.demands import workload_demand
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.inputs.targets import Kind, TargetName
-from lwsctl.kube.client import EVERYTHING, Client, Scope
+from lwsctl.kube.client import Client
 from lwsctl.kube.resources import PODS, QUOTAS, WHOLE_NODES
-from lwsctl.kube.types.devices import DEVICE_RESOURCES
 from lwsctl.kube.types.pod import Pod, PodSpec
-from lwsctl.reports.selection import Selection, owner_wants
-from lwsctl.reports.snapshot import LiveSource, Snapshot, Want
+from lwsctl.reports.selection import Selection
+from lwsctl.reports.snapshot import Snapshot, read_cluster
 from lwsctl.wording import some_of
 from lwsctl.workloads.model import Gang, GangShape, Workload
-from lwsctl.workloads.registry import workload_of
+from lwsctl.workloads.owner import Placeable
+from lwsctl.workloads.registry import essential_resources, kinds_in_words, workload_of
 
 _MOST_GROUPS = 10_000
 
@@ -59,18 +59,6 @@ class WorkloadFit(msgspec.Struct, frozen=True):
     resource: str | None = None
     holders: list[Holder] = []
     unknown: list[str] = []
-
-
-def room_wants() -> list[Want]:
-    return [
-        Want(WHOLE_NODES, EVERYTHING),
-        Want(PODS, Scope(fields=UNFINISHED), field="all_pods", may_lag=True),
-        *device_wants(),
-    ]
-
-
-def device_wants() -> list[Want]:
-    return [Want(resource, EVERYTHING) for resource in DEVICE_RESOURCES]
 
 
 def room_of(snapshot: Snapshot) -> Room:
@@ -112,7 +100,7 @@ def workload_fit(snapshot: Snapshot, room: Room, workload: Workload, accelerator
     if desired > _MOST_GROUPS:
         raise InputError(f"{target} has more groups than the limit of {_MOST_GROUPS}")
     shapes, gangs = workload.shapes, _gangs_of(snapshot, workload)
-    demands = {role: workload_demand(replace(workload, shape=shape)) for role, shape in shapes.items()}
+    demands = {role: workload_demand(msgspec.structs.replace(workload, shape=shape)) for role, shape in shapes.items()}
     groups: dict[tuple[str, int], GroupFit] = {}
     replaced: list[PodSpec] = []
     for role, shape in shapes.items():
@@ -123,7 +111,7 @@ def workload_fit(snapshot: Snapshot, room: Room, workload: Workload, accelerator
         each for demand in demands.values() for needs, _ in demand.kinds for each in room.counted(needs).unknowns
     ]
     unknown += [] if room.sees_all_pods else [OTHER_NAMESPACES]
-    quotas = [quota for quota in snapshot.all(QUOTAS) if quota.metadata.namespace in ("", meta.namespace)]
+    quotas = [quota for quota in snapshot.objects.all(QUOTAS) if quota.metadata.namespace in ("", meta.namespace)]
     unknown += ["quotas with scopes"] if any(map(is_scoped, quotas)) else []
     ledger, short = QuotaLedger(quotas, replaced), None
     due = [
@@ -160,7 +148,7 @@ def workload_fit(snapshot: Snapshot, room: Room, workload: Workload, accelerator
 def _gangs_of(snapshot: Snapshot, workload: Workload) -> list[Gang]:
     namespace, target = workload.metadata.namespace, workload.target
     gangs = snapshot.gangs if workload.replicated else snapshot.finder.gangs_of(namespace, str(target))
-    return [gang for gang in gangs if (gang.namespace, gang.workload) == (namespace, target)]
+    return [gang for gang in gangs if (gang.namespace, gang.workload_name) == (namespace, target)]
 
 
 def _keep_or_release(
@@ -205,10 +193,8 @@ def fits_of(
     """
     snapshot = saved
     if client:
-        own = Scope(namespace)
-        wants = [Want(PODS, own, required=True), Want(QUOTAS, own), *owner_wants(own, required=True)]
-        snapshot = LiveSource(client, [*wants, *room_wants()]).read()
-        if not snapshot.lists(WHOLE_NODES):
+        snapshot = read_cluster(client, namespace, required=(PODS, *essential_resources()))
+        if snapshot.objects.gap(WHOLE_NODES):
             raise InputError("listing nodes is forbidden, so it cannot be known what fits")
     workloads = _workloads_in(saved, target, namespace) or (
         _workloads_in(snapshot, target, namespace) if target else []
@@ -217,7 +203,7 @@ def fits_of(
         raise InputError(
             f"{target} was not found{Selection(namespace).where}"
             if target
-            else "the files hold no LeaderWorkerSet, DisaggregatedSet or StatefulSet"
+            else f"the files hold no {kinds_in_words(Placeable)}"
         )
     room = room_of(snapshot)
     return [workload_fit(snapshot, room, each, accelerators) for each in workloads]
@@ -230,5 +216,5 @@ def _workloads_in(snapshot: Snapshot, target: TargetName | None, namespace: str 
         meta = workload.metadata
         if target is None or (target == workload.target and (not namespace or meta.namespace in ("", namespace))):
             settled = msgspec.structs.replace(meta, namespace=meta.namespace or namespace or "default")
-            found.append(replace(workload, metadata=settled))
+            found.append(msgspec.structs.replace(workload, metadata=settled))
     return found

@@ -9,7 +9,6 @@ from lwsctl.capacity.fit import fit
 from lwsctl.capacity.needs import PORT, needs_of
 from lwsctl.capacity.room import Room
 from lwsctl.capacity.shortfall import Shortage, explain
-from lwsctl.gangs import keys
 from lwsctl.gangs.admission.gate import group_label, is_gated
 from lwsctl.gangs.placement.demands import demand_of, has_node, other_placer
 from lwsctl.gangs.placement.plan import MOST_MEMBERS
@@ -22,6 +21,7 @@ from lwsctl.pods.verdict import Cause, Finding, Verdict
 from lwsctl.reports.fit import held_in_words, holders_of, room_of
 from lwsctl.reports.snapshot import Snapshot
 from lwsctl.workloads.model import Gang, Start
+from lwsctl.workloads.settings import PLACE
 
 _CAUSES = {
     Shortage.NO_SUCH_LABEL: Cause.NODE_AFFINITY_MISMATCH,
@@ -44,13 +44,8 @@ _HINTS = {
 }
 _LONE_LEADER_HINT = (
     "Under startupPolicy: LeaderReady, coscheduling places each leader alone, and leaders can hold all the room while "
-    f'no group serves. The annotation {keys.PLACE}: "true" on the default scheduler places whole groups.'
+    f'no group serves. The annotation {PLACE.key}: "true" on the default scheduler places whole groups.'
 )
-
-
-def waits_for_nodes(snapshot: Snapshot) -> bool:
-    """Whether reading the nodes, and every pod, could tell anything."""
-    return any(pod.active and not pod.spec.node_name for pod in snapshot.pods)
 
 
 class RoomJudge:
@@ -61,6 +56,10 @@ class RoomJudge:
         self._accelerators = accelerators
         self._known: dict[Demand, Finding | None] = {}
 
+    @property
+    def _can_count(self) -> bool:
+        return self._snapshot.counts_room and bool(self._snapshot.nodes)
+
     @cached_property
     def _room(self) -> Room:
         return room_of(self._snapshot)
@@ -69,7 +68,11 @@ class RoomJudge:
         """Why the members that have no node cannot all get one, if that is so."""
         unplaced = [rank for rank in range(min(gang.size, MOST_MEMBERS)) if not has_node(gang, rank)]
         is_changing = gang.terminating or any(pod.metadata.terminating for pod in gang.pods.values())
-        if not self._snapshot.nodes or is_changing or not any(rank in gang.pods for rank in unplaced):
+        if (
+            is_changing
+            or not any(rank in gang.pods and gang.pods[rank].active for rank in unplaced)
+            or not self._can_count
+        ):
             return None
         settings = PlacementSettings() if other_placer(gang) else placement_of(gang, [])
         demand = demand_of(gang, unplaced, settings)
@@ -83,7 +86,7 @@ class RoomJudge:
     def alone(self, pod: Pod) -> Finding | None:
         """Why one pod has no node, going by the nodes."""
         demand = Demand(((0, needs_of(pod.spec, pod.metadata)),))
-        if self._snapshot.nodes and demand not in self._known:
+        if self._can_count and demand not in self._known:
             self._known[demand] = None if fit(self._room, demand) else self._verdict(demand)
         return self._known.get(demand)
 
@@ -99,7 +102,11 @@ class RoomJudge:
 def lone_leader_hint(gang: Gang) -> str:
     """For a gang whose leader has a node and whose workers wait behind a PodGroup."""
     grouped = any(group_label(pod) and not pod.spec.node_name for pod in gang.pods.values())
-    return _LONE_LEADER_HINT if grouped and gang.start is Start.ONCE_LEADER_IS_READY and has_node(gang, 0) else ""
+    return (
+        _LONE_LEADER_HINT
+        if grouped and gang.blueprint.start is Start.ONCE_LEADER_IS_READY and has_node(gang, 0)
+        else ""
+    )
 
 
 _SAYS_NOTHING_OF_ROOM = (

@@ -1,10 +1,10 @@
 """Judges gangs as wholes and over time, which the pods of one instant cannot show. It is pure."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Any
 
 import msgspec
 
@@ -22,12 +22,9 @@ from lwsctl.incidents.history import (
 from lwsctl.incidents.model import Incident
 from lwsctl.incidents.recovery import advice_from
 from lwsctl.incidents.stalls.restarts import is_stalled_in
-from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.inputs.text import natural_order
 from lwsctl.inputs.times import later
 from lwsctl.kube.types.meta import Json, join_key, split_key
-from lwsctl.lws.labels import RECREATE_GROUP
-from lwsctl.lws.types import LEADER_WORKER_SETS
 from lwsctl.pods.verdict import PRECEDENCE, SEVERITY_ORDER, Cause, Severity, Verdict
 from lwsctl.reports.exit_logs import culprits_first
 from lwsctl.reports.gang_room import RoomJudge, lone_leader_hint, with_room
@@ -35,13 +32,12 @@ from lwsctl.reports.selection import Selection
 from lwsctl.reports.snapshot import Snapshot
 from lwsctl.wording import counted, span
 from lwsctl.workloads.labels import GANG
-from lwsctl.workloads.model import Gang
-from lwsctl.workloads.registry import split_workload
+from lwsctl.workloads.model import Gang, GangPhase
+from lwsctl.workloads.registry import OWNERS, split_workload
 
 _HOUR = timedelta(hours=1)
 # What the victims of a failure show. The Incident says more than any of these.
 _AFTERMATH = (Cause.EXITED_WITH_ERROR, Cause.KILLED, Cause.CRASH_LOOP_BACK_OFF, Cause.NOT_READY)
-_RECREATED = re.compile(r"Worker pod (\S+) failed, deleted leader pod (\S+) ")
 
 
 class GangVerdict(msgspec.Struct, frozen=True):
@@ -87,121 +83,173 @@ class _Past:
     has_ended: bool = False
 
 
+@dataclass(frozen=True)
+class _Case:
+    """All that is known of one gang. `gang` is None between two attempts."""
+
+    namespace: str
+    name: str
+    workload: str
+    gang: Gang | None
+    of_pods: Sequence[Verdict]
+    past: _Past | None
+    snapshot: Snapshot
+    room: RoomJudge
+    now: datetime
+
+    @property
+    def incidents(self) -> Sequence[Incident]:
+        return self.snapshot.incidents_by_gang.get(join_key(self.namespace, self.name), ())
+
+    @property
+    def worst_pod(self) -> Verdict | None:
+        """Of those that are not fine."""
+        worst = min(self.of_pods, key=culprits_first, default=None)
+        return worst if worst and worst.severity is not Severity.OK else None
+
+    def verdict(self, cause: Cause, severity: Severity, summary: str, hint: str = "", **more: Any) -> GangVerdict:
+        restarts = self.past.last_hour if self.past else 0
+        if self.incidents:
+            restarts = restarts_since(self.incidents, self.now - _HOUR)
+        return GangVerdict(self.namespace, self.name, self.workload, cause, severity, summary, hint, restarts, **more)
+
+
 def judge_gangs(
     snapshot: Snapshot, selection: Selection, verdicts: Sequence[Verdict], now: datetime, room: RoomJudge
 ) -> list[GangVerdict]:
-    """A verdict for each gang that exists, and for each that is between two incarnations of a restart loop."""
+    """A verdict for each gang that exists, and for each that is between two attempts of a restart loop."""
     of_pods: defaultdict[str, list[Verdict]] = defaultdict(list)
     for verdict in verdicts:
         of_pods[join_key(verdict.namespace, verdict.gang or "")].append(verdict)
     gangs = {gang.key: gang for gang in snapshot.gangs}
-    from_events = {
-        key: past for key, past in _from_events(snapshot, now).items() if key not in snapshot.incidents_by_gang
-    }
-    pasts = from_events | _from_incidents(snapshot, gangs, now)
+    pasts = _from_events(snapshot, now) | _from_incidents(snapshot, gangs, now)
     found = []
     for key in gangs.keys() | pasts.keys():
-        gang, past, (namespace, name) = gangs.get(key), pasts.get(key), split_key(key)
-        workload = str(gang.workload) if gang else pasts[key].workload
-        if not selection.includes_gang(namespace, name, workload, gang.pods.values() if gang else ()):
-            continue
-        recorded = snapshot.incidents_by_gang.get(key)
-        restarts = restarts_since(recorded, now - _HOUR) if recorded else (past.last_hour if past else 0)
-        blank = GangVerdict(namespace, name, workload, Cause.HEALTHY, Severity.OK, "is ready", restarts=restarts)
-        stalls = (each for each in snapshot.incidents_by_gang.get(key, ()) if gang and is_stalled_in(each, gang))
-        if stall := next(stalls, None):
-            quiet = span(stall.report.seconds_down(now) - stall.report.down_seconds)
-            summary = f"has made no progress for {quiet}{_what_is_unready(of_pods[key])}"
-            hint = f"lwsctl gang stacks {name} names the rank, and lwsctl gang restart {name} restarts it."
-            found.append(_saying(blank, Cause.STALLED, Severity.FAILING, summary, hint, own=True))
-        elif gang and (stopped := gang.stopped_for_good):
-            why = f"{stopped[0]}; {past.summary}" if past else stopped[0]
-            found.append(_saying(blank, Cause.RESTART_LOOP, Severity.FAILING, why, stopped[1], own=True))
-        elif (
-            past
-            and is_in_restart_loop(past.times, gang, now)
-            and (gang or _is_due(snapshot, namespace, name, workload))
-        ):
-            summary = f"{past.summary}; {counted(past.last_hour, 'time')} in the last hour"
-            summary += _recovery_wait(gang, snapshot.incidents_by_gang.get(key, ()), now)
-            summary += _what_is_unready(of_pods[key]) if past.has_ended else ""
-            loop = _saying(blank, Cause.RESTART_LOOP, Severity.FAILING, summary, past.hint, own=True)
-            found.append(msgspec.structs.replace(loop, is_over=gang is not None and gang.ready))
-        elif gang and (misfit := with_room(of_pods[key], room.misfit(gang))):
-            hint = f"{misfit.hint} {lone_leader_hint(gang)}".strip()
-            found.append(_saying(blank, misfit.cause, Severity.FAILING, misfit.summary, hint, own=True))
-        elif gang:
-            present = _at_present(blank, gang, of_pods[key], past, now)
-            if hint := lone_leader_hint(gang):
-                present = msgspec.structs.replace(present, hint=hint, own=True)
-            is_said = present.cause is Cause.SCHEDULING_GATED
-            wait = "" if is_said else _recovery_wait(gang, snapshot.incidents_by_gang.get(key, ()), now)
-            found.append(msgspec.structs.replace(present, summary=present.summary + wait))
-    return sorted(found, key=worst_first)
+        gang = gangs.get(key)
+        namespace, name = split_key(key)
+        workload = str(gang.workload_name) if gang else pasts[key].workload
+        if selection.includes_gang(namespace, name, workload, gang.pods.values() if gang else ()):
+            case = _Case(namespace, name, workload, gang, of_pods[key], pasts.get(key), snapshot, room, now)
+            found.append(_judge(case, gang) if gang else _between_attempts(case))
+    return sorted(filter(None, found), key=worst_first)
 
 
-def _saying(
-    blank: GangVerdict, cause: Cause, severity: Severity, summary: str, hint: str, *, own: bool = False
-) -> GangVerdict:
-    return msgspec.structs.replace(blank, cause=cause, severity=severity, summary=summary, hint=hint, own=own)
+def _judge(case: _Case, gang: Gang) -> GangVerdict:
+    """The first rule that has something to say decides."""
+    for rule in (_at_rest, _stalled, _given_up, _looping, _without_room):
+        if verdict := rule(case, gang):
+            return verdict
+    of_the_moment = (rule(case, gang) for rule in (_after_a_failure, _held_up_by_a_pod, _incomplete))
+    verdict = next(filter(None, of_the_moment), None) or case.verdict(Cause.HEALTHY, Severity.OK, "is ready")
+    if hint := lone_leader_hint(gang):
+        verdict = msgspec.structs.replace(verdict, hint=hint, own=True)
+    if verdict.cause is not Cause.SCHEDULING_GATED:  # otherwise its pods say that
+        verdict = msgspec.structs.replace(verdict, summary=verdict.summary + _recovery_wait(case, gang))
+    return verdict
 
 
-def _at_present(
-    blank: GangVerdict, gang: Gang, verdicts: Sequence[Verdict], past: _Past | None, now: datetime
-) -> GangVerdict:
-    worst = min(verdicts, key=culprits_first, default=None)
-    if past and _explains_the_present(past, gang, worst, now):
-        summary = f"{span((now - past.times[-1]).total_seconds())} ago {past.summary}"
-        summary += _what_is_unready(verdicts) if worst and worst.cause is Cause.NOT_READY else ""
-        severity = Severity.FAILING if worst and worst.failing else Severity.WAITING
-        said = _saying(blank, past.cause, severity, summary, past.hint, own=True)
-        return msgspec.structs.replace(said, signature=past.signature, is_over=gang.ready)
-    if worst and worst.severity is not Severity.OK:
-        said = _saying(blank, worst.cause, worst.severity, f"{worst.pod}: {worst.summary}", worst.hint)
-        return msgspec.structs.replace(said, signature=worst.signature)
-    if gang.size_is_disputed and gang.maker:
-        summary = f"has {counted(gang.maker.replicas, 'worker')}, and its leader expects {gang.size - 1}"
+def _between_attempts(case: _Case) -> GangVerdict | None:
+    """A gang need not come back after a scale-down, or once its workload is deleted."""
+    owner, _ = split_workload(case.workload)
+    is_known = owner is not None and case.snapshot.objects.has_all(owner.resource)
+    is_due = not is_known or case.snapshot.finder.is_wanted(case.namespace, case.workload, case.name)
+    return _looping(case, None) if is_due else None
+
+
+def _at_rest(case: _Case, gang: Gang) -> GangVerdict | None:
+    """Its pods are missing or have ended because that is what its owner wants."""
+    if gang.phase not in (GangPhase.SUCCEEDED, GangPhase.SUSPENDED):
+        return None
+    return case.verdict(
+        Cause.HEALTHY, Severity.OK, "has succeeded" if gang.phase is GangPhase.SUCCEEDED else "is suspended"
+    )
+
+
+def _stalled(case: _Case, gang: Gang) -> GangVerdict | None:
+    stall = next((incident.report for incident in case.incidents if is_stalled_in(incident, gang)), None)
+    if stall is None:
+        return None
+    summary = f"has made no progress for {span(stall.seconds_down(case.now) - stall.down_seconds)}"
+    hint = f"lwsctl gang stacks {gang.name} names the rank, and lwsctl gang restart {gang.name} restarts it."
+    return case.verdict(Cause.STALLED, Severity.FAILING, summary + _what_is_unready(case), hint, own=True)
+
+
+def _given_up(case: _Case, gang: Gang) -> GangVerdict | None:
+    """By its owner."""
+    if not gang.problems:
+        return None
+    problem = gang.problems[0]
+    summary = f"{problem.summary}; {case.past.summary}" if case.past else problem.summary
+    return case.verdict(Cause(problem.cause), Severity.FAILING, summary, problem.hint, own=True)
+
+
+def _looping(case: _Case, gang: Gang | None) -> GangVerdict | None:
+    past = case.past
+    if past is None or not is_in_restart_loop(past.times, gang, case.now):
+        return None
+    summary = f"{past.summary}; {counted(past.last_hour, 'time')} in the last hour"
+    summary += _recovery_wait(case, gang) if gang else ""
+    summary += _what_is_unready(case) if past.has_ended else ""
+    is_over = gang is not None and gang.ready
+    return case.verdict(Cause.RESTART_LOOP, Severity.FAILING, summary, past.hint, own=True, is_over=is_over)
+
+
+def _without_room(case: _Case, gang: Gang) -> GangVerdict | None:
+    misfit = with_room(case.of_pods, case.room.misfit(gang))
+    if misfit is None:
+        return None
+    hint = f"{misfit.hint} {lone_leader_hint(gang)}".strip()
+    return case.verdict(misfit.cause, Severity.FAILING, misfit.summary, hint, own=True)
+
+
+def _after_a_failure(case: _Case, gang: Gang) -> GangVerdict | None:
+    """It has just recovered from its last failure, or still suffers from it."""
+    past, worst = case.past, case.worst_pod
+    if past is None or past.cause is Cause.RESTART_LOOP or case.now >= later(past.times[-1], HEALED_SECONDS):
+        return None
+    has_other_trouble = worst is not None and worst.failing and worst.cause not in _AFTERMATH
+    if not gang.ready and (past.has_ended or has_other_trouble):
+        return None
+    summary = f"{span((case.now - past.times[-1]).total_seconds())} ago {past.summary}"
+    summary += _what_is_unready(case) if worst and worst.cause is Cause.NOT_READY else ""
+    severity = Severity.FAILING if worst and worst.failing else Severity.WAITING
+    return case.verdict(
+        past.cause, severity, summary, past.hint, own=True, is_over=gang.ready, signature=past.signature
+    )
+
+
+def _held_up_by_a_pod(case: _Case, _gang: Gang) -> GangVerdict | None:
+    if (worst := case.worst_pod) is None:
+        return None
+    return case.verdict(
+        worst.cause, worst.severity, f"{worst.pod}: {worst.summary}", worst.hint, signature=worst.signature
+    )
+
+
+def _incomplete(case: _Case, gang: Gang) -> GangVerdict | None:
+    if gang.size_is_disputed and (workers := gang.blueprint.pod_set):
+        summary = f"has {counted(workers.replicas, 'worker')}, and its leader expects {gang.size - 1}"
         hint = f"LWS up to v0.10 does that to a gang that restarts during a resize: lwsctl gang restart {gang.name}."
-        return _saying(blank, Cause.GANG_INCOMPLETE, Severity.FAILING, summary, hint, own=True)
-    if (absent := next((rank for rank in range(gang.size) if rank not in gang.pods), None)) is not None:
-        return _saying(blank, Cause.GANG_INCOMPLETE, Severity.WAITING, f"{gang.pod_name(absent)} does not exist", "")
-    return blank
+        return case.verdict(Cause.GANG_INCOMPLETE, Severity.FAILING, summary, hint, own=True)
+    absent = next((rank for rank in range(gang.size) if rank not in gang.pods), None)
+    if absent is None:
+        return None
+    return case.verdict(Cause.GANG_INCOMPLETE, Severity.WAITING, f"{gang.pod_name(absent)} does not exist")
 
 
-def _explains_the_present(past: _Past, gang: Gang, worst: Verdict | None, now: datetime) -> bool:
-    """Whether the gang has just recovered from its last failure, or still suffers from it."""
-    if past.cause is Cause.RESTART_LOOP or now >= later(past.times[-1], HEALED_SECONDS):
-        return False
-    if gang.ready:
-        return True
-    return not past.has_ended and (worst is None or not worst.failing or worst.cause in _AFTERMATH)
+def _what_is_unready(case: _Case) -> str:
+    worst = case.worst_pod
+    return f"; now, {worst.pod}: {worst.summary}" if worst else ""
 
 
-def _what_is_unready(verdicts: Sequence[Verdict]) -> str:
-    worst = min(verdicts, key=culprits_first, default=None)
-    return f"; now, {worst.pod}: {worst.summary}" if worst and worst.severity is not Severity.OK else ""
-
-
-def _recovery_wait(gang: Gang | None, incidents: Sequence[Incident], now: datetime) -> str:
-    if gang is None or not (incidents and any(map(is_gated, gang.pods.values())) and placement_of(gang, []).recover):
+def _recovery_wait(case: _Case, gang: Gang) -> str:
+    if not (case.incidents and any(map(is_gated, gang.pods.values())) and placement_of(gang, []).recover):
         return ""
-    advice = advice_from(incidents, gang, now)
+    advice = advice_from(case.incidents, gang, case.now)
     if advice.not_before is None:
         return ""
-    left = span((advice.not_before - now).total_seconds())
+    left = span((advice.not_before - case.now).total_seconds())
     return f"; it waits at the gate for {left} more, after {advice.failures} failures in a row"
-
-
-def _is_due(snapshot: Snapshot, namespace: str, name: str, workload: str) -> bool:
-    """Whether a gang that has no pod should have one.
-
-    It need not after a scale-down, or once its workload is deleted.
-    """
-    kind, _ = split_workload(workload)
-    if kind is None or not snapshot.lists(kind.resource):
-        return True
-    applied = snapshot.workloads.get((namespace, workload))
-    return applied is not None and kind.wants_gang(applied, name)
 
 
 def _from_incidents(snapshot: Snapshot, gangs: Mapping[str, Gang], now: datetime) -> dict[str, _Past]:
@@ -226,17 +274,16 @@ def _from_incidents(snapshot: Snapshot, gangs: Mapping[str, Gang], now: datetime
 
 
 def _from_events(snapshot: Snapshot, now: datetime) -> dict[str, _Past]:
-    """LWS says the same when a worker is deleted by hand, so these count only once they amount to a loop."""
-    current = {each.metadata.key: each.metadata.uid for each in snapshot.all(LEADER_WORKER_SETS)}
+    """For gangs with no Incident. LWS says the same when a worker is deleted by hand, so only a loop counts."""
     hint = f"To keep the logs and learn which rank starts it, run the controller and label the LWS {GANG}=true."
+    recent = [event for event in snapshot.events if event.last_seen >= now - _HOUR]
+    recreations = [recreation for owner in OWNERS for recreation in owner.recreations(snapshot.objects, recent)]
     pasts: dict[str, _Past] = {}
-    recreations = (each for each in snapshot.events if each.reason == RECREATE_GROUP and each.last_seen >= now - _HOUR)
-    for event in sorted(recreations, key=lambda each: each.last_seen):
-        about, match = event.about, _RECREATED.match(event.text)
-        if match and about.uid in ("", current.get(join_key(about.namespace, about.name), about.uid)):
-            blank = _Past(str(TargetName(Kind.LWS, about.name)), [], 0, "", hint, Cause.RESTART_LOOP)
-            past = pasts.setdefault(join_key(about.namespace, match[2]), blank)
+    for event, workload, gang, pod in sorted(recreations, key=lambda recreation: recreation.event.last_seen):
+        key = join_key(event.about.namespace, gang)
+        if key not in snapshot.incidents_by_gang:
+            past = pasts.setdefault(key, _Past(str(workload), [], 0, "", hint, Cause.RESTART_LOOP))
             past.times += [event.last_seen] * min(event.times, LOOP_INCIDENTS)
             past.last_hour += event.times
-            past.summary = f"LWS keeps recreating it, most recently for pod {match[1]}"
+            past.summary = f"LWS keeps recreating it, most recently for pod {pod}"
     return pasts

@@ -1,18 +1,17 @@
 """What depends on lwsctl in a cluster, for someone who is about to remove it."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from lwsctl.gangs.admission.gate import is_gated
 from lwsctl.incidents.model import INCIDENTS
 from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.kube.client import Client, Scope
-from lwsctl.kube.resources import CONFIG_MAPS, PODS
+from lwsctl.kube.resources import CONFIG_MAPS, Resource
 from lwsctl.kube.types.meta import MANAGED_SELECTOR
-from lwsctl.reports.selection import owner_wants
-from lwsctl.reports.snapshot import LiveSource, Want
-from lwsctl.rollouts.gate.observe import target_of
-from lwsctl.rollouts.lws_commands.changes import guarded_or_held
-from lwsctl.rollouts.service.model import ROLLING_SERVICES
+from lwsctl.reports.holds import holds
+from lwsctl.reports.snapshot import read_cluster
+from lwsctl.rollouts.lookup import service_views
+from lwsctl.rollouts.view import RolloutView
 from lwsctl.wording import counted
 from lwsctl.workloads.labels import GANG
 from lwsctl.workloads.model import Gang, Workload
@@ -23,38 +22,40 @@ class Holdings:
     """`releasable` are the gated gangs, by namespace, that are not of a version which was given up."""
 
     held: list[str]
+    rollouts: list[RolloutView]
     releasable: list[tuple[str, TargetName]]
     to_do: list[str]
     staying: list[str]
 
 
 def holdings(client: Client, namespace: str | None) -> Holdings:
-    scope = Scope(namespace)
-    wants = [
-        Want(PODS, scope, required=True),
-        *owner_wants(scope),
-        Want(ROLLING_SERVICES, scope),
-        Want(INCIDENTS, scope),
-    ]
-    snapshot = LiveSource(client, [*wants, Want(CONFIG_MAPS, Scope(namespace, MANAGED_SELECTOR))]).read()
-    gated = [gang for gang in snapshot.gangs if any(map(is_gated, gang.pods.values()))]
-    held = [f"the rollouts of {target_of(it)} in {it.metadata.namespace}" for it in guarded_or_held(client, namespace)]
+    snapshot = read_cluster(client, namespace, {CONFIG_MAPS.kind: Scope(namespace, MANAGED_SELECTOR)}, may_lag=False)
+    objects = snapshot.objects
+    found = holds(objects)
+    gated_keys = {key for pod in found.pods for key in snapshot.finder.keys_for(pod)}
+    gated = [gang for gang in snapshot.gangs if gang.key in gated_keys]
+    held = [f"the rollouts of {rollout.target} in {rollout.metadata.namespace}" for rollout in found.rollouts]
     held += [f"gang {gang.key} at the gate" for gang in gated]
-    to_do = [
-        f"lwsctl disable {it.target} -n {it.metadata.namespace}, which restarts it: its new pods would wait at the gate"
-        for it in snapshot.workloads.values()
-        if any(each.spec.has_gate(GANG) for shape in it.shapes.values() for each in (shape.first, shape.rest))
-    ]
-    if snapshot.services:
+
+    to_do = []
+    for workload in snapshot.workloads.values():
+        if any(template.spec.has_gate(GANG) for template in workload.templates):
+            command = f"lwsctl disable {workload.target} -n {workload.metadata.namespace}"
+            to_do.append(f"{command}, which restarts it: its new pods would wait at the gate")
+    if service_views(objects):
         to_do.append("kubectl delete rsvc --all --cascade=orphan, or their pods go when the CRD does")
-    counts = {"ConfigMap": len(snapshot.all(CONFIG_MAPS)), "Incident": len(snapshot.incidents)}
-    fates = {"ConfigMap": "until their workloads go; peer lists go stale", "Incident": "until the CRD is deleted"}
-    staying = [f"{counted(count, kind)}, {fates[kind]}" for kind, count in counts.items() if count]
+
+    fates: dict[Resource[Any], str] = {
+        CONFIG_MAPS: "until their workloads go; peer lists go stale",
+        INCIDENTS: "until the CRD is deleted",
+    }
+    counts = {resource: len(objects.all(resource)) for resource in fates}
+    staying = [f"{counted(count, resource.kind)}, {fates[resource]}" for resource, count in counts.items() if count]
     staying.append("PodGroups and the guard's revisions, until their workloads go; cordons; labels and annotations")
-    wanted = (
-        gang for gang in gated if _has_the_images_of(gang, snapshot.workloads.get((gang.namespace, str(gang.workload))))
+    wanted = (gang for gang in gated if _has_the_images_of(gang, snapshot.workloads.get(gang.workload_key)))
+    return Holdings(
+        held, found.rollouts, [(gang.namespace, TargetName(Kind.GANG, gang.name)) for gang in wanted], to_do, staying
     )
-    return Holdings(held, [(gang.namespace, TargetName(Kind.GANG, gang.name)) for gang in wanted], to_do, staying)
 
 
 def _has_the_images_of(gang: Gang, workload: Workload | None) -> bool:

@@ -6,10 +6,10 @@ from difflib import get_close_matches
 from lwsctl.errors import InputError
 from lwsctl.incidents.model import Incident
 from lwsctl.inputs.targets import Kind, TargetName
-from lwsctl.kube.client import Client, Scope
+from lwsctl.kube.client import Client
 from lwsctl.kube.resources import PODS
-from lwsctl.reports.selection import Selection, owner_wants
-from lwsctl.reports.snapshot import LiveSource, Want
+from lwsctl.reports.selection import Selection
+from lwsctl.reports.snapshot import read_cluster
 from lwsctl.wording import some_of
 from lwsctl.workloads.registry import split_workload
 
@@ -53,11 +53,10 @@ def _resolve(target: TargetName, known: _Known, namespace: str | None) -> Target
 
 
 def _of_cluster(client: Client, namespace: str | None, *, required: bool = False) -> _Known:
-    wants = [Want(PODS, Scope(namespace), required=required, members_only=True), *owner_wants(Scope(namespace))]
-    snapshot = LiveSource(client, wants).read()
+    snapshot = read_cluster(client, namespace, members_only=True, required=(PODS,) if required else ())
     known: _Known = {workload.target: set() for workload in snapshot.workloads.values()}
     for gang in snapshot.gangs:
-        for name in (gang.workload, TargetName(Kind.GANG, gang.name)):
+        for name in (gang.workload_name, TargetName(Kind.GANG, gang.name)):
             known.setdefault(name, set()).add(gang.name)
     return known
 
@@ -66,7 +65,7 @@ def _of_incidents(incidents: Iterable[Incident]) -> _Known:
     known: _Known = {}
     for report in (incident.report for incident in incidents):
         known[TargetName(Kind.GANG, report.gang)] = {report.gang}
-        kind, name = split_workload(report.workload)
-        if kind:
-            known.setdefault(TargetName(kind.name, name), set()).add(report.gang)
+        owner, name = split_workload(report.workload)
+        if owner:
+            known.setdefault(TargetName(owner.kind, name), set()).add(report.gang)
     return known

@@ -12,15 +12,14 @@ from lwsctl.capacity.usage import UNFINISHED
 from lwsctl.hardware.site import Hardware
 from lwsctl.incidents.model import INCIDENTS, Incident
 from lwsctl.incidents.suspects import Suspect, find_suspects
-from lwsctl.kube.client import EVERYTHING, Client, Scope
-from lwsctl.kube.resources import EVENTS, PODS, STATEFUL_SETS, WHOLE_NODES
+from lwsctl.kube.client import Client, Scope
+from lwsctl.kube.resources import EVENTS, PODS
 from lwsctl.kube.types.devices import RESOURCE_SLICES
 from lwsctl.kube.types.meta import LONG_AGO, MANAGER, Json
 from lwsctl.kube.types.node import Node
 from lwsctl.nodes.edits import MAX_REASON, is_protected
 from lwsctl.nodes.inventory import NodeSummary, summarise
-from lwsctl.reports.fit import device_wants
-from lwsctl.reports.snapshot import LiveSource, Snapshot, Want
+from lwsctl.reports.snapshot import Snapshot, for_owners, read_cluster
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.wording import brief, counted
 from lwsctl.workloads.model import Gang
@@ -67,40 +66,33 @@ class NodeDescription:
         }
 
 
-def list_wants(*, with_gangs: bool, only_on: str | None = None) -> list[Want]:
-    fields = f"{UNFINISHED},spec.nodeName={only_on}" if only_on else UNFINISHED
-    wants = [Want(PODS, Scope(fields=fields), "use is unknown", may_lag=True), *device_wants()]
-    return [*wants, Want(STATEFUL_SETS, EVERYTHING, "gangs are missing")] if with_gangs else wants
-
-
-def describe_wants(nodes: Sequence[Node]) -> list[Want]:
+def read_use(client: Client, nodes: Sequence[Node] = ()) -> Snapshot:
+    """What runs on the nodes, and what happened to them. Naming one spares reading the rest."""
     only_on = nodes[0].name if len(nodes) == 1 else None
+    pods = Scope(fields=f"{UNFINISHED},spec.nodeName={only_on}" if only_on else UNFINISHED)
     about = "involvedObject.kind=Node" + (f",involvedObject.name={only_on}" if only_on else "")
-    events = Want(EVENTS, Scope("default", fields=about), "recent changes are unknown")
-    return [*list_wants(with_gangs=True, only_on=only_on), events]
+    return read_cluster(client, None, {PODS.kind: pods, EVENTS.kind: Scope("default", fields=about)}, required=())
+
+
+def what_is_unknown(snapshot: Snapshot, *, of_suspects: bool = False) -> list[str]:
+    without = {PODS.kind: "use is unknown", EVENTS.kind: "recent changes are unknown"} | for_owners("gangs are missing")
+    if of_suspects:
+        without[INCIDENTS.kind] = "suspects are only the nodes that report a fault themselves"
+    return snapshot.warnings(without)
 
 
 def read_suspects(
-    client: Client, hardware: Hardware, fleet: Sequence[Node] | None = None
-) -> tuple[list[Suspect], Snapshot]:
-    """With the snapshot of the nodes and incidents behind them. `fleet` spares reading all the nodes again."""
-    snapshot = Snapshot(nodes=fleet or ())
-    wants = [
-        Want(INCIDENTS, EVERYTHING, "suspects are only the nodes that report a fault themselves"),
-        Want(RESOURCE_SLICES, EVERYTHING),
-    ]
-    LiveSource(
-        client, wants if fleet is not None else [*wants, Want(WHOLE_NODES, EVERYTHING, "no suspect is known")]
-    ).read_into(snapshot)
+    client: Client, snapshot: Snapshot, hardware: Hardware, fleet: Sequence[Node] | None = None
+) -> list[Suspect]:
+    """`fleet` spares reading all the nodes again."""
 
     def gangs() -> Iterator[Gang]:
-        for namespace in {each.metadata.namespace for each in snapshot.incidents}:
-            part = Snapshot()
-            LiveSource(client, [Want(PODS, Scope(namespace)), Want(STATEFUL_SETS, Scope(namespace))]).read_into(part)
-            yield from part.gangs
+        for namespace in {incident.metadata.namespace for incident in snapshot.incidents}:
+            yield from read_cluster(client, namespace, members_only=True, required=()).gangs
 
-    now, slices = REAL_CLOCK.now(), snapshot.all(RESOURCE_SLICES)
-    return find_suspects(snapshot.nodes, snapshot.incidents, gangs, now, hardware.accelerators, slices), snapshot
+    nodes = snapshot.nodes if fleet is None else fleet
+    slices = snapshot.objects.all(RESOURCE_SLICES)
+    return find_suspects(nodes, snapshot.incidents, gangs, REAL_CLOCK.now(), hardware.accelerators, slices)
 
 
 def cordon_command(suspect: Suspect) -> tuple[str, str]:
@@ -110,21 +102,27 @@ def cordon_command(suspect: Suspect) -> tuple[str, str]:
 
 
 def summaries_of(
-    nodes: Sequence[Node], snapshot: Snapshot, hardware: Hardware, suspects: Sequence[Suspect]
+    nodes: Sequence[Node],
+    snapshot: Snapshot,
+    hardware: Hardware,
+    suspects: Sequence[Suspect],
+    *,
+    with_gangs: bool = True,
 ) -> list[NodeSummary]:
-    gangs = snapshot.gangs if STATEFUL_SETS.kind in snapshot.listed | snapshot.gaps.keys() else ()
-    summaries = summarise(nodes, snapshot.pods if snapshot.lists(PODS) else None, gangs, hardware, snapshot.devices)
+    gangs = snapshot.gangs if with_gangs else ()
+    summaries = summarise(
+        nodes, snapshot.pods if snapshot.objects.has_all(PODS) else None, gangs, hardware, snapshot.devices
+    )
     names = {each.name for each in suspects}
     return [msgspec.structs.replace(each, suspect=True) if each.name in names else each for each in summaries]
 
 
 def descriptions_of(
-    nodes: Sequence[Node], snapshot: Snapshot, hardware: Hardware, suspects: Sequence[Suspect], past: Snapshot
+    nodes: Sequence[Node], snapshot: Snapshot, hardware: Hardware, suspects: Sequence[Suspect]
 ) -> list[NodeDescription]:
-    """`past` is the snapshot that holds the incidents."""
     reasons = {each.name: each.reasons for each in suspects}
     incidents: defaultdict[str | None, list[Incident]] = defaultdict(list)
-    for incident in sorted(past.incidents, key=lambda each: each.report.last_seen, reverse=True):
+    for incident in sorted(snapshot.incidents, key=lambda each: each.report.last_seen, reverse=True):
         incidents[incident.report.culprit.node if incident.report.culprit else None].append(incident)
     gang_of = {pod.metadata.uid: gang.name for gang in snapshot.gangs for pod in gang.pods.values()}
     pods: defaultdict[str, list[PodOnNode]] = defaultdict(list)
@@ -140,14 +138,14 @@ def descriptions_of(
         NodeDescription(
             node,
             summary,
-            pods[node.name] if snapshot.lists(PODS) else None,
-            changes[node.name] if snapshot.lists(EVENTS) else None,
+            pods[node.name] if snapshot.objects.has_all(PODS) else None,
+            changes[node.name] if snapshot.objects.has_all(EVENTS) else None,
             [
                 each
                 for each in incidents[node.name]
                 if each.report.last_seen >= (node.metadata.creation_timestamp or LONG_AGO)
             ]
-            if past.lists(INCIDENTS)
+            if snapshot.objects.has_all(INCIDENTS)
             else None,
             reasons.get(node.name, []),
         )

@@ -1,188 +1,164 @@
-"""The objects that a read-only command works from, and how they are read from a cluster."""
+"""A cluster, or a dump of one, as a read-only command sees it at about one moment."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import Any
 
-from lwsctl.capacity.devices import Devices
-from lwsctl.gangs.admission.gate import is_gated
-from lwsctl.gangs.admission.podgroup import POD_GROUPS
+from lwsctl.capacity.devices import Devices, devices_in
+from lwsctl.capacity.usage import UNFINISHED
 from lwsctl.incidents.history import past_of
-from lwsctl.incidents.model import Incident
-from lwsctl.kube.client import EVERYTHING, Client, Scope
-from lwsctl.kube.listing import Gap, Listing, try_listing
-from lwsctl.kube.resources import PODS, WHOLE_NODES, Resource
-from lwsctl.kube.types.devices import DEVICE_RESOURCES
-from lwsctl.kube.types.meta import join_key
+from lwsctl.incidents.model import INCIDENTS, Incident
+from lwsctl.kube.client import Client, Scope, named
+from lwsctl.kube.errors import Forbidden, NotFound
+from lwsctl.kube.resources import CONFIG_MAPS, EVENTS, PODS, WHOLE_NODES, Resource
+from lwsctl.kube.types.meta import MANAGER, join_key
 from lwsctl.kube.types.node import Node
 from lwsctl.kube.types.objects import Event
 from lwsctl.kube.types.pod import Pod
-from lwsctl.rollouts.service.model import ReplicationController, RollingService
-from lwsctl.runtime.election import Lease
+from lwsctl.rollouts.lookup import ROLLING_SERVICES
+from lwsctl.runtime.election import LEASES
 from lwsctl.runtime.follower import Follower
 from lwsctl.runtime.store import Store
 from lwsctl.workloads.finder import GangFinder
-from lwsctl.workloads.model import Gang, Workload
-from lwsctl.workloads.registry import member_selectors, owner_resources
+from lwsctl.workloads.labels import RECORD
+from lwsctl.workloads.model import Gang, Workload, workload_key
+from lwsctl.workloads.objects import Objects, ServerObjects
+from lwsctl.workloads.registry import essential_resources, member_selectors
 
-T = TypeVar("T")
-
-_FIELD_OF_KIND = {
-    "Pod": "pods",
-    "Event": "events",
-    "RollingService": "services",
-    "ReplicationController": "controllers",
-    "Node": "nodes",
-    "Incident": "incidents",
-    "Lease": "leases",
+_WITHOUT = {
+    EVENTS.kind: "mount, sandbox and probe failures may go unexplained",
+    INCIDENTS.kind: "earlier failures of a gang are not known",
+    ROLLING_SERVICES.kind: "RollingServices are left out",
 }
 
 
 @dataclass
 class Snapshot:
-    """Objects at about one moment, live or saved. `notes` says what could not be read, and what follows from that.
+    """`objects`, with what several reports work out from them. Nothing is read until it is needed."""
 
-    `listed` holds the kinds of which an object that is not here does not exist. `gaps` says why others are missing.
-    `all_pods` are those of every namespace, where they are known, for counting what is free.
-    """
-
-    pods: Sequence[Pod] = ()
-    events: Sequence[Event] = ()
-    owners: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    """By kind, workloads and their parts, and whatever else has no field of its own."""
-    services: Sequence[RollingService] = ()
-    controllers: Sequence[ReplicationController] = ()
-    nodes: Sequence[Node] = ()
-    incidents: Sequence[Incident] = ()
-    leases: Sequence[Lease] = ()
-    all_pods: Sequence[Pod] | None = None
+    objects: Objects
+    read_all_pods: Callable[[], Sequence[Pod] | None] = lambda: None
+    counts_room: bool = True
     logs: dict[tuple[str, str, str], str] = field(default_factory=dict)
     """The ends of some containers' logs, by namespace, pod and container."""
-    notes: list[str] = field(default_factory=list)
-    listed: set[str] = field(default_factory=set)
-    gaps: dict[str, Gap] = field(default_factory=dict)
+    unreadable: list[str] = field(default_factory=list)
+    """What a dump holds that could not be decoded."""
 
-    def put(self, kind: str, objects: Sequence[Any]) -> None:
-        """Only while it is being filled."""
-        if kind in _FIELD_OF_KIND:
-            setattr(self, _FIELD_OF_KIND[kind], objects)
-        else:
-            self.owners = {**self.owners, kind: objects}
+    @cached_property
+    def pods(self) -> Sequence[Pod]:
+        return self.objects.all(PODS)
 
-    def all(self, resource: Resource[T]) -> Sequence[T]:
-        """Of a resource that has no field of its own."""
-        return self.owners.get(resource.kind, ())
+    @cached_property
+    def all_pods(self) -> Sequence[Pod] | None:
+        """Those of every namespace, where they are known, for counting what is free."""
+        return self.read_all_pods()
 
-    def lists(self, resource: Resource[Any]) -> bool:
-        return resource.kind in self.listed
+    @cached_property
+    def events(self) -> Sequence[Event]:
+        return self.objects.all(EVENTS)
+
+    @cached_property
+    def nodes(self) -> Sequence[Node]:
+        return self.objects.all(WHOLE_NODES)
+
+    @cached_property
+    def incidents(self) -> Sequence[Incident]:
+        return self.objects.all(INCIDENTS)
 
     @cached_property
     def devices(self) -> Devices:
-        forbidden = any(self.gaps.get(resource.kind) is Gap.FORBIDDEN for resource in DEVICE_RESOURCES)
-        return Devices(self.all, forbidden=forbidden)
+        return devices_in(self.objects)
 
     @cached_property
     def finder(self) -> GangFinder:
-        return GangFinder.over(self.pods, *map(self.all, owner_resources()))
+        return GangFinder(self.objects)
 
     @cached_property
     def gangs(self) -> list[Gang]:
         return self.finder.all()
 
     @cached_property
-    def workloads(self) -> dict[tuple[str, str], Workload]:
-        """By namespace and `KIND/NAME`."""
-        return {(workload.metadata.namespace, str(workload.target)): workload for workload in self.finder.workloads()}
+    def workloads(self) -> dict[str, Workload]:
+        """By `namespace/KIND/NAME`."""
+        return {workload.key: workload for workload in self.finder.workloads()}
 
     @cached_property
     def incidents_by_gang(self) -> dict[str, list[Incident]]:
         """By `namespace/name`, without those of a predecessor of the same name."""
         found: dict[str, list[Incident]] = {}
         for incident in self.incidents:
-            workload = self.workloads.get((incident.metadata.namespace, incident.report.workload))
+            namespace, report = incident.metadata.namespace, incident.report
+            workload = self.workloads.get(workload_key(namespace, report.workload))
             if workload is None or incident.is_of(workload.metadata.uid):
-                found.setdefault(join_key(incident.metadata.namespace, incident.report.gang), []).append(incident)
-        if any(incident.report.lineage for incident in self.incidents):
-            current = Store.of([incident for own in found.values() for incident in own])
-            found |= {gang.key: past for gang in self.gangs if gang.lineage and (past := past_of(gang, current))}
+                found.setdefault(join_key(namespace, report.gang), []).append(incident)
+        current = Store.of([incident for own in found.values() for incident in own])
+        for gang in self.gangs if found else ():
+            if not gang.keeps_its_name and (past := past_of(gang, current)):
+                found[gang.key] = past
         return found
 
+    def warnings(self, without: Mapping[str, str] | None = None) -> list[str]:
+        """What could not be read so far. `without` says what follows if a kind is forbidden; others go unmentioned."""
+        if without is None:
+            without = _WITHOUT | for_owners("members that were never created may go unreported")
+        refused = self.objects.refused() if isinstance(self.objects, ServerObjects) else ()
+        said = (
+            f"listing {resource.plural} is forbidden, so {without[resource.kind]}"
+            for resource in refused
+            if resource.kind in without
+        )
+        return [*self.unreadable, *dict.fromkeys(said)]
 
-@dataclass(frozen=True)
-class Want:
-    """One list to make. `without` is what the user is told follows if it is forbidden; None says nothing.
+    def following(self, follower: Follower) -> Callable[[], "Snapshot"]:
+        """Returns a function that gives the present state of a live snapshot."""
+        assert isinstance(self.objects, ServerObjects)
+        objects = self.objects.following(follower)
+        # Counting room would take a watch on every pod and node, and a stale count is worse than none.
+        return lambda: Snapshot(objects, counts_room=False)
 
-    With `field`, the list goes there, and not under its kind. With `members_only`, it leaves out the pods that no kind
-    of workload has made, which in most clusters are most. With `may_lag`, the API server answers from its cache, which
-    can be a moment behind: otherwise an older server reads every object from etcd, however few are selected. No write
-    may rest on such a list.
+
+def for_owners(consequence: str) -> dict[str, str]:
+    """Nothing is said of a custom resource that cannot be listed."""
+    return {resource.kind: consequence for resource in essential_resources()}
+
+
+def read_cluster(
+    client: Client,
+    namespace: str | None,
+    scopes: Mapping[str, Scope] | None = None,
+    *,
+    members_only: bool = False,
+    required: Sequence[Resource[Any]] = (PODS,),
+    may_lag: bool = True,
+) -> Snapshot:
+    """Raises the server's error if one of the `required` kinds cannot be listed.
+
+    With `members_only`, it leaves out the pods that no kind of workload has made, which in most clusters are most.
+    With `may_lag`, the pods of all namespaces come from the API server's cache, which can be a moment behind. An older
+    server would otherwise read every one from etcd, however few are selected. No write may rest on such a list.
     """
+    own = Scope(namespace)
 
-    resource: Resource[Any]
-    scope: Scope
-    without: str | None = None
-    required: bool = False
-    field: str | None = None
-    members_only: bool = False
-    may_lag: bool = False
+    def list_all(resource: Resource[Any], scope: Scope) -> list[Any]:
+        version = "0" if resource is PODS and scope.namespace is None and may_lag else ""
+        is_narrowed = members_only and resource is PODS and scope == own
+        parts = [replace(scope, labels=labels) for labels in member_selectors()] if is_narrowed else [scope]
+        try:
+            pages = [client.snapshot(resource, part, resource_version=version, page_size=0)[0] for part in parts]
+        except Forbidden:
+            # The server checks the right first, so it refuses even what it does not have.
+            if resource.is_custom and not client.serves(resource):
+                raise NotFound(f"{resource} is not installed") from None
+            raise
+        return [obj for page in pages for obj in page.items]
 
+    usual = {CONFIG_MAPS.kind: Scope(namespace, RECORD), LEASES.kind: named(None, MANAGER)}
+    objects = ServerObjects(list_all, own, usual | dict(scopes or {})).require(*required)
 
-class LiveSource:
-    """Reads a snapshot with one request for each Want, or a few if it is of `members_only`."""
+    def all_pods() -> Sequence[Pod] | None:
+        has_them = namespace is None and not members_only and PODS.kind not in (scopes or {})
+        listing = objects.listing(PODS, own if has_them else Scope(fields=UNFINISHED))
+        return None if listing.gap else listing.items
 
-    def __init__(self, client: Client, wants: Iterable[Want]) -> None:
-        self._client = client
-        self._wants = list(wants)
-
-    def read(self) -> Snapshot:
-        snapshot = Snapshot()
-        self.read_into(snapshot)
-        if any(want.members_only for want in self._wants) and any(map(_may_be_led_by_a_stranger, snapshot.gangs)):
-            return LiveSource(self._client, (replace(want, members_only=False) for want in self._wants)).read()
-        if any(map(is_gated, snapshot.pods)) and not self._client.serves(POD_GROUPS):
-            snapshot.gaps[POD_GROUPS.kind] = Gap.NOT_INSTALLED
-        return snapshot
-
-    def read_into(self, snapshot: Snapshot) -> None:
-        for want in self._wants:
-            read, kind = partial(self._list, want), want.resource.kind
-            listing = Listing(read()) if want.required else try_listing(read)
-            if want.field:
-                setattr(snapshot, want.field, None if listing.gap else listing.items)
-                continue
-            snapshot.put(kind, listing.items)
-            if listing.gap is None:
-                snapshot.listed.add(kind)
-                if want.resource is PODS and want.scope == EVERYTHING and not want.members_only:
-                    snapshot.all_pods = listing.items
-                continue
-            snapshot.gaps[kind] = listing.gap
-            if listing.gap is Gap.FORBIDDEN and want.without:
-                snapshot.notes.append(f"listing {want.resource.plural} is forbidden, so {want.without}")
-
-    def follow(self, first: Snapshot, follower: Follower) -> Callable[[], Snapshot]:
-        """Watches what `first` could list, and returns a function that gives the present state."""
-        readable = [want for want in self._wants if first.lists(want.resource) and not want.field]
-        listers = {want.resource.kind: follower.follow(want.resource, want.scope) for want in readable}
-
-        def current() -> Snapshot:
-            # What was read once for counting room would go stale, and a wrong count is worse than none.
-            snapshot = replace(
-                first, nodes=(), all_pods=None, listed=first.listed - {WHOLE_NODES.kind} | listers.keys()
-            )
-            for kind, lister in listers.items():
-                snapshot.put(kind, lister.list())
-            return snapshot
-
-        return current
-
-    def _list(self, want: Want) -> list[Any]:
-        scopes = [replace(want.scope, labels=labels) for labels in member_selectors()] if want.members_only else None
-        read = partial(self._client.snapshot, want.resource, resource_version="0" if want.may_lag else "", page_size=0)
-        return [obj for scope in scopes or [want.scope] for obj in read(scope)[0].items]
-
-
-def _may_be_led_by_a_stranger(gang: Gang) -> bool:
-    """Any pod can lead a StatefulSet by owning it, whatever its labels."""
-    return gang.has_leader and gang.leader is None and not gang.is_replica
+    return Snapshot(objects, all_pods)

@@ -8,31 +8,22 @@ import msgspec
 
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.incidents.history import restarts_since
-from lwsctl.incidents.model import INCIDENTS, Incident, line_of
-from lwsctl.inputs.targets import Kind, TargetName
+from lwsctl.incidents.model import INCIDENTS, by_workload, line_of
 from lwsctl.inputs.text import natural_order
-from lwsctl.kube.client import Scope, named
 from lwsctl.kube.listing import Gap
-from lwsctl.kube.resources import CONFIG_MAPS, STATEFUL_SETS
-from lwsctl.kube.types.meta import MANAGER
-from lwsctl.lws.disaggregated import DISAGGREGATED_SETS
-from lwsctl.lws.labels import LWS_REVISION
-from lwsctl.lws.types import LEADER_WORKER_SETS
 from lwsctl.pods.verdict import SEVERITY_ORDER, Cause, Severity
 from lwsctl.reports.gang_verdicts import GangVerdict
+from lwsctl.reports.holds import why_unattended
 from lwsctl.reports.selection import Selection
-from lwsctl.reports.snapshot import Snapshot, Want
+from lwsctl.reports.snapshot import Snapshot
 from lwsctl.reports.survey import survey
-from lwsctl.rollouts.gate.observe import target_of
-from lwsctl.rollouts.guard.obstacles import CANNOT_GUARD, Reason, obstacle_of, why_unattended
-from lwsctl.rollouts.guard.state import holds_partition, state_of
-from lwsctl.rollouts.guard.subject import Subject, subjects_of
-from lwsctl.rollouts.service.model import ROLLING_SERVICES, RollingService
-from lwsctl.rollouts.state import Phase
+from lwsctl.rollouts.lookup import guard_views, service_views
+from lwsctl.rollouts.state import CANNOT_GUARD, Phase, Reason
+from lwsctl.rollouts.view import RolloutView
 from lwsctl.runtime.election import LEASES, is_held
 from lwsctl.runtime.store import Store
 from lwsctl.wording import counted, some_of
-from lwsctl.workloads.model import Gang, Workload
+from lwsctl.workloads.model import Gang, Workload, workload_key
 
 _ON_ITS_WAY = (Cause.STARTING, Cause.TERMINATING, Cause.GANG_INCOMPLETE, Cause.SCHEDULING_GATED)
 
@@ -59,38 +50,26 @@ class WorkloadStatus(msgspec.Struct, frozen=True):
     roles: tuple[RoleStatus, ...] = ()
 
 
-def status_wants(namespace: str | None) -> list[Want]:
-    return [
-        *Selection(namespace).wants(members_only=True),
-        Want(ROLLING_SERVICES, Scope(namespace), "RollingServices are left out"),
-        Want(LEASES, named(None, MANAGER)),
-    ]
-
-
 def statuses(snapshot: Snapshot, now: datetime, accelerators: Accelerators) -> list[WorkloadStatus]:
     found = survey(snapshot, Selection(), now, accelerators)
-    verdicts: defaultdict[tuple[str, str], list[GangVerdict]] = defaultdict(list)
+    verdicts: defaultdict[str, list[GangVerdict]] = defaultdict(list)
     for verdict in found.gangs:
-        verdicts[verdict.namespace, verdict.workload].append(verdict)
-    gangs: defaultdict[tuple[str, str], list[Gang]] = defaultdict(list)
+        verdicts[workload_key(verdict.namespace, verdict.workload)].append(verdict)
+    gangs: defaultdict[str, list[Gang]] = defaultdict(list)
     for gang in snapshot.gangs:
-        gangs[gang.namespace, str(gang.workload)].append(gang)
-    replicated = {place: workload for place, workload in snapshot.workloads.items() if workload.replicated}
-    config_maps = Store.of(snapshot.all(CONFIG_MAPS))
-    subjects = subjects_of(snapshot.all(LEADER_WORKER_SETS), snapshot.all(DISAGGREGATED_SETS), config_maps)
-    sets = {(each.metadata.namespace, str(target_of(each))): each for each in subjects}
-    recorded: defaultdict[tuple[str, str], dict[str, Incident]] = defaultdict(dict)
-    for incident in (incident for own in snapshot.incidents_by_gang.values() for incident in own):
-        recorded[incident.metadata.namespace, incident.report.workload][incident.metadata.name] = incident
+        gangs[gang.workload_key].append(gang)
+    replicated = {key: workload for key, workload in snapshot.workloads.items() if workload.replicated}
+    guarded = guard_views(snapshot.objects, snapshot.events)
+    rollouts = {workload_key(rollout.metadata.namespace, rollout.target): rollout for rollout in guarded}
+    recorded = Store.of(incident for own in snapshot.incidents_by_gang.values() for incident in own)
     rows = []
-    for place in {*gangs, *replicated}:
-        row = _of_gangs(*place, replicated.get(place), gangs[place], verdicts[place])
-        if any(gang.lineage or gang.role for gang in gangs[place]):  # its failed gangs may be gone
-            row = msgspec.structs.replace(
-                row, restarts=restarts_since(recorded[place].values(), now - timedelta(hours=1))
-            )
-        rows.append(_with_guard(row, sets[place], gangs[place], snapshot, now) if place in sets else row)
-    rows += [_of_service(each) for each in snapshot.services]
+    for key in {*gangs, *replicated}:
+        row = _of_gangs(key, replicated.get(key), gangs[key], verdicts[key])
+        if any(gang.role or not gang.keeps_its_name for gang in gangs[key]):  # its failed gangs may be gone
+            restarts = restarts_since(recorded.by_index(by_workload, key), now - timedelta(hours=1))
+            row = msgspec.structs.replace(row, restarts=restarts)
+        rows.append(_with_guard(row, rollouts[key], gangs[key], snapshot, now) if key in rollouts else row)
+    rows += map(_of_service, service_views(snapshot.objects))
     return sorted(rows, key=_worst_first)
 
 
@@ -103,38 +82,38 @@ def _worst_first(row: WorkloadStatus) -> tuple[object, ...]:
 
 def history_notes(snapshot: Snapshot, now: datetime) -> list[str]:
     """Why the rows may know too little of the past."""
-    if snapshot.gaps.get(INCIDENTS.kind) is Gap.NOT_INSTALLED:
+    objects = snapshot.objects
+    if objects.gap(INCIDENTS) is Gap.NOT_INSTALLED:
         return ["history is missing: the controller is not installed, so restarts are only what LWS's Events show"]
-    if not snapshot.incidents and not any(is_held(lease, now) for lease in snapshot.leases) and snapshot.lists(LEASES):
-        return (
-            ["history is missing: no incident is on record, and no controller holds a lease"] if snapshot.gangs else []
-        )
-    outside = sorted({str(gang.workload) for gang in snapshot.gangs if not gang.opted_in})
+    has_no_controller = objects.has_all(LEASES) and not any(is_held(lease, now) for lease in objects.all(LEASES))
+    if snapshot.gangs and has_no_controller and not snapshot.incidents:
+        return ["history is missing: no incident is on record, and no controller holds a lease"]
+    outside = sorted({str(gang.workload_name) for gang in snapshot.gangs if not gang.opted_in})
     return [f"history is missing for {some_of(outside)}: lwsctl enable opts a workload in"] if outside else []
 
 
 def _of_gangs(
-    namespace: str,
-    workload: str,
-    applied: Workload | None,
+    key: str,
+    workload: Workload | None,
     gangs: Sequence[Gang],
     verdicts: Sequence[GangVerdict],
 ) -> WorkloadStatus:
-    desired = applied.shape.gangs if applied else len(gangs)
+    namespace, _, name = key.partition("/")
+    desired = workload.shape.gangs if workload else len(gangs)
     stalled = {each.gang for each in verdicts if each.cause is Cause.STALLED and each.severity is Severity.FAILING}
     ready = sum(gang.ready and not gang.size_is_disputed and gang.name not in stalled for gang in gangs)
     revisions = list(dict.fromkeys(gang.revision for gang in reversed(gangs) if gang.revision))
     row = WorkloadStatus(
-        namespace,
-        workload,
-        ready,
-        desired,
-        next(iter(revisions), None),
-        Phase.HEALTHY,
-        sum(each.restarts for each in verdicts),
+        namespace=namespace,
+        workload=name,
+        ready=ready,
+        desired=desired,
+        revision=next(iter(revisions), None),
+        phase=Phase.HEALTHY,
+        restarts=sum(each.restarts for each in verdicts),
         roles=tuple(
             RoleStatus(role, sum(gang.ready for gang in gangs if gang.role == role), shape.gangs)
-            for role, shape in (applied.roles.items() if applied else ())
+            for role, shape in (workload.roles.items() if workload else ())
         ),
     )
     worst = verdicts[0] if verdicts and verdicts[0].severity is not Severity.OK else None
@@ -150,60 +129,56 @@ def _of_gangs(
         )
     elif len(revisions) > 1:
         row = msgspec.structs.replace(row, phase=Phase.PROGRESSING, summary=f"runs {len(revisions)} revisions")
+    if gangs and all(gang.phase.is_at_rest for gang in gangs):
+        row = msgspec.structs.replace(row, phase=gangs[0].phase)
     return row
 
 
 def _with_guard(
-    row: WorkloadStatus, lws: Subject, gangs: Sequence[Gang], snapshot: Snapshot, now: datetime
+    row: WorkloadStatus, rollout: RolloutView, gangs: Sequence[Gang], snapshot: Snapshot, now: datetime
 ) -> WorkloadStatus:
     """What is wrong now comes first. A failing group outranks a rollout that is under way, or was rolled back."""
 
     def saying(phase: str, cause: str | None, severity: Severity, summary: str) -> WorkloadStatus:
         return msgspec.structs.replace(row, phase=phase, cause=cause, severity=severity, summary=summary)
 
-    state = state_of(lws)
-    if obstacle := obstacle_of(lws, snapshot.events):
+    if obstacle := rollout.obstacle:
         if row.severity is Severity.FAILING:
             return msgspec.structs.replace(row, summary=f"{row.summary}; {obstacle.message}")
         if obstacle.reason == Reason.UNGUARDABLE:
             return saying(row.phase, CANNOT_GUARD, Severity.WAITING, obstacle.message)
         return saying(Phase.PAUSED, CANNOT_GUARD, Severity.FAILING, obstacle.message)
-    leaders = snapshot.finder.objects.get(STATEFUL_SETS, lws.metadata.namespace, lws.metadata.name) if gangs else None
-    wanted = leaders.metadata.labels.get(LWS_REVISION) if leaders else None
-    if holds_partition(lws) and wanted and wanted != ((state and state.update_revision) or row.revision):
-        why = why_unattended(snapshot.leases, row.namespace, now)
+    wanted = rollout.held_revision if gangs else None
+    if wanted and wanted != (rollout.update_revision or row.revision):
+        why = why_unattended(snapshot.objects.all(LEASES), row.namespace, now)
         way_out = why or f"start the controller, or lwsctl rollout release {row.workload}"
         return saying(Phase.PAUSED, "Unattended", Severity.FAILING, f"nobody is acting on revision {wanted}: {way_out}")
-    if state and (failure := state.failure):
+    if failure := rollout.failure:
         is_rolled_back = all(gang.revision != failure.revision for gang in gangs)
         line = line_of(failure.incident, snapshot.incidents)
-        story = f"{state.message}; its log says: {line}" if line else state.message
+        story = f"{rollout.message}; its log says: {line}" if line else rollout.message or ""
         if is_rolled_back and row.ready >= row.desired and row.severity is Severity.OK:
             return saying(Phase.DEGRADED, failure.name, Severity.FAILING, f"rolled back, and all groups serve: {story}")
         if is_rolled_back and row.cause not in (None, *_ON_ITS_WAY):
             return saying(Phase.DEGRADED, row.cause, Severity.FAILING, f"{row.summary}; earlier, {story}")
         return saying(Phase.DEGRADED, failure.name, Severity.FAILING, story)
-    if state and state.phase is not Phase.HEALTHY and row.severity is not Severity.FAILING:
-        return saying(state.phase, row.cause, Severity.WAITING, state.message)
+    if rollout.phase and rollout.phase != Phase.HEALTHY and row.severity is not Severity.FAILING:
+        return saying(rollout.phase, row.cause, Severity.WAITING, rollout.message or "")
     return row
 
 
-def _of_service(service: RollingService) -> WorkloadStatus:
-    meta, status = service.metadata, service.status
-    severities = {
-        Phase.DEGRADED.value: Severity.FAILING,
-        Phase.HEALTHY.value: Severity.OK,
-        Phase.STOPPED.value: Severity.OK,
-    }
-    severity = severities.get(status.phase or "", Severity.WAITING)
+def _of_service(service: RolloutView) -> WorkloadStatus:
+    severity = Severity.FAILING if service.phase == Phase.DEGRADED else Severity.WAITING
+    if service.phase in (Phase.HEALTHY, Phase.STOPPED):
+        severity = Severity.OK
     return WorkloadStatus(
-        meta.namespace,
-        str(TargetName(Kind.SERVICE, meta.name)),
-        status.available_replicas or 0,
-        service.spec.replicas,
-        status.update_revision,
-        status.phase or Phase.PROGRESSING,
-        cause=status.failure.cause if status.failure else None,
+        namespace=service.metadata.namespace,
+        workload=str(service.target),
+        ready=service.available,
+        desired=service.desired,
+        revision=service.update_revision,
+        phase=service.phase or Phase.PROGRESSING,
+        cause=service.failure.cause if service.failure else None,
         severity=severity,
-        summary="" if severity is Severity.OK else status.message or "no controller has answered",
+        summary="" if severity is Severity.OK else service.message or "no controller has answered",
     )

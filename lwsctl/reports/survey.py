@@ -1,23 +1,17 @@
 """Diagnoses many pods at once, with what only their gang and their owners can tell. It is pure."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import islice
 
 import msgspec
 
 from lwsctl.gangs.admission.gate import is_gated
 from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS, Accelerators
 from lwsctl.incidents.logs.signatures import Signature
-from lwsctl.kube.resources import STATEFUL_SETS
-from lwsctl.kube.types.meta import ObjectMeta, OwnerReference
-from lwsctl.kube.types.objects import Event, StatefulSet
+from lwsctl.kube.types.objects import Event
 from lwsctl.kube.types.pod import Pod
-from lwsctl.lws.labels import LWS_NAME
-from lwsctl.lws.types import LEADER_WORKER_SETS
 from lwsctl.pods.diagnosis import diagnose
 from lwsctl.pods.rules.input import refuses_workers_of
 from lwsctl.pods.rules.scheduling import refusal_cause
@@ -31,10 +25,9 @@ from lwsctl.reports.selection import Selection
 from lwsctl.reports.snapshot import Snapshot
 from lwsctl.wording import brief
 from lwsctl.workloads.model import Gang
+from lwsctl.workloads.registry import OWNERS
 
-_MAX_MISSING = 1024
 _MAY_LACK_A_PEER = (None, Signature.RENDEZVOUS_FAILED, Signature.PEER_LOST)
-_UNCREATED = re.compile(r"[Cc]reate Pod (\S+) in StatefulSet")
 
 
 @dataclass(frozen=True)
@@ -63,7 +56,9 @@ def survey(
     for event in snapshot.events:
         events[event.about.name].append(event)
     chosen = [pod for pod in snapshot.pods if selection.includes(pod)]
-    for leader, refusal in _refused_workers(snapshot):
+    refusals = [event for event in snapshot.events if event.reason == "FailedCreate"]
+    refusals.sort(key=lambda event: event.last_seen, reverse=True)
+    for leader, refusal in _refused_workers(snapshot, refusals):
         events[leader.metadata.name].append(refusal)
     verdicts = [diagnose(pod, events.get(pod.metadata.name, ()), now, accelerators=accelerators) for pod in chosen]
     if snapshot.logs:
@@ -71,7 +66,7 @@ def survey(
     room = RoomJudge(snapshot, accelerators)
     verdicts = [_with_nodes(verdict, pod, room) for pod, verdict in zip(chosen, verdicts, strict=True)]
     verdicts = _with_holds(verdicts, snapshot, now)
-    for pod, refusal in (*_never_created(snapshot), *_refused_leaders(snapshot)):
+    for pod, refusal in (pair for owner in OWNERS for pair in owner.refused_pods(snapshot.objects, refusals)):
         if selection.includes(pod):
             chosen.append(pod)
             verdicts.append(_with_gated_share(refused_creation(diagnose(pod, (), now), refusal), snapshot))
@@ -154,64 +149,13 @@ def _with_gated_share(verdict: Verdict, snapshot: Snapshot) -> Verdict:
     return msgspec.structs.replace(verdict, hint=hint)
 
 
-def _never_created(snapshot: Snapshot) -> Iterator[tuple[Pod, Event]]:
-    """A stand-in for each pod that a StatefulSet lacks and was refused, with the newest refusal."""
-    refusals = {
-        (event.about.namespace, event.about.name): event
-        for event in sorted(snapshot.events, key=lambda event: event.last_seen)
-        if event.reason == "FailedCreate" and event.about.kind == "StatefulSet" and "already exists" not in event.text
-    }
-    present = {(pod.metadata.namespace, pod.metadata.name) for pod in snapshot.pods}
-    owners = {(owner.metadata.namespace, owner.metadata.name): owner for owner in snapshot.all(STATEFUL_SETS)}
-    for (namespace, name), refusal in refusals.items():
-        owner = owners.get((namespace, name))
-        if owner and refusal.about.uid in ("", owner.metadata.uid) and not owner.metadata.terminating:
-            first = owner.spec.ordinals.start
-            wanted: Iterator[str] = (f"{name}-{first + offset}" for offset in range(owner.spec.replicas))
-        elif not snapshot.lists(STATEFUL_SETS) and owner is None:
-            wanted = iter(_UNCREATED.findall(refusal.text))
-        else:
-            continue
-        for missing in islice((each for each in wanted if (namespace, each) not in present), _MAX_MISSING):
-            yield _stand_in(namespace, missing, name, owner), refusal
-
-
-def _lws_refusals(snapshot: Snapshot) -> list[Event]:
-    """Newest first."""
-    found = (each for each in snapshot.events if each.reason == "FailedCreate" and each.about.kind == "LeaderWorkerSet")
-    return sorted(found, key=lambda each: each.last_seen, reverse=True)
-
-
-def _refused_workers(snapshot: Snapshot) -> Iterator[tuple[Pod, Event]]:
-    """The leaders that still have no workers, with what LWS said of that."""
-    for refusal in _lws_refusals(snapshot):
-        for gang in snapshot.gangs:
-            if gang.leader and gang.maker is None and len(gang.pods) == 1 and refuses_workers_of(refusal, gang.leader):
-                yield gang.leader, refusal
-
-
-def _refused_leaders(snapshot: Snapshot) -> Iterator[tuple[Pod, Event]]:
-    """A stand-in for the first leader of each LeaderWorkerSet that has nothing at all, with the newest refusal."""
-    if not (refusals := _lws_refusals(snapshot)):
-        return
-    begun = {
-        (each.metadata.namespace, each.metadata.labels.get(LWS_NAME))
-        for each in (*snapshot.pods, *snapshot.all(STATEFUL_SETS))
-    }
-    present = {each.metadata.uid for each in snapshot.all(LEADER_WORKER_SETS)}
+def _refused_workers(snapshot: Snapshot, refusals: Iterable[Event]) -> Iterator[tuple[Pod, Event]]:
+    """The leaders that still have no workers, with what their owner said of that."""
     for refusal in refusals:
-        about = refusal.about
-        if (about.namespace, about.name) not in begun and (
-            about.uid in present or not snapshot.lists(LEADER_WORKER_SETS)
-        ):
-            begun.add((about.namespace, about.name))
-            yield Pod(ObjectMeta(f"{about.name}-0", about.namespace, labels={LWS_NAME: about.name})), refusal
-
-
-def _stand_in(namespace: str, name: str, owner_name: str, owner: StatefulSet | None) -> Pod:
-    reference = OwnerReference(kind="StatefulSet", name=owner_name, controller=True)
-    labels = owner.spec.template.metadata.labels if owner else {}
-    return Pod(ObjectMeta(name, namespace, labels=labels, owner_references=(reference,)))
+        for gang in snapshot.gangs:
+            is_alone = gang.blueprint.pod_set is None and len(gang.pods) == 1
+            if gang.leader and is_alone and refuses_workers_of(refusal, gang.leader):
+                yield gang.leader, refusal
 
 
 def _with_true_ranks(verdicts: list[Verdict], gangs: list[Gang]) -> list[Verdict]:

@@ -46,3 +46,37 @@ def failure_message(failure: Failure, outcome: str) -> str:
 
 REVISION = "lwsctl.io/revision"
 WAS_HEALTHY = "lwsctl.io/was-healthy"
+
+
+class Reason(StrEnum):
+    UNGUARDABLE = "Unguardable"
+    INVALID_ANNOTATION = "InvalidAnnotation"
+    REQUEST_FAILED = "RequestFailed"
+    NOT_SEEN_BY_LWS = "NotSeenByLWS"
+    TEMPLATE_LOST = "TemplateLost"
+
+
+class Obstacle(Slim, frozen=True):
+    """Why the guard cannot act, as of one `generation` of the workload."""
+
+    reason: str
+    message: str
+    generation: int = 0
+
+
+CANNOT_GUARD = "CannotGuard"
+"""The reason of an Obstacle's Event, and the cause in `lwsctl status`."""
+
+
+class GuardFailure(Failure, frozen=True, omit_defaults=True):
+    """A Failure with what a gang's incident adds."""
+
+    rank: int | None = None
+    signature: str | None = None
+    hint: str = ""
+    incident: str | None = None
+    """The ID of the Incident that has the log text."""
+
+    @property
+    def name(self) -> str:
+        return self.signature or self.cause

@@ -117,9 +117,9 @@ def is_any_member_silent(gang: Gang, now: datetime) -> bool:
 
 def _has_lost_a_member(gang: Gang) -> bool:
     """Where ranks restart in place, the others' restart counts then say nothing of the version for good."""
-    if gang.maker is None:
+    if gang.blueprint.pod_set is None:
         return False
-    first_made_by = later(gang.maker.metadata.creation_timestamp or LONG_AGO, _MAKING_SECONDS)
+    first_made_by = later(gang.blueprint.pod_set.metadata.creation_timestamp or LONG_AGO, _MAKING_SECONDS)
     members = [pod for pod in gang.pods.values() if pod.active]
     is_replaced = any((pod.metadata.creation_timestamp or LONG_AGO) > first_made_by for pod in members)
     return len(members) < gang.size or is_replaced

@@ -1,7 +1,7 @@
 """What a rollout reads in a pod template: its images, and how long it may take to start."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import msgspec
 
@@ -29,10 +29,10 @@ class _FullSpec(PodSpec, frozen=True):
 class Template(PodTemplate, frozen=True):
     spec: _FullSpec = _FullSpec()
 
-    def images(self) -> Iterator[str]:
-        spec = self.spec
-        yield from (each.image for each in spec.containers + spec.init_containers + spec.ephemeral_containers)
-        yield from (volume.image.reference for volume in spec.volumes if volume.image)
+    @property
+    def images(self) -> list[str]:
+        of_volumes = (volume.image.reference for volume in self.spec.volumes if volume.image)
+        return [*super().images, *(container.image for container in self.spec.ephemeral_containers), *of_volumes]
 
     def default_deadline(self) -> int:
         """Containers start side by side, so only the slowest counts."""
@@ -56,7 +56,7 @@ def read_template(template: Json) -> Template:
 
 def images_of(template: Json) -> list[str]:
     try:
-        return list(read_template(template).images())
+        return read_template(template).images
     except msgspec.ValidationError:
         return []
 

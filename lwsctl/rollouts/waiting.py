@@ -1,18 +1,22 @@
 """What someone who waits on a rollout is told, and the judge that they bring with them."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum, StrEnum, auto
 from typing import TypeVar
 
 from lwsctl.errors import InputError
-from lwsctl.kube.types.meta import meta_of
+from lwsctl.kube.types.meta import MANAGER, meta_of
+from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.verdict import general_hint
 from lwsctl.rollouts import progress as clocks
 from lwsctl.rollouts.progress import RevisionHealth
 from lwsctl.rollouts.state import Failure, Progress
 from lwsctl.runtime.mutation_cache import has_reached
 from lwsctl.runtime.store import Lister
+from lwsctl.workloads.model import Gang
 
 T = TypeVar("T")
 
@@ -59,6 +63,36 @@ class WaitResult:
     @property
     def final(self) -> bool:
         return self.state in (WaitState.SUCCEEDED, WaitState.FAILED)
+
+
+@dataclass(frozen=True)
+class Wait:
+    """What to wait for. With `image`, nothing counts until the spec has it. If `pinned`, it is the template as first
+    seen that has to roll out. With `soak`, every group must have been ready for that long.
+    """
+
+    goal: Goal = Goal.ROLLED_OUT
+    image: str | None = None
+    pinned: bool = False
+    soak: float = 0.0
+    deadline: float | None = None
+
+
+class Waiter(ABC):
+    """Follows one workload. After each `look`, `pods` are its pods, and `groups` its gangs with what they wait on."""
+
+    controller = MANAGER
+    """Who has to answer."""
+    pods: Sequence[Pod] = ()
+    groups: Sequence[tuple[Gang, str]] | None = None
+
+    @abstractmethod
+    def look(self, now: datetime) -> WaitResult:
+        """Raises InputError if the workload was deleted, or the awaited revision has been superseded."""
+
+
+def waiting_for_image(image: str) -> WaitResult:
+    return WaitResult(WaitState.WAITING, f"waiting for image {image} to reach the spec")
 
 
 def newest(start: T, cached: Lister[T]) -> T:

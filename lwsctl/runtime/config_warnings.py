@@ -1,11 +1,10 @@
 """What is wrong with how a workload is set up, and telling its owner once."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from lwsctl.kube.types.meta import ObjectReference
 from lwsctl.runtime.events import Note, Recorder
-from lwsctl.wording import quoted
 
 _MAX_PER_REASON = 5
 
@@ -13,27 +12,6 @@ _MAX_PER_REASON = 5
 class ConfigWarning(NamedTuple):
     reason: str
     message: str
-
-
-class AnnotationReader:
-    """Reads settings from annotations. One that is not valid gives its default, and adds to the `mistakes`."""
-
-    def __init__(self, annotations: Mapping[str, str], consequence: str = "") -> None:
-        self._annotations = annotations
-        self._consequence = consequence
-        self.mistakes: list[ConfigWarning] = []
-
-    def read(self, key: str, default: str, is_valid: Callable[[str], object], expected: str) -> str:
-        text = self._annotations.get(key, default).strip()
-        if key not in self._annotations or is_valid(text):
-            return text
-        message = f"annotation {key}: {quoted(text)} is not {expected}{self._consequence}"
-        self.mistakes.append(ConfigWarning("InvalidAnnotation", message))
-        return default
-
-    def choose(self, key: str, default: str, *others: str) -> str:
-        choices = (default, *others)
-        return self.read(key, default, choices.__contains__, f"{', '.join(choices[:-1])} or {choices[-1]}")
 
 
 def foremost(warnings: Iterable[ConfigWarning]) -> list[ConfigWarning]:

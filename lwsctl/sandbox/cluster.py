@@ -11,8 +11,9 @@ from typing import Self, TypeVar
 from lwsctl.install.manifests import own_crds
 from lwsctl.kube.client import Client, connect
 from lwsctl.kube.errors import NotFound
-from lwsctl.kube.resources import NODES, PODS, STATEFUL_SETS, Resource
+from lwsctl.kube.resources import NODES, PODS, Resource
 from lwsctl.kube.types.meta import Json
+from lwsctl.owners.statefulsets import STATEFUL_SETS
 from lwsctl.runtime.manager import Manager
 from lwsctl.sandbox import shapes
 from lwsctl.sandbox.binaries import find_binaries

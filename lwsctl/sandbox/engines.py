@@ -16,7 +16,7 @@ import msgspec
 from lwsctl.incidents.stalls.dumps import Collected, Frame, Process, Thread
 from lwsctl.inputs.text import whole_number
 from lwsctl.kube.types.pod import Pod
-from lwsctl.workloads.labels import ENGINE_PORT
+from lwsctl.workloads.settings import ENGINE_PORT
 
 ENGINE = "sandbox.lwsctl.io/engine"
 USUAL_PORT = 8000
@@ -33,7 +33,7 @@ _HELPERS = 8
 def engine_port_of(pod: Pod) -> int | None:
     """From its annotation, or because its first container names the usual one."""
     names_it = any(port.container_port == USUAL_PORT for port in pod.spec.containers[0].ports)
-    return whole_number(pod.metadata.annotations.get(ENGINE_PORT)) or (USUAL_PORT if names_it else None)
+    return whole_number(pod.metadata.annotations.get(ENGINE_PORT.key)) or (USUAL_PORT if names_it else None)
 
 
 def manner_of(pod: Pod) -> str:

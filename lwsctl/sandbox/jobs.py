@@ -8,7 +8,7 @@ from typing import NamedTuple
 from lwsctl.inputs.times import parse_duration
 from lwsctl.kube.types.meta import ObjectMeta
 from lwsctl.kube.types.pod import Pod
-from lwsctl.lws.labels import LWS_WORKER_INDEX
+from lwsctl.owners.lws_labels import LWS_WORKER_INDEX
 from lwsctl.sandbox.scripts import Exit, Scene
 
 CRASH_RANK = "sandbox.lwsctl.io/crash-rank"

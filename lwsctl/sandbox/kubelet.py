@@ -16,7 +16,7 @@ from lwsctl.kube.resources import PODS, WHOLE_NODES
 from lwsctl.kube.types.meta import join_key, split_key
 from lwsctl.kube.types.node import Node
 from lwsctl.kube.types.pod import Pod, by_node
-from lwsctl.lws.labels import LWS_GROUP_IDENTITY, LWS_REVISION
+from lwsctl.owners.lws_labels import LWS_GROUP_IDENTITY, LWS_REVISION
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.runtime.controller import RequeueAfter
 from lwsctl.runtime.handlers import Change

@@ -9,8 +9,8 @@ import msgspec
 from lwsctl.inputs.times import timestamp
 from lwsctl.kube.types.meta import Json
 from lwsctl.kube.types.pod import Container, Pod
-from lwsctl.lws.labels import GROUP_READY, LWS_GROUP_IDENTITY, LWS_SIZE, is_lws_leader
-from lwsctl.lws.types import HASH
+from lwsctl.owners.lws import HASH
+from lwsctl.owners.lws_labels import GROUP_READY, LWS_GROUP_IDENTITY, LWS_SIZE, is_lws_leader
 
 SCRIPT = "sandbox.lwsctl.io/script"
 SCRIPTS = ("healthy", "slow", "missing", "oom", "crash", "never-ready", "slow-stop", "manual", "job", "rank-crash")

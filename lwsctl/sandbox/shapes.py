@@ -8,9 +8,10 @@ from pathlib import Path
 from lwsctl.gangs.admission.podgroup import POD_GROUPS as TYPED_POD_GROUPS
 from lwsctl.kube.resources import Resource
 from lwsctl.kube.types.meta import Json
-from lwsctl.lws.disaggregated import DISAGGREGATED_SETS as TYPED_DISAGGREGATED_SETS
-from lwsctl.lws.disaggregated import SET_NAME
-from lwsctl.lws.labels import (
+from lwsctl.owners.disaggregated import DISAGGREGATED_SETS as TYPED_DISAGGREGATED_SETS
+from lwsctl.owners.disaggregated import SET_NAME
+from lwsctl.owners.lws import LEADER_WORKER_SETS as TYPED_LEADER_WORKER_SETS
+from lwsctl.owners.lws_labels import (
     LWS_EXCLUSIVE_TOPOLOGY,
     LWS_GROUP_INDEX,
     LWS_GROUP_KEY,
@@ -20,7 +21,6 @@ from lwsctl.lws.labels import (
     LWS_SIZE,
     LWS_WORKER_INDEX,
 )
-from lwsctl.lws.types import LEADER_WORKER_SETS as TYPED_LEADER_WORKER_SETS
 
 LEADER_WORKER_SETS: Resource[Json] = TYPED_LEADER_WORKER_SETS.decoded_as(dict)
 DISAGGREGATED_SETS: Resource[Json] = TYPED_DISAGGREGATED_SETS.decoded_as(dict)

@@ -1,14 +1,16 @@
 """A DisaggregatedSet's gangs are the groups of the LeaderWorkerSets that it makes, and outlives."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from collections.abc import Iterable, Mapping
 
+from msgspec.structs import replace
+
+from lwsctl.inputs.documents import mappings_in
 from lwsctl.inputs.targets import Kind, TargetName
-from lwsctl.kube.resources import PODS, STATEFUL_SETS
-from lwsctl.kube.types.meta import Object, ObjectMeta, ObjectReference, owner_of
+from lwsctl.kube.decoding import without_nulls
+from lwsctl.kube.resources import PODS
+from lwsctl.kube.types.meta import Json, Object, ObjectMeta, creation_time, owner_of
 from lwsctl.kube.types.pod import Pod
-from lwsctl.lws.disaggregated import (
+from lwsctl.owners.disaggregated import (
     DISAGGREGATED_SETS,
     SET_NAME,
     SET_REVISION,
@@ -17,60 +19,163 @@ from lwsctl.lws.disaggregated import (
     Role,
     by_set,
 )
-from lwsctl.lws.labels import LWS_NAME, is_lws_leader
-from lwsctl.lws.types import LEADER_WORKER_SETS, LeaderWorkerSet
-from lwsctl.workloads.kind import WorkloadKind
+from lwsctl.owners.lws import LEADER_WORKER_SETS, LeaderWorkerSet, LwsSpec
+from lwsctl.owners.lws_labels import LWS_NAME, is_lws_leader
+from lwsctl.owners.lws_revisions import without_empties
+from lwsctl.owners.statefulsets import STATEFUL_SETS
 from lwsctl.workloads.labels import workload_opts_in
-from lwsctl.workloads.lws import LeaderWorkerSets, LwsGroup, as_workload
-from lwsctl.workloads.model import GangShape, Workload
-from lwsctl.workloads.objects import Objects
+from lwsctl.workloads.lws import LeaderWorkerSets
+from lwsctl.workloads.lws_groups import as_gang, as_workload, find_group
+from lwsctl.workloads.model import Gang, GangShape, Workload
+from lwsctl.workloads.objects import Objects, ServerObjects
+from lwsctl.workloads.owner import Deletion, Guardable, Restartable
 
-_GROUPS = LeaderWorkerSets()
+_LWS = LeaderWorkerSets()
 
 
-@dataclass(frozen=True)
-class RoleGroup(LwsGroup):
-    parent: DisaggregatedSet | None = None
+class DisaggregatedSets(Guardable, Restartable):
+    kind = Kind.DISAGGREGATED_SET
+    resource = DISAGGREGATED_SETS
+    parts = (STATEFUL_SETS, LEADER_WORKER_SETS)
+    member_label = LWS_NAME
+    version_fields = ("roles",)
 
-    @cached_property
-    def applied(self) -> Workload | None:
-        """With the shape of this role at this revision, and the number of its groups in all slices."""
-        if self.lws is None or self.parent is None:
+    def read_workload(self, obj: DisaggregatedSet) -> Workload | None:
+        roles = {role.name: _shape_of(obj, role) for role in obj.spec.roles}
+        if not roles:
             return None
-        own, parent = as_workload(self.lws), self.parent
-        gangs = sum(parent.groups_of(role) for role in parent.spec.roles if role.name == self.role)
-        return replace(
-            own,
-            target=self.workload,
-            metadata=parent.metadata,
-            reference=DISAGGREGATED_SETS.reference(parent),
-            shape=own.shape._replace(gangs=gangs),
+        return Workload(
+            target=TargetName(self.kind, obj.metadata.name),
+            metadata=obj.metadata,
+            reference=DISAGGREGATED_SETS.reference(obj),
+            shape=next(iter(roles.values()))._replace(gangs=sum(shape.gangs for shape in roles.values())),
+            selector=f"{SET_NAME}={obj.metadata.name}",
+            replicated=True,
+            roles=roles,
+            unknown_setting=next(filter(None, (role.spec.unknown_setting for role in obj.spec.roles)), None),
         )
 
-    @property
-    def workload_reference(self) -> ObjectReference:
-        if self.parent:
-            return DISAGGREGATED_SETS.reference(self.parent)
-        return (self.lws and owner_of(self.lws.metadata)) or super().workload_reference
+    def read_gang(self, objects: Objects, namespace: str, name: str, *, with_pods: bool) -> Gang | None:
+        marked = objects.get(PODS, namespace, name) or objects.get(STATEFUL_SETS, namespace, name)
+        set_name = self.workload_of(marked) if marked else None
+        group = find_group(objects, namespace, name, with_pods=with_pods) if set_name else None
+        if set_name is None or group is None:
+            return None
+        gang = as_gang(group, with_pods=with_pods)
+        target, role = TargetName(self.kind, set_name), group.labels.get(SET_ROLE, "")
+        parent = objects.get(DISAGGREGATED_SETS, namespace, set_name)
+        if parent:
+            reference = DISAGGREGATED_SETS.reference(parent)
+        else:
+            reference = (group.lws and owner_of(group.lws.metadata)) or gang.workload_reference
+        return replace(
+            gang,
+            slot=":".join(filter(None, (*target, role))) if group.is_hash else name,
+            workload_name=target,
+            workload_reference=reference,
+            workload=self._role_as_workload(parent, role, gang.workload) if parent and gang.workload else None,
+            selector=f"{SET_NAME}={set_name}",
+            opted_in=gang.opted_in or (parent is not None and workload_opts_in(parent.metadata)),
+            revision_labels=(SET_REVISION,),
+            role=role,
+            blueprint=replace(gang.blueprint, gate_is_for_rollouts=True),
+        )
 
-    @property
-    def workload_selector(self) -> str:
-        return f"{SET_NAME}={self.workload.name}"
+    def _role_as_workload(self, parent: DisaggregatedSet, role_name: str, lws: Workload) -> Workload:
+        """With the shape of one role at one revision, and the number of its groups in all slices."""
+        groups = sum(parent.groups_of(role) for role in parent.spec.roles if role.name == role_name)
+        return replace(
+            lws,
+            target=TargetName(self.kind, parent.metadata.name),
+            metadata=parent.metadata,
+            reference=DISAGGREGATED_SETS.reference(parent),
+            shape=lws.shape._replace(gangs=groups),
+            selector=f"{SET_NAME}={parent.metadata.name}",
+            part_of=None,
+        )
 
-    @property
-    def role(self) -> str:
-        return self.lifelines[0].metadata.labels.get(SET_ROLE, "")
+    def gangs_of(self, obj: Object, objects: Objects) -> Iterable[str]:
+        pods = objects.lister(PODS).by_index(by_set, obj.metadata.key) if isinstance(obj, DisaggregatedSet) else ()
+        return [pod.metadata.name for pod in pods if is_lws_leader(pod.metadata)]
 
-    @property
-    def rolls_by_the_gate(self) -> bool:
-        return True
+    def gang_of(self, pod: Pod) -> str | None:
+        return _LWS.gang_of(pod) if SET_NAME in pod.metadata.labels else None
 
-    def revision_of(self, pod: Pod) -> str:
-        return pod.metadata.labels.get(SET_REVISION, "")
+    def workload_of(self, obj: Object) -> str | None:
+        return obj.metadata.labels.get(SET_NAME)
 
+    def rank_of(self, pod: Pod) -> int | None:
+        return _LWS.rank_of(pod)
 
-def _opts_in(parent: DisaggregatedSet | None) -> bool:
-    return parent is not None and workload_opts_in(parent.metadata)
+    def relevant_fields(self, obj: DisaggregatedSet) -> object:
+        return workload_opts_in(obj.metadata)
+
+    def could_have_pod(self, workload_name: str, pod_name: str) -> bool:
+        return pod_name.startswith(f"{workload_name}-")
+
+    def to_restart(self, gang: Gang, objects: Objects) -> list[Deletion]:
+        return _LWS.to_restart(gang, objects)
+
+    def templates_in(self, spec: Json) -> list[Json]:
+        return [template for role_spec in _role_specs(spec) for template in _LWS.templates_in(role_spec)]
+
+    def why_not_editable(self, manifest: Json) -> str | None:
+        reasons = (_LWS.why_not_editable({"spec": spec}) for spec in _role_specs(manifest["spec"]))
+        return next(filter(None, reasons), None)
+
+    def allows_partition(self, spec: Json) -> bool:
+        return False
+
+    def version_in(self, spec: Json) -> Json:
+        return {"roles": without_nulls(spec.get("roles") or [])}
+
+    def patch_for_version(self, spec: Json, version: Json) -> Json:
+        """A role that is still there keeps its number of groups, and whatever else is no part of a version."""
+        present = self.version_in(spec)["roles"]
+        by_name = {role["name"]: role for role in present}
+        roles = []
+        for old in version["roles"]:
+            role = by_name.get(old["name"], old)
+            roles.append(role | {"spec": role["spec"] | {"leaderWorkerTemplate": old["spec"]["leaderWorkerTemplate"]}})
+        return {} if roles == present else {"roles": roles}
+
+    def revision_in_spec(
+        self, live: ServerObjects, obj: DisaggregatedSet, spec: Json, known: Mapping[str, Json], last: str | None
+    ) -> str | None:
+        """Its status names no revision. A spec that is not a known one is the new children's, if there are any.
+
+        If there are none, the change was one of spelling.
+        """
+        meta = obj.metadata
+        if obj.status.observed_generation < meta.generation:
+            return None
+        for revision, version in known.items():
+            if _versioned_fields(version) == _versioned_fields(spec):
+                return revision
+        children = live.owned_by(LEADER_WORKER_SETS, meta, {SET_NAME: meta.name})
+        images = {role.name: _images(role.spec) for role in obj.spec.roles}
+        unlike = {
+            _revision_of(child)
+            for child in children
+            if _images(child.spec) != images.get(child.metadata.labels.get(SET_ROLE, ""))
+        }
+
+        def likelihood(child: LeaderWorkerSet) -> tuple[object, ...]:
+            revision = _revision_of(child)
+            return revision not in unlike, revision not in known, revision == last, creation_time(child)
+
+        return _revision_of(max(children, key=likelihood)) if children else None
+
+    def lasting_gangs(self, objects: Objects, obj: DisaggregatedSet, revision: str | None) -> Mapping[str, str]:
+        roles: dict[str, str] = {}
+        for child in objects.owned_by(LEADER_WORKER_SETS, obj.metadata, {SET_NAME: obj.metadata.name}):
+            if _revision_of(child) == revision:
+                roles |= _LWS.lasting_gangs(objects, child, revision)
+        return roles
+
+    def count_groups(self, obj: DisaggregatedSet) -> tuple[int, int]:
+        roles = obj.status.role_statuses
+        return sum(role.ready_replicas for role in roles), sum(role.updated_replicas for role in roles)
 
 
 def _shape_of(parent: DisaggregatedSet, role: Role) -> GangShape:
@@ -78,46 +183,18 @@ def _shape_of(parent: DisaggregatedSet, role: Role) -> GangShape:
     return as_workload(LeaderWorkerSet(meta, role.spec)).shape._replace(gangs=parent.groups_of(role))
 
 
-class DisaggregatedSets(WorkloadKind):
-    name = Kind.DISAGGREGATED_SET
-    resource = DISAGGREGATED_SETS
-    member_label = LWS_NAME
-    parts = (STATEFUL_SETS, LEADER_WORKER_SETS)
+def _role_specs(spec: Json) -> list[Json]:
+    roles = spec.get("roles")
+    return [found for role in roles for found in mappings_in(role, "spec")] if isinstance(roles, list) else []
 
-    def workload(self, applied: DisaggregatedSet) -> Workload | None:
-        if not (roles := {role.name: _shape_of(applied, role) for role in applied.spec.roles}):
-            return None
-        shape = next(iter(roles.values()))._replace(gangs=sum(each.gangs for each in roles.values()))
-        target, reference = TargetName(self.name, applied.metadata.name), DISAGGREGATED_SETS.reference(applied)
-        return Workload(target, applied.metadata, reference, shape, replicated=True, roles=roles)
 
-    def find(self, objects: Objects, namespace: str, name: str, *, with_pods: bool) -> RoleGroup | None:
-        marked = objects.get(PODS, namespace, name) or objects.get(STATEFUL_SETS, namespace, name)
-        if marked is None or (set_name := marked.metadata.labels.get(SET_NAME)) is None:
-            return None
-        if (group := _GROUPS.find(objects, namespace, name, with_pods=with_pods)) is None:
-            return None
-        parent = objects.get(DISAGGREGATED_SETS, namespace, set_name)
-        own = {each.name: getattr(group, each.name) for each in fields(group)}
-        own |= {"workload": TargetName(self.name, set_name), "opted_in": group.opted_in or _opts_in(parent)}
-        return RoleGroup(**own, parent=parent)
+def _revision_of(child: LeaderWorkerSet) -> str | None:
+    return child.metadata.labels.get(SET_REVISION)
 
-    def gangs_under(self, obj: Object, objects: Objects) -> Iterable[str]:
-        pods = objects.lister(PODS).by_index(by_set, obj.metadata.key) if isinstance(obj, DisaggregatedSet) else ()
-        return [pod.metadata.name for pod in pods if is_lws_leader(pod.metadata)]
 
-    def claimed_gang(self, pod: Pod) -> str | None:
-        return _GROUPS.claimed_gang(pod) if SET_NAME in pod.metadata.labels else None
+def _versioned_fields(spec: Json) -> object:
+    return [(role["name"], without_empties(role["spec"].get("leaderWorkerTemplate"))) for role in spec.get("roles", ())]
 
-    def claimed_workload(self, pod: Pod) -> str | None:
-        return pod.metadata.labels.get(SET_NAME)
 
-    def claimed_rank(self, pod: Pod) -> int | None:
-        return _GROUPS.claimed_rank(pod)
-
-    def essence(self, obj: Object) -> object:
-        assert isinstance(obj, DisaggregatedSet)
-        return _opts_in(obj)
-
-    def could_have_pod(self, workload_name: str, pod_name: str) -> bool:
-        return pod_name.startswith(f"{workload_name}-")
+def _images(spec: LwsSpec) -> list[str]:
+    return [image for template in spec.templates for image in template.images]

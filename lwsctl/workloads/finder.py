@@ -1,64 +1,40 @@
 """Assembles gangs, of whatever owner, from several caches, any of which may be behind the others."""
 
-import itertools
-from collections.abc import Iterable
-from functools import partial
-from typing import Any
-
-from lwsctl.kube.client import Api, Scope
-from lwsctl.kube.listing import try_listing
-from lwsctl.kube.resources import PODS, Resource
-from lwsctl.kube.types.meta import Object
+from lwsctl.inputs.text import natural_order
+from lwsctl.kube.resources import PODS
+from lwsctl.kube.types.meta import Object, join_key
 from lwsctl.kube.types.pod import Pod
-from lwsctl.runtime.store import Store
 from lwsctl.workloads.model import Gang, Workload
 from lwsctl.workloads.objects import Objects
-from lwsctl.workloads.registry import KINDS, gang_name_of, owner_resources, split_workload
-
-
-def objects_of(*lists: Iterable[Object]) -> Objects:
-    """For pods and owners that were listed once."""
-    listed = list(itertools.chain(*lists))
-    resources: list[Resource[Any]] = [PODS, *owner_resources()]
-    return Objects(
-        {resource.kind: Store.of([obj for obj in listed if isinstance(obj, resource.view)]) for resource in resources}
-    )
-
-
-def list_owners(api: Api, scope: Scope) -> list[Object]:
-    """Without the custom resources that are not installed, or that the caller may not list."""
-    owners: list[Object] = []
-    for resource in owner_resources():
-        read = partial(api.list_all, resource, scope)
-        owners += try_listing(read).items if resource.is_custom else read()
-    return owners
+from lwsctl.workloads.owner import Owner
+from lwsctl.workloads.registry import OWNERS, gang_name_of, owner_resources, split_workload, workload_in
 
 
 class GangFinder:
-    def __init__(self, objects: Objects) -> None:
-        self.objects = objects
+    """It sees only the kinds that have the `ability`."""
 
-    @classmethod
-    def over(cls, *lists: Iterable[Object]) -> "GangFinder":
-        return cls(objects_of(*lists))
+    def __init__(self, objects: Objects, ability: type[Owner] = Owner) -> None:
+        self.objects = objects
+        self._owners = [owner for owner in OWNERS if isinstance(owner, ability)]
+        self._ability = ability
 
     def all(self) -> list[Gang]:
         """Every gang of a replicated workload, and every other that opts in."""
-        pods = self.objects.lister(PODS).list()
-        places = {(pod.metadata.namespace, name) for pod in pods if (name := gang_name_of(pod))}
-        for resource in owner_resources():
-            for owner in self.objects.lister(resource).list():
-                places.update((owner.metadata.namespace, name) for name in self.names_under(owner))
+        owners = [obj for resource in owner_resources(self._ability) for obj in self.objects.all(resource)]
+        places = {(obj.metadata.namespace, name) for obj in owners for name in self.names_under(obj)}
+        for pod in self.objects.all(PODS):
+            if name := self.name_for(pod):
+                places.add((pod.metadata.namespace, name))
         found = (self.find(*place) for place in sorted(places))
         return [gang for gang in found if gang and (gang.opted_in or gang.is_replica)]
 
     def workloads(self) -> list[Workload]:
-        found = (kind.workload(obj) for kind in KINDS for obj in self.objects.lister(kind.resource).list())
+        found = (workload_in(obj) for owner in self._owners for obj in self.objects.all(owner.resource))
         return list(filter(None, found))
 
     def find(self, namespace: str, name: str, *, with_pods: bool = True) -> Gang | None:
-        for kind in KINDS:
-            if gang := kind.find(self.objects, namespace, name, with_pods=with_pods):
+        for owner in self._owners:
+            if gang := owner.read_gang(self.objects, namespace, name, with_pods=with_pods):
                 return gang
         return None
 
@@ -66,35 +42,45 @@ class GangFinder:
         """The gang without its `pods`, at a cost that does not grow with its size."""
         return self.find(namespace, name, with_pods=False)
 
-    def applied(self, namespace: str, workload: str) -> Object | None:
+    def outline_around(self, pod: Pod) -> Gang | None:
+        name = self.name_for(pod)
+        return self.outline(pod.metadata.namespace, name) if name else None
+
+    def workload_object(self, namespace: str, workload: str) -> Object | None:
         """The object that is written as `KIND/NAME`."""
-        kind, name = split_workload(workload)
-        return self.objects.get(kind.resource, namespace, name) if kind else None
+        owner, name = split_workload(workload)
+        return self.objects.get(owner.resource, namespace, name) if owner else None
 
     def gangs_of(self, namespace: str, workload: str) -> list[Gang]:
         """Of a workload that is written as `KIND/NAME`."""
-        applied = self.applied(namespace, workload)
-        found = (self.find(namespace, gang_name) for gang_name in (self.names_under(applied) if applied else ()))
+        obj = self.workload_object(namespace, workload)
+        return self.gangs_under(obj) if obj else []
+
+    def gangs_under(self, obj: Object) -> list[Gang]:
+        found = (self.find(obj.metadata.namespace, name) for name in sorted(self.names_under(obj), key=natural_order))
         return list(filter(None, found))
 
     def is_wanted(self, namespace: str, workload: str, gang_name: str) -> bool:
         """Whether a gang that has no pod now should have some, as it need not after a scale-down."""
-        kind, _ = split_workload(workload)
-        obj = self.applied(namespace, workload)
-        applied = kind.workload(obj) if kind and obj and not obj.metadata.terminating else None
-        return kind is not None and applied is not None and kind.wants_gang(applied, gang_name)
+        owner, _ = split_workload(workload)
+        obj = self.workload_object(namespace, workload)
+        if owner is None or obj is None or obj.metadata.terminating:
+            return False
+        wanting = owner.read_workload(obj)
+        return wanting is not None and owner.wants_gang(wanting, gang_name)
 
     def manages(self, pod: Pod) -> bool:
         """Whether the pod is in a gang that opts in."""
-        outlines = (self.outline(pod.metadata.namespace, name) for name in self.names_for(pod))
-        return any(gang is not None and gang.opted_in for gang in outlines)
+        gang = self.outline_around(pod)
+        return gang is not None and gang.opted_in
 
-    def names_for(self, pod: Pod) -> set[str]:
-        """The gangs that a pod may be in."""
-        names = {name} if (name := gang_name_of(pod)) else set()
-        for kind in KINDS:
-            names.update(kind.gangs_led_by(pod, self.objects))
-        return names
+    def name_for(self, pod: Pod) -> str | None:
+        return gang_name_of(pod, self._ability)
 
-    def names_under(self, owner: Object) -> set[str]:
-        return {name for kind in KINDS for name in kind.gangs_under(owner, self.objects)}
+    def keys_for(self, pod: Pod) -> list[str]:
+        """That of the gang which the pod says it is in, if any."""
+        name = self.name_for(pod)
+        return [join_key(pod.metadata.namespace, name)] if name else []
+
+    def names_under(self, obj: Object) -> set[str]:
+        return {name for owner in self._owners for name in owner.gangs_of(obj, self.objects)}

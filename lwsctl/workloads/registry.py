@@ -1,72 +1,112 @@
 """The kinds of owner that lwsctl knows, and what can be asked of them all without looking anything up."""
 
-from typing import Any
+from typing import Any, TypeVar
 
+from lwsctl.errors import InputError
 from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.kube.resources import Resource
 from lwsctl.kube.types.meta import Object
 from lwsctl.kube.types.pod import Pod
-from lwsctl.workloads import disaggregated, lws, statefulsets
-from lwsctl.workloads.kind import WorkloadKind
+from lwsctl.workloads.disaggregated import DisaggregatedSets
+from lwsctl.workloads.lws import LeaderWorkerSets
+from lwsctl.workloads.model import Workload
+from lwsctl.workloads.owner import Owner, Placeable
+from lwsctl.workloads.statefulsets import StatefulSets
+
+AnOwner = TypeVar("AnOwner", bound=Owner)
 
 # The first to claim a pod or a gang has it, so one that builds on another comes before it.
-KINDS: list[WorkloadKind] = [
-    disaggregated.DisaggregatedSets(),
-    lws.LeaderWorkerSets(),
-    statefulsets.StatefulSets(),
-]
+OWNERS: list[Owner] = [DisaggregatedSets(), LeaderWorkerSets(), StatefulSets()]
 
 
-def kind_names() -> list[Kind]:
-    """A bare name is of the first, so that is the commonest."""
-    return sorted((kind.name for kind in KINDS), key=lambda name: name is not Kind.LWS)
+def owners_that_are(ability: type[AnOwner]) -> list[AnOwner]:
+    """In the order in which they are shown. A bare name is of the first, so that is the commonest."""
+    able = [owner for owner in OWNERS if isinstance(owner, ability)]
+    return sorted(able, key=lambda owner: owner.kind is not Kind.LWS)
 
 
-def kind_named(name: str) -> WorkloadKind | None:
-    return next((kind for kind in KINDS if kind.name == name), None)
+def kind_names(ability: type[Owner] = Owner) -> list[Kind]:
+    return [owner.kind for owner in owners_that_are(ability)]
 
 
-def split_workload(workload: str) -> tuple[WorkloadKind | None, str]:
-    """The kind, if it is known, and the name of a workload that is written as `KIND/NAME`."""
-    kind_name, _, name = workload.partition("/")
-    return kind_named(kind_name), name
+def owner_named(kind: str) -> Owner | None:
+    return next((owner for owner in OWNERS if owner.kind == kind), None)
+
+
+def able_owner(workload: TargetName, ability: type[AnOwner], action: str) -> AnOwner:
+    """Raises InputError if lwsctl cannot do that for the workload's kind."""
+    owner = owner_named(workload.kind)
+    if not isinstance(owner, ability):
+        raise InputError(f"lwsctl cannot {action} {workload}: it does that for {', '.join(kind_names(ability))}")
+    return owner
+
+
+def owner_of_object(obj: Object) -> Owner | None:
+    """If the object is a workload."""
+    return next((owner for owner in OWNERS if isinstance(obj, owner.resource.view)), None)
+
+
+def split_workload(workload: str) -> tuple[Owner | None, str]:
+    """The owner, if it is known, and the name of a workload that is written as `KIND/NAME`."""
+    kind, _, name = workload.partition("/")
+    return owner_named(kind), name
 
 
 def member_selectors() -> tuple[str, ...]:
     """Label selectors that between them match every pod that a known kind makes, each pod once."""
-    labels = list(dict.fromkeys(kind.member_label for kind in KINDS))
+    labels = list(dict.fromkeys(owner.member_label for owner in OWNERS))
     return tuple(",".join([label, *(f"!{earlier}" for earlier in labels[:at])]) for at, label in enumerate(labels))
 
 
-def owner_resources() -> list[Resource[Any]]:
+def owner_resources(ability: type[Owner] = Owner) -> list[Resource[Any]]:
     """All that gangs are assembled from, apart from pods."""
-    return list(dict.fromkeys(resource for kind in KINDS for resource in (*kind.parts, kind.resource)))
+    able = (owner for owner in OWNERS if isinstance(owner, ability))
+    return list(dict.fromkeys(resource for owner in able for resource in (*owner.parts, owner.resource)))
 
 
-def essence_of(owner: Object) -> object:
-    kind = next((kind for kind in KINDS if isinstance(owner, kind.resource.view)), None)
-    return kind.essence(owner) if kind else owner
+def essential_resources() -> list[Resource[Any]]:
+    """Those that every cluster has, and without which no pod may be held or let through."""
+    return [resource for resource in owner_resources(Placeable) if not resource.is_custom]
 
 
-def gang_name_of(pod: Pod) -> str | None:
+def relevant_fields_of(obj: Object) -> object:
+    owner = owner_of_object(obj)
+    return owner.relevant_fields(obj) if owner else obj
+
+
+def gang_name_of(pod: Pod, ability: type[Owner] = Owner) -> str | None:
     """The gang that a pod says it is in. It takes a GangFinder to tell whether that is still so."""
-    for kind in KINDS:
-        if name := kind.claimed_gang(pod):
-            return name
+    for owner in OWNERS:
+        if name := owner.gang_of(pod):
+            return name if isinstance(owner, ability) else None
     return None
 
 
-def workload_of(pod: Pod) -> TargetName | None:
-    for kind in KINDS:
-        if name := kind.claimed_workload(pod):
-            return TargetName(kind.name, name)
+def workload_of(obj: Object) -> TargetName | None:
+    """That which a pod, or something that is made on the way to one, says it belongs to."""
+    for owner in OWNERS:
+        if name := owner.workload_of(obj):
+            return TargetName(owner.kind, name)
     return None
 
 
 def claimed_place(pod: Pod) -> tuple[str | None, int | None]:
     """The gang and the rank, as far as the pod alone can tell."""
-    for kind in KINDS:
-        if name := kind.claimed_gang(pod):
-            rank = kind.claimed_rank(pod)
+    for owner in OWNERS:
+        if name := owner.gang_of(pod):
+            rank = owner.rank_of(pod)
             return (None, None) if rank is None else (name, rank)
     return None, None
+
+
+def workload_in(obj: Object) -> Workload | None:
+    """None unless the object is a workload, and no part of another."""
+    owner = owner_of_object(obj)
+    workload = owner.read_workload(obj) if owner else None
+    return workload if workload and workload.part_of is None else None
+
+
+def kinds_in_words(ability: type[Owner]) -> str:
+    """As a manifest names them."""
+    *others, last = (owner.resource.kind for owner in owners_that_are(ability))
+    return f"{', '.join(others)} or {last}"

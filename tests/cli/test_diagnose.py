@@ -143,6 +143,7 @@ def test_earlier_failures_are_counted_by_node():
         message = f"OOMKilled: pod g-0-1 on node {node}: container main was killed"
         return {
             "kind": "Event",
+            "metadata": {"annotations": {"lwsctl.io/failed-pod": "g-0-1", "lwsctl.io/failed-node": node}},
             "involvedObject": about,
             "reason": "OOMKilled",
             "message": message,

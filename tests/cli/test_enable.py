@@ -65,7 +65,7 @@ def test_the_gate_stays_while_a_feature_needs_it():
 @pytest.mark.parametrize(
     ("arguments", "text", "cause"),
     [
-        (["--guard"], ORDERED, "is for LeaderWorkerSets"),
+        (["--guard"], ORDERED, "is for a LeaderWorkerSet"),
         (["--place"], ORDERED, "Parallel"),
         (["--topology", "a b"], MANIFEST, "not a node label"),
         (["lws/other"], MANIFEST, "holds no lws/other"),

@@ -5,8 +5,9 @@ from pathlib import Path
 import urllib3
 
 from lwsctl.incidents.model import WHOLE_INCIDENTS
-from lwsctl.kube.resources import CONFIG_MAPS, PODS, STATEFUL_SETS
-from lwsctl.lws.labels import LWS_WORKER_INDEX
+from lwsctl.kube.resources import CONFIG_MAPS, PODS
+from lwsctl.owners.lws_labels import LWS_WORKER_INDEX
+from lwsctl.owners.statefulsets import STATEFUL_SETS
 from lwsctl.sandbox import shapes
 from tests.e2e import supplies
 from tests.e2e.rank import HTTP_PORT

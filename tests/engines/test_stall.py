@@ -5,7 +5,7 @@ import pytest
 
 from lwsctl.engines.dial import Answer, Trouble
 from lwsctl.engines.sample import Part, Sample
-from lwsctl.engines.stall import Pulse, Standing, take_pulse
+from lwsctl.engines.stall import ProgressTracker, Standing, take_pulse
 from lwsctl.engines.table import ENGINES
 
 STALL_AFTER = 120
@@ -20,7 +20,7 @@ class Engine:
         self.kind, self.old, self.keyed, self.tokens = KINDS[kind], old, keyed, tokens
         self.time, self.cache, self.queue, self.rests = 0.0, 0.0, 0, 0
         self.mood, self.completions, self.health_checks = "busy", [], []
-        self.pulse = Pulse()
+        self.pulse = ProgressTracker()
 
     def now(self):
         return self.time

@@ -10,11 +10,12 @@ from itertools import accumulate
 import pytest
 
 from lwsctl.engines.comparison import TrafficCause
-from lwsctl.engines.settings import EngineSettings, NoTraffic
+from lwsctl.engines.settings import EngineSettings
 from lwsctl.engines.traffic import Histogram, Traffic
-from lwsctl.engines.trial import Trial
+from lwsctl.engines.trial import CanaryAnalysis
 from lwsctl.inputs.times import later, parse_time
 from lwsctl.rollouts.guard.traffic import CanaryTraffic
+from lwsctl.workloads.settings import NoTraffic
 
 ROLLOUTS = int(os.environ.get("LWSCTL_SIMULATED_ROLLOUTS", "200"))
 START, SOAK, STEP = parse_time("2026-06-15T12:00:00Z"), 120, 10
@@ -57,7 +58,7 @@ def rollout(seed, *, errors=0.01, slowdown=1.0, outage=0.0, requests=300):
     """The canary gets so many requests after its warm-up, at 0.7 to 1.4 times a stable group's load."""
     dice = random.Random(seed)
     load, groups = dice.uniform(0.7, 1.4), dice.choice([1, 3])
-    trial, canary, stable, rate = Trial(START, SOAK), Traffic(), Traffic(), requests / 90
+    trial, canary, stable, rate = CanaryAnalysis(START, SOAK), Traffic(), Traffic(), requests / 90
     slowdown *= load ** dice.uniform(0.5, 1)
     for second in range(STEP, SOAK + 1, STEP):
         cold = 3 if second <= 30 else 1
@@ -91,7 +92,7 @@ def test_a_doubled_latency_is_caught():
 
 
 def looks(canary, stable, *, begins=30, before=None):
-    trial = Trial(START, SOAK)
+    trial = CanaryAnalysis(START, SOAK)
     trial.look(Traffic(), before or Traffic(), SETTINGS, later(START, begins))
     return trial.look(canary, stable, SETTINGS, later(START, SOAK))
 

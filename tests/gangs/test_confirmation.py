@@ -5,8 +5,9 @@ import pytest
 from lwsctl.gangs import keys
 from lwsctl.gangs.confirmation import StaleCache
 from lwsctl.kube.errors import Forbidden
-from lwsctl.kube.resources import PODS, STATEFUL_SETS
-from lwsctl.lws.labels import LWS_SIZE
+from lwsctl.kube.resources import PODS
+from lwsctl.owners.lws_labels import LWS_SIZE
+from lwsctl.owners.statefulsets import STATEFUL_SETS
 from lwsctl.runtime.fakes import FakeLister
 from lwsctl.workloads.labels import GANG
 from tests.support.gang_world import GangWorld

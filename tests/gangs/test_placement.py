@@ -13,11 +13,12 @@ from lwsctl.inputs.times import later, parse_time, timestamp
 from lwsctl.kube.types.pod import Pod
 from lwsctl.runtime.handlers import Change
 from lwsctl.workloads.labels import GANG
+from lwsctl.workloads.settings import TOPOLOGY, TOPOLOGY_MODE
 from tests.support.fleet import asking, demand, gpu_node, racks, room, tenant
 from tests.support.gang_world import GangWorld
 from tests.support.manifests import THEN, pod_of, statefulset
 
-IN_A_RACK = {keys.TOPOLOGY: "rack"}
+IN_A_RACK = {TOPOLOGY.key: "rack"}
 
 
 class PlacingWorld(GangWorld):
@@ -143,7 +144,7 @@ def test_a_pod_of_another_scheduler_is_never_narrowed():
 
 @pytest.mark.parametrize(
     ("annotations", "named"),
-    [({keys.TOPOLOGY: "rakc"}, "rakc"), (IN_A_RACK | {keys.TOPOLOGY_MODE: "prefered"}, "prefered")],
+    [({TOPOLOGY.key: "rakc"}, "rakc"), (IN_A_RACK | {TOPOLOGY_MODE.key: "prefered"}, "prefered")],
 )
 def test_a_misspelling_is_named(annotations, named):
     world = PlacingWorld(racks(2))

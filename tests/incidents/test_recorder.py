@@ -8,10 +8,12 @@ import pytest
 from lwsctl.incidents.evidence import LogEvidence, read_evidence
 from lwsctl.incidents.history import surplus
 from lwsctl.incidents.logs.excerpt import stored_size
-from lwsctl.incidents.model import KEEP_LOGS, Incident, Report
+from lwsctl.incidents.model import Incident, Report
 from lwsctl.inputs.times import later, timestamp
 from lwsctl.kube.types.meta import ObjectMeta
+from lwsctl.owners.lws_labels import LWS_NAME
 from lwsctl.pods.diagnosis import diagnose
+from lwsctl.workloads.settings import KEEP_LOGS
 from tests.support import DATA
 from tests.support.incident_world import IncidentWorld
 from tests.support.manifests import as_pod, pod_of, statefulset
@@ -105,6 +107,7 @@ def test_the_recorded_crash_loop_is_one_incident_of_two_whenever_the_controller_
                 "controller": True,
             }
             meta = {"name": "crash-0", "namespace": "default", "uid": owner["uid"], "ownerReferences": [leader]}
+            meta["labels"] = {LWS_NAME: "crash"}
             world.statefulsets.add({"metadata": meta, "spec": {"replicas": 2, "ordinals": {"start": 1}}})
         world.see(pod, gone=line["type"] == "DELETED")
     (report,) = world.work(60)
@@ -237,7 +240,7 @@ def test_an_old_restart_is_not_news_to_a_controller_that_starts():
 @pytest.mark.parametrize("annotated", [False, True])
 def test_verdicts_can_be_kept_without_log_text(annotated):
     world = Train(keep_logs=annotated)
-    world.members[0]["metadata"]["annotations"] = {KEEP_LOGS: "false"} if annotated else {}
+    world.members[0]["metadata"]["annotations"] = {KEEP_LOGS.key: "false"} if annotated else {}
     world.show(0)
     world.die(1, OOM)
     reports = world.work(60)

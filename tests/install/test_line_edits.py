@@ -4,7 +4,8 @@ from functools import partial
 import pytest
 
 from lwsctl.install.manifest_files import changed_manifest
-from lwsctl.install.opt_in import Features, enable
+from lwsctl.install.opt_in import enable
+from lwsctl.workloads.settings import GUARD, PLACE
 
 UNTIDY = """---
 apiVersion: leaderworkerset.x-k8s.io/v1
@@ -27,6 +28,6 @@ spec:
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
 def test_enable_only_adds_lines(ending):
     text = UNTIDY.replace("\n", ending)
-    changed, _ = changed_manifest(text, None, partial(enable, features=Features(guard=True, place=True)))
+    changed, _ = changed_manifest(text, None, partial(enable, values={GUARD: "true", PLACE: "true"}))
     marks = [line[0] for line in ndiff(text.splitlines(True), changed.splitlines(True))]
     assert (marks.count("-"), marks.count("+")) == (0, 7)

@@ -5,7 +5,8 @@ import pytest
 import yaml
 
 from lwsctl.gangs.admission.podgroup import POD_GROUPS
-from lwsctl.kube.resources import PODS, STATEFUL_SETS
+from lwsctl.kube.resources import PODS
+from lwsctl.owners.statefulsets import STATEFUL_SETS
 from tests.support import ROOT
 from tests.support.cluster import LWSCTL
 from tests.support.waiting import eventually

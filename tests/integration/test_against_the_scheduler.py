@@ -6,7 +6,6 @@ LWSCTL_SCHEDULER_CASES sets how many there are.
 import os
 import random
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import msgspec
 import pytest
@@ -16,12 +15,17 @@ from lwsctl.gangs.placement.demands import workload_demand
 from lwsctl.kube.client import EVERYTHING
 from lwsctl.kube.resources import NODES, PODS
 from lwsctl.kube.types.devices import CLAIM_TEMPLATES, DEVICE_CLASSES, RESOURCE_SLICES
-from lwsctl.lws.labels import LWS_EXCLUSIVE_TOPOLOGY, LWS_GROUP_KEY, LWS_SUBGROUP_EXCLUSIVE_TOPOLOGY, LWS_SUBGROUP_KEY
-from lwsctl.lws.types import LeaderWorkerSet
-from lwsctl.reports.fit import room_of, room_wants
-from lwsctl.reports.snapshot import LiveSource
+from lwsctl.owners.lws import LeaderWorkerSet
+from lwsctl.owners.lws_labels import (
+    LWS_EXCLUSIVE_TOPOLOGY,
+    LWS_GROUP_KEY,
+    LWS_SUBGROUP_EXCLUSIVE_TOPOLOGY,
+    LWS_SUBGROUP_KEY,
+)
+from lwsctl.reports.fit import room_of
+from lwsctl.reports.snapshot import read_cluster
 from lwsctl.sandbox import Sandbox, shapes
-from lwsctl.workloads.lws import as_workload
+from lwsctl.workloads.lws_groups import as_workload
 from tests.support.waiting import eventually
 
 CASES = int(os.environ.get("LWSCTL_SCHEDULER_CASES", "40"))
@@ -182,7 +186,7 @@ def test_a_plan_is_bound_as_planned_and_what_is_called_too_big_is_never_placed_w
             if not pod.spec.node_name:
                 client.delete(PODS, pod)
                 next(case for case in cases if case.name == namespace).pods.remove(name)
-        room = room_of(LiveSource(client, (replace(want, may_lag=False) for want in room_wants())).read())
+        room = room_of(read_cluster(client, None, may_lag=False))
         plans = [fit(room, case.demand()) for case in cases]
         list(pool.map(Case.add_gang, cases, plans))
 

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from lwsctl.kube import Resource
-from lwsctl.kube.resources import EVENTS, NODES, PODS, STATEFUL_SETS
+from lwsctl.kube.resources import EVENTS, NODES, PODS
+from lwsctl.owners.statefulsets import STATEFUL_SETS
 from lwsctl.sandbox import shapes
 from tests.support.cluster import LWSCTL
 from tests.support.waiting import eventually

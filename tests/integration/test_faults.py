@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from lwsctl.kube.resources import PODS, STATEFUL_SETS
+from lwsctl.kube.resources import PODS
+from lwsctl.owners.statefulsets import STATEFUL_SETS
 from lwsctl.rollouts.service.model import ROLLING_SERVICES
 from lwsctl.rollouts.service.revisions import revision_of
 from tests.support.census import Census

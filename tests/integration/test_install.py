@@ -12,11 +12,12 @@ from lwsctl.gangs.admission.podgroup import POD_GROUPS
 from lwsctl.incidents.model import INCIDENTS
 from lwsctl.install.manifests import manifests
 from lwsctl.kube import Scope
-from lwsctl.kube.resources import CONFIG_MAPS, PODS, STATEFUL_SETS
+from lwsctl.kube.resources import CONFIG_MAPS, PODS
+from lwsctl.owners.statefulsets import STATEFUL_SETS
 from lwsctl.rollouts.guard.history import KEPT_REVISIONS
 from lwsctl.runtime.election import LEASES
 from lwsctl.sandbox import shapes
-from lwsctl.workloads.labels import GUARD, SOAK
+from lwsctl.workloads.settings import GUARD, SOAK
 from tests.support import ROOT
 from tests.support.cluster import ACCOUNT, LWSCTL
 from tests.support.groups import crashing
@@ -62,10 +63,12 @@ def use_the_guard_at_the_gate(space):
     hashed = shapes.leader_worker_set(
         space.name, "hashed", 1, space.template(schedulingGates=GATE), groupIdentity="Hash"
     )
-    hashed["metadata"]["annotations"] = {GUARD: "true", SOAK: "0s"}
+    hashed["metadata"]["annotations"] = {GUARD.key: "true", SOAK.key: "0s"}
     space.client.create(shapes.LEADER_WORKER_SETS, hashed)
     role = {"name": "decode", "spec": {"leaderWorkerTemplate": hashed["spec"]["leaderWorkerTemplate"]}}
-    space.create(shapes.DISAGGREGATED_SETS, "set", metadata={"annotations": {GUARD: "true"}}, spec={"roles": [role]})
+    space.create(
+        shapes.DISAGGREGATED_SETS, "set", metadata={"annotations": {GUARD.key: "true"}}, spec={"roles": [role]}
+    )
     for target in ("dset/set", "lws/hashed"):
         space.lwsctl("rollout", "status", target)
     space.lwsctl("rollout", "upgrade", "lws/hashed", "--image", "app:2")
@@ -74,7 +77,7 @@ def use_the_guard_at_the_gate(space):
 def use_incidents_and_the_guard(space):
     for number in range(KEPT_REVISIONS + 2):
         manifest = shapes.leader_worker_set(space.name, "vllm", 1, space.template(f"app:{number}"))
-        manifest["metadata"]["annotations"] = {GUARD: "true", SOAK: "0s"}
+        manifest["metadata"]["annotations"] = {GUARD.key: "true", SOAK.key: "0s"}
         space.kubectl("apply", "--server-side", "--force-conflicts", "-f", "-", stdin=json.dumps(manifest))
         space.lwsctl("rollout", "status", "lws/vllm")
     use_the_guard_at_the_gate(space)

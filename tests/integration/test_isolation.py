@@ -7,8 +7,9 @@ import msgspec
 import pytest
 
 from lwsctl.gangs import keys
-from lwsctl.kube.resources import CONFIG_MAPS, PODS, STATEFUL_SETS
+from lwsctl.kube.resources import CONFIG_MAPS, PODS
 from lwsctl.kube.types.meta import MANAGED_BY, MANAGER, Object
+from lwsctl.owners.statefulsets import STATEFUL_SETS
 from lwsctl.rollouts.service.model import ROLLING_SERVICES
 from lwsctl.sandbox import shapes
 from lwsctl.sandbox.serving import serve_https

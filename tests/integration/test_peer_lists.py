@@ -2,13 +2,12 @@ import json
 import signal
 import sys
 
-import msgspec
 import pytest
 import yaml
 
 from lwsctl.kube import Conflict, Invalid, Resource
-from lwsctl.kube.resources import CONFIG_MAPS, NODES, PODS, STATEFUL_SETS
-from lwsctl.sandbox import shapes
+from lwsctl.kube.resources import CONFIG_MAPS, NODES, PODS
+from lwsctl.owners.statefulsets import STATEFUL_SETS
 from tests.support import ROOT
 from tests.support.waiting import eventually
 
@@ -152,13 +151,3 @@ def test_peers_takes_a_workload_and_offers_the_nearest_name(space, controller):
     for name in ("lws/vllm", "vllm"):
         assert json.loads(space.lwsctl("peers", name, "-o", "json").stdout)["members"] == members
     assert "did you mean lws/vllm?" in space.lwsctl("peers", "vlm", expect=1).stderr
-
-
-def test_status_finds_a_leader_that_has_no_label_of_any_workload(space):
-    leader = space.create(PODS, "head", **space.template(labels={}))
-    workers = shapes.statefulset(space.name, "head", 1, space.template(), ordinals={"start": 1})
-    workers["metadata"]["ownerReferences"] = [msgspec.to_builtins(PODS.reference(leader).as_controller())]
-    space.client.create(STATEFUL_SETS, workers)
-    eventually(lambda: [pod.ready for pod in space.all(PODS)] == [True, True])
-    (row,) = json.loads(space.lwsctl("status", "-o", "json").stdout)["items"]
-    assert (row["workload"], row["ready"]) == ("sts/head", 1)

@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 import msgspec
 
 from lwsctl.inputs.times import timestamp
-from lwsctl.kube.resources import CONFIG_MAPS, NODES, PODS, STATEFUL_SETS, Resource
+from lwsctl.kube.resources import CONFIG_MAPS, NODES, PODS, Resource
+from lwsctl.owners.statefulsets import STATEFUL_SETS
 from lwsctl.rollouts.service.model import ROLLING_SERVICES
 from lwsctl.sandbox import shapes
 from tests.support import DATA

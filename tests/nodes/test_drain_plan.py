@@ -2,10 +2,12 @@ import msgspec
 import pytest
 
 from lwsctl.kube import ObjectMeta
-from lwsctl.kube.types.objects import StatefulSet
-from lwsctl.lws.types import LeaderWorkerSet
+from lwsctl.kube.errors import Forbidden
 from lwsctl.nodes import Node
 from lwsctl.nodes.drain_plan import GangImpact, PodWithVolumes, decide
+from lwsctl.owners.lws import LeaderWorkerSet
+from lwsctl.owners.statefulsets import STATEFUL_SETS, StatefulSet
+from lwsctl.workloads.objects import SavedObjects, ServerObjects
 from tests.support.manifests import recorded
 
 
@@ -18,9 +20,14 @@ def plan(objects, *nodes, policy=None, statefulsets=True, **allowed):
     }
     sets = [msgspec.convert(lws, LeaderWorkerSet)] if policy else []
     options = {"force": False, "delete_emptydir_data": False} | allowed
-    return decide(
-        [Node(ObjectMeta(name)) for name in nodes], pods, [*owners, *sets] if statefulsets else None, **options
-    )
+    saved = SavedObjects([*owners, *sets])
+
+    def list_all(resource, _scope):
+        if resource is STATEFUL_SETS and not statefulsets:
+            raise Forbidden("no")
+        return saved.all(resource)
+
+    return decide([Node(ObjectMeta(name)) for name in nodes], pods, ServerObjects(list_all), **options)
 
 
 @pytest.fixture

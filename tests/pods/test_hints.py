@@ -9,6 +9,7 @@ from lwsctl.pods import diagnose
 from lwsctl.reports.selection import Selection
 from lwsctl.reports.snapshot import Snapshot
 from lwsctl.reports.survey import survey
+from lwsctl.workloads.objects import SavedObjects
 from tests.support import DATA
 from tests.support.manifests import as_pod
 
@@ -54,7 +55,7 @@ def test_what_a_kubelet_gives_as_its_reason(reason, message, hint):
 
 def test_a_worker_that_crashes_while_its_leader_has_not_started_is_linked_to_it():
     case = case_of("worker-starts-before-leader")
-    snapshot = Snapshot(pods=[as_pod(pod) for pod in (case["pod"], *case["other_pods"])])
+    snapshot = Snapshot(SavedObjects([as_pod(pod) for pod in (case["pod"], *case["other_pods"])]))
     worker = survey(snapshot, Selection(), NOW).verdicts[0]
     assert "its leader vllm-0 has not started" in worker.summary
     assert worker.hint.startswith("It may only be failing to reach vllm-0")

@@ -15,7 +15,7 @@ import urllib3
 
 from lwsctl.incidents.stalls.gathering import CONTAINER_PREFIX
 from lwsctl.kube.resources import PODS
-from lwsctl.lws.labels import LWS_WORKER_INDEX
+from lwsctl.owners.lws_labels import LWS_WORKER_INDEX
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.runtime.controller import RequeueAfter
 from lwsctl.sandbox.kubelet import Kubelet

@@ -2,12 +2,12 @@
 
 import pytest
 
-from lwsctl.workloads.labels import ENGINE_PORT, GUARD, SOAK
+from lwsctl.workloads.settings import ENGINE_PORT, GUARD, SOAK
 from tests.real_engines.conftest import KEY
 from tests.real_engines.kubelet import PORT, llama_command, vllm_command
 from tests.support.waiting import eventually
 
-GUARDED = {GUARD: "true", SOAK: "16s", ENGINE_PORT: str(PORT)}
+GUARDED = {GUARD.key: "true", SOAK.key: "16s", ENGINE_PORT.key: str(PORT)}
 # The fake model gives no logprobs, and vLLM then fails after it has generated. Only broken versions are asked for them.
 BREAKS = {"engine:errors": {"logprobs": 1}, "engine:streams": {"logprobs": 1, "stream": True}}
 

@@ -9,12 +9,12 @@ import pytest
 from lwsctl.incidents.model import INCIDENTS
 from lwsctl.sandbox.processes import free_ports
 from lwsctl.sandbox.shapes import LEADER_WORKER_SETS
-from lwsctl.workloads.labels import ENGINE_PORT, STALL_AFTER
+from lwsctl.workloads.settings import ENGINE_PORT, STALL_AFTER
 from tests.real_engines.conftest import KEY
 from tests.real_engines.kubelet import PORT, llama_command, vllm_command
 from tests.support.waiting import eventually
 
-QUICKLY = {ENGINE_PORT: str(PORT), STALL_AFTER: "3s"}
+QUICKLY = {ENGINE_PORT.key: str(PORT), STALL_AFTER.key: "3s"}
 # With that setting a stall is called after 3 s of quiet and probes of 3 and 6 s.
 LONGER_THAN_A_VERDICT = 15
 AUTHORIZED = {"Authorization": f"Bearer {KEY}"}
@@ -73,7 +73,7 @@ def test_vllm_is_left_alone_while_healthy_and_a_frozen_worker_is_named(space, si
 @pytest.mark.parametrize(("size", "keyed", "is_busy"), [(3, False, False), (1, True, True)])
 def test_by_default_a_stopped_worker_is_a_stall_within_three_minutes(space, size, keyed, is_busy):
     servers = start(space, size, keyed)
-    space.patch(LEADER_WORKER_SETS, "m", {"metadata": {"annotations": {STALL_AFTER: None}}})
+    space.patch(LEADER_WORKER_SETS, "m", {"metadata": {"annotations": {STALL_AFTER.key: None}}})
     with busy(space) if is_busy else nullcontext():
         assert stays_without_a_stall(space)
         servers[-1].signal_a_worker(signal.SIGSTOP)

@@ -12,6 +12,7 @@ from lwsctl.reports.exit_logs import read_exit_logs
 from lwsctl.reports.selection import Selection
 from lwsctl.reports.snapshot import Snapshot
 from lwsctl.reports.survey import survey
+from lwsctl.workloads.objects import SavedObjects
 from tests.support import DATA
 from tests.support.scripted import Reply
 
@@ -27,7 +28,7 @@ NOW = datetime(2026, 6, 15, 12, tzinfo=UTC)
 )
 def test_an_init_container_that_failed_or_is_stuck_has_its_log_shown(server, case, container, log):
     pod = msgspec.convert(without_nulls(json.loads((DATA / f"{case}.json").read_text())["pod"]), Pod)
-    snapshot = Snapshot(pods=[pod])
+    snapshot = Snapshot(SavedObjects([pod]))
     server.script(Reply("\n".join(log).encode()))
     snapshot.logs = read_exit_logs(server.client(), snapshot, survey(snapshot, Selection(), NOW).verdicts)
     (verdict,) = survey(snapshot, Selection(), NOW).verdicts
@@ -43,7 +44,7 @@ def crashed(name, exit_code):
 
 
 def surveyed(logs, exit_code=1):
-    snapshot = Snapshot(pods=[crashed(name, exit_code) for name in logs])
+    snapshot = Snapshot(SavedObjects([crashed(name, exit_code) for name in logs]))
     snapshot.logs = {("ml", name, "main"): log for name, log in logs.items()}
     return survey(snapshot, Selection(), NOW)
 

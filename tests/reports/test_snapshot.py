@@ -3,7 +3,6 @@ import pytest
 from lwsctl.kube.resources import PODS
 from lwsctl.reports.holdings import holdings
 from lwsctl.reports.selection import Selection
-from lwsctl.reports.snapshot import LiveSource
 from tests.support.scripted import listing
 
 MORE_THAN_ANY_REPORT_ASKS_FOR = 30
@@ -21,7 +20,7 @@ def versions_of_pod_lists(server):
 
 @pytest.mark.parametrize(("namespace", "version"), [(None, "0"), ("ns", None)])
 def test_only_a_report_on_the_whole_cluster_reads_pods_from_the_servers_cache(empty_cluster, namespace, version):
-    LiveSource(empty_cluster.client(), Selection(namespace).wants()).read()
+    Selection(namespace).read(empty_cluster.client())
     assert versions_of_pod_lists(empty_cluster) == {version}
 
 

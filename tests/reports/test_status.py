@@ -7,11 +7,11 @@ import msgspec
 from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS
 from lwsctl.incidents.model import Culprit, Incident, Report
 from lwsctl.inputs.times import timestamp
-from lwsctl.kube.resources import STATEFUL_SETS
 from lwsctl.kube.types.meta import ObjectMeta
-from lwsctl.kube.types.objects import StatefulSet
+from lwsctl.owners.statefulsets import StatefulSet
 from lwsctl.reports.snapshot import Snapshot
 from lwsctl.reports.status import statuses
+from lwsctl.workloads.objects import SavedObjects
 from tests.support.manifests import as_pod, pod_of, statefulset
 
 NOW = datetime(2026, 6, 15, 12, tzinfo=UTC)
@@ -43,7 +43,7 @@ def rows(incidents, **is_last_rank_ready):
         for rank in (0, 1)
     ]
     sets = [msgspec.convert(owner, StatefulSet) for owner in owners.values()]
-    return statuses(Snapshot(pods, owners={STATEFUL_SETS.kind: sets}, incidents=incidents), NOW, KNOWN_ACCELERATORS)
+    return statuses(Snapshot(SavedObjects([*pods, *sets, *incidents])), NOW, KNOWN_ACCELERATORS)
 
 
 def test_the_rank_that_is_unready_now_comes_before_an_incident_that_has_ended():

@@ -1,4 +1,4 @@
-from lwsctl.lws.labels import LWS_REVISION
+from lwsctl.owners.lws_labels import LWS_REVISION
 from lwsctl.sandbox.kubelet import _gang_key
 from tests.support.manifests import as_pod, pod_of, statefulset
 

@@ -8,7 +8,8 @@ import sys
 
 from lwsctl.install.manifests import manifests
 from lwsctl.kube import NotFound, Scope
-from lwsctl.kube.resources import CONFIG_MAPS, EVENTS, PODS, STATEFUL_SETS
+from lwsctl.kube.resources import CONFIG_MAPS, EVENTS, PODS
+from lwsctl.owners.statefulsets import STATEFUL_SETS
 from lwsctl.rollouts.service.model import ROLLING_SERVICES
 from lwsctl.sandbox import Sandbox, shapes
 from tests.support.manifests import OPT_IN

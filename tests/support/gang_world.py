@@ -4,15 +4,16 @@ from lwsctl.capacity.usage import Usage
 from lwsctl.gangs.admission.podgroup import POD_GROUPS
 from lwsctl.gangs.placement.allocator import Allocator
 from lwsctl.gangs.pod_writer import PodWriter
-from lwsctl.gangs.sync import GangCaches, GangReconciler
+from lwsctl.gangs.sync import GangReconciler
 from lwsctl.gangs.triggers import GangTriggers
 from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS
 from lwsctl.hardware.nics import DEFAULT_NIC_PREFIXES
 from lwsctl.inputs.selectors import parse_selector
 from lwsctl.kube.client import EVERYTHING
-from lwsctl.kube.resources import CONFIG_MAPS, PODS, STATEFUL_SETS
+from lwsctl.kube.resources import CONFIG_MAPS, PODS
 from lwsctl.kube.types.meta import meta_of
-from lwsctl.lws.types import LEADER_WORKER_SETS
+from lwsctl.owners.lws import LEADER_WORKER_SETS
+from lwsctl.owners.statefulsets import STATEFUL_SETS
 from lwsctl.runtime.fakes import FakeClock, FakeLister, FakeRecorder, RecordingClient
 from lwsctl.workloads.finder import GangFinder
 from tests.support.caches import node_cache, objects_in, pod_cache
@@ -58,14 +59,8 @@ class GangWorld:
         self.sets, self.pod_groups, self.has_crd = FakeLister(LEADER_WORKER_SETS), FakeLister(POD_GROUPS), True
         self.api = CacheBackedClient(pods=self.pods, statefulsets=self.statefulsets, leaderworkersets=self.sets)
         self.listers = {"Pod": self.pods, "StatefulSet": self.statefulsets, "LeaderWorkerSet": self.sets}
-        self.caches = GangCaches(
-            objects_in(self.pods, self.statefulsets, self.sets),
-            self.nodes,
-            self.config_maps,
-            self.pod_groups,
-            lambda: self.has_crd,
-        )
-        self.finder = GangFinder(self.caches.objects)
+        self.caches = objects_in(self.pods, self.statefulsets, self.sets, self.nodes, self.config_maps, self.pod_groups)
+        self.finder = GangFinder(self.caches)
         self.triggers = GangTriggers(self.caches, DEFAULT_NIC_PREFIXES)
         self._options = options
         self.restart()
@@ -83,7 +78,7 @@ class GangWorld:
     def restart(self):
         writer = PodWriter(self.api, self.pods, self.clock)
         self.allocator = Allocator(
-            GangFinder(self.caches.objects.with_lister(PODS, writer.lister)),
+            GangFinder(self.caches.with_lister(PODS, writer.lister)),
             self.nodes,
             lambda: LiveUsage(self.pods),
             KNOWN_ACCELERATORS,
@@ -97,6 +92,7 @@ class GangWorld:
             self.caches,
             writer,
             self.allocator,
+            has_pod_groups=lambda: self.has_crd,
             clock=self.clock,
             **self._options,
         )
@@ -113,7 +109,7 @@ class GangWorld:
         self.clock.advance(seconds_later)
         self.api.actions.clear()
         try:
-            self.result = self.reconciler.sync_statefulset(f"default/{name}")
+            self.result = self.reconciler.sync_gang(f"default/{name}")
         finally:
             for write in self.api.writes:
                 lister = {"configmaps": self.config_maps, "pods": self.pods, "podgroups": self.pod_groups}[

@@ -6,16 +6,17 @@ import os
 from collections import Counter
 from pathlib import Path
 
-from lwsctl.gangs.keys import TOPOLOGY
 from lwsctl.kube.client import Scope
-from lwsctl.kube.resources import NODES, PODS, STATEFUL_SETS
+from lwsctl.kube.resources import NODES, PODS
+from lwsctl.owners.statefulsets import STATEFUL_SETS
 from lwsctl.runtime.informer import SharedInformer
 from lwsctl.sandbox import RealLws, shapes
 from lwsctl.sandbox.jobs import CRASH_AFTER, CRASH_RANK, CRASH_WITH
 from lwsctl.sandbox.shapes import LEADER_WORKER_SETS as RAW_SETS
-from lwsctl.workloads.finder import GangFinder
 from lwsctl.workloads.labels import GANG
 from lwsctl.workloads.registry import gang_name_of
+from lwsctl.workloads.settings import TOPOLOGY
+from tests.support.caches import gangs_among
 from tests.support.cluster import Space
 from tests.support.waiting import eventually
 
@@ -77,8 +78,8 @@ class GroupSpace(Space):
         self.patch(RAW_SETS, name, {"spec": {"rolloutStrategy": strategy}})
 
     def gangs(self, name):
-        found = GangFinder.over(self.all(STATEFUL_SETS), self.all(PODS)).all()
-        return {gang.index: gang for gang in found if str(gang.workload) == f"lws/{name}"}
+        found = gangs_among(self.all(STATEFUL_SETS), self.all(PODS))
+        return {gang.index: gang for gang in found if str(gang.workload_name) == f"lws/{name}"}
 
     def versions(self, name):
         """The image tags of each group in order, with `?` after a group that is not wholly ready."""
@@ -98,7 +99,7 @@ class GroupSpace(Space):
     def placed_template(self, image="app:1", annotations=None, **shape):
         """Of a pod that takes a whole node and waits at the gate."""
         gated = {"labels": {GANG: "true"}, "schedulingGates": [{"name": GANG}], "gpus": 8}
-        return self.template(image, annotations=annotations or {TOPOLOGY: "rack"}, **gated | shape)
+        return self.template(image, annotations=annotations or {TOPOLOGY.key: "rack"}, **gated | shape)
 
     def racks_of(self, gang):
         return {pod.spec.node_name.split("-")[1] for pod in gang.pods.values()}

@@ -1,4 +1,4 @@
-"""A model of LWS and its leader StatefulSet, through which the guard's planner plays whole rollouts.
+"""A model of LWS and its leader StatefulSet, through which the guard's judge plays whole rollouts.
 
 A revision's name is its fate: `good*` gets ready, `missing*` never does, `crash*` dies some seconds after it is ready,
 `late*` does so only once it is on every group, `mute*` dies with no rank to be named, and `kernel*` with a GPU fault.
@@ -9,14 +9,14 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
-import msgspec
-
 from lwsctl.incidents.model import Culprit, Incident, Report
 from lwsctl.inputs.times import later
+from lwsctl.kube.stored import as_stored, read_stored
 from lwsctl.kube.types.meta import ObjectMeta
 from lwsctl.pods.verdict import Cause
-from lwsctl.rollouts.guard.observe import Group, Leaders, ObservedSet
-from lwsctl.rollouts.guard.planner import plan_guard
+from lwsctl.rollouts.guard.holds.partition_steps import Leaders, LwsStrategy, PartitionSteps
+from lwsctl.rollouts.guard.judge import plan_guard
+from lwsctl.rollouts.guard.observe import Group, Observed
 from lwsctl.rollouts.guard.settings import GuardSettings
 from lwsctl.rollouts.guard.state import GuardState, lasting_part
 from lwsctl.rollouts.state import Phase
@@ -35,9 +35,12 @@ class Leader:
     deleted: float | None = None
     node_died: float | None = None
     evicted: bool = False
+    gated: bool = False
 
 
 class GuardWorld:
+    uses_the_gate = False
+
     def __init__(self, replicas=4, *, surge=0, unavailable=1, old_release=False, room=99, seed=0, **settings):
         self.replicas, self.surge, self.unavailable, self.old_release, self.room = (
             replicas,
@@ -65,7 +68,13 @@ class GuardWorld:
 
     def is_ready(self, index, *, leader_only=False):
         leader = self.leaders.get(index)
-        if leader is None or leader.deleted is not None or index >= self.room or leader.revision.startswith("missing"):
+        if (
+            leader is None
+            or leader.deleted is not None
+            or leader.gated
+            or index >= self.room
+            or leader.revision.startswith("missing")
+        ):
             return False
         return self.now >= leader.born + (1 if leader_only else STARTS_IN)
 
@@ -73,13 +82,17 @@ class GuardWorld:
     def revisions(self):
         return [leader.revision for _, leader in sorted(self.leaders.items())]
 
+    @property
+    def serving(self):
+        return sum(map(self.is_ready, self.leaders))
+
     def run(self, seconds=400):
         for _ in range(int(seconds * 2)):
             self.clock.advance(0.5)
             for actor in self.chance.sample([self.lws, self.statefulset, self.kubelets], 3):
                 actor()
                 self.guard()
-            self.fewest_ready = min(self.fewest_ready, sum(map(self.is_ready, self.leaders)))
+            self.fewest_ready = min(self.fewest_ready, self.serving)
         return self
 
     def lws(self):
@@ -103,8 +116,7 @@ class GuardWorld:
     def statefulset(self):
         for index in range(self.count):
             if index not in self.leaders:
-                self.leaders[index] = Leader(self.seen if index >= self.applied else self.current, self.now)
-                self.reached[self.leaders[index].revision].add(index)
+                self.leaders[index] = self.new_leader(index, self.seen if index >= self.applied else self.current)
         for index in [index for index in self.leaders if index >= self.count]:
             self.delete(index)
         for index in range(self.count - 1, self.applied - 1, -1):
@@ -117,6 +129,10 @@ class GuardWorld:
             for index, leader in self.leaders.items()
         ):
             self.current = self.seen
+
+    def new_leader(self, index, revision):
+        self.reached[revision].add(index)
+        return Leader(revision, self.now)
 
     def kubelets(self):
         if (
@@ -169,49 +185,59 @@ class GuardWorld:
     def observe(self):
         def group(index, leader):
             since = later(self.clock.now(), 0) - timedelta(seconds=self.now - leader.born - STARTS_IN)
-            missing = leader.revision.startswith("missing") and leader.deleted is None
+            missing = leader.revision.startswith("missing") and leader.deleted is None and not leader.gated
             symptoms = (
                 (RevisionSymptom(Gravity.FATAL, Cause.IMAGE_PULL_ERROR, "not found", f"x-{index}"),) if missing else ()
             )
             return Group(
-                leader.revision,
-                leader.revision,
-                since if self.is_ready(index) else None,
-                leader.deleted is not None,
+                name=f"x-{index}",
+                revision=leader.revision,
+                index=index,
+                ready_since=since if self.is_ready(index) else None,
+                terminating=leader.deleted is not None,
+                has_started=not leader.gated,
+                gated=leader.gated,
                 disrupted=self.is_lost(leader),
                 symptoms=symptoms,
             )
 
-        return ObservedSet(
-            self.seen if self.seen == self.template else None,
-            self.replicas,
-            Leaders(self.count, self.applied, self.current, self.seen),
-            {index: group(index, leader) for index, leader in self.leaders.items()},
-            self.unavailable,
-            min(self.surge, self.replicas),
-            self.sizes.get(self.template, 2),
-            self.old_release,
-            self.incidents,
+        return Observed(
+            revision=self.seen if self.seen == self.template else None,
+            replicas=self.replicas,
+            groups=[group(index, leader) for index, leader in sorted(self.leaders.items())],
+            incidents=self.incidents,
             lost_gangs={f"x-{index}" for index, leader in self.leaders.items() if self.is_lost(leader)},
         )
 
+    def steps(self, seen):
+        revisions = {group.name: group.revision for group in seen.groups}
+        strategy = LwsStrategy(
+            max_unavailable=self.unavailable,
+            max_surge=min(self.surge, self.replicas),
+            size=self.sizes.get(self.template, 2),
+            is_old_release=self.old_release,
+        )
+        return PartitionSteps(seen, Leaders(self.count, self.applied, self.current, self.seen, revisions), strategy)
+
+    def hold(self, plan):
+        self.partition = plan.state.partition
+
     def guard(self):
         """One sync, which knows only what the last one stored, and may be killed after any write."""
-        seen = self.observe()
-        plan = plan_guard(self.settings, self.state, seen, self.clock.now())
+        plan = plan_guard(self.settings, self.state, self.steps(self.observe()), self.clock.now())
         if self.loses_writes and self.chance.random() < 0.2:
             return
-        self.state = msgspec.json.decode(msgspec.json.encode(plan.state), type=GuardState)
-        self.partition = self.state.partition
+        if plan.state != self.state:
+            self.state = read_stored(as_stored(plan.state), GuardState)
+        self.hold(plan)
         if plan.revert:
             self.template, self.reverts = self.state.stable_revision, self.reverts + 1
-        for index in plan.delete:
-            assert self.leaders[index].revision != self.state.stable_revision
-            was_ready = self.is_ready(index)
-            self.deleted.append(index)
-            self.delete(index)
+        for group in plan.delete:
+            assert group.revision != self.state.stable_revision
+            self.deleted.append(group.index)
+            self.delete(group.index)
             spare = self.unavailable or (0 if self.surge and not self.old_release else 1)
-            assert not was_ready or sum(map(self.is_ready, self.leaders)) >= self.replicas - spare
+            assert not group.ready or self.serving >= self.replicas - spare
             if self.loses_writes and self.chance.random() < 0.3:
                 return
 

@@ -6,8 +6,8 @@ from lwsctl.incidents.archive import Archive
 from lwsctl.incidents.evidence import LogEvidence
 from lwsctl.incidents.model import INCIDENTS, WholeReport
 from lwsctl.incidents.recorder import IncidentRecorder, RecorderQueues
-from lwsctl.kube.resources import STATEFUL_SETS
-from lwsctl.lws.types import LEADER_WORKER_SETS
+from lwsctl.owners.lws import LEADER_WORKER_SETS
+from lwsctl.owners.statefulsets import STATEFUL_SETS
 from lwsctl.runtime.fakes import FakeClock, FakeLister, FakeRecorder, RecordingClient
 from lwsctl.runtime.handlers import Change
 from lwsctl.runtime.workqueue import WorkQueue

@@ -1,6 +1,6 @@
 """LeaderWorkerSets in the shapes that people deploy, with what trips a comparison of templates."""
 
-from lwsctl.lws.labels import LWS_EXCLUSIVE_TOPOLOGY
+from lwsctl.owners.lws_labels import LWS_EXCLUSIVE_TOPOLOGY
 
 SHARED_MEMORY = {
     "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "1024Mi"}}],

@@ -6,23 +6,10 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
-from lwsctl.inputs.selectors import parse_selector
+from lwsctl.kube.client import Scope
+from tests.support.memory import is_in
 
 _DISCOVERED = {"resources": [{"name": name} for name in ("leaderworkersets", "rollingservices", "incidents")]}
-
-
-def _field(obj, path):
-    for name in path.split("."):
-        obj = (obj or {}).get(name)
-    return obj or ""
-
-
-def _has_fields(obj, selector):
-    for term in filter(None, selector.split(",")):
-        path, _, value = term.partition("=")
-        if (_field(obj, path.removesuffix("!")) == value) == path.endswith("!"):
-            return False
-    return True
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -53,17 +40,12 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _read(self, parts, query):
         namespace, (plural, *name) = (parts[1], parts[2:]) if parts[0] == "namespaces" else (None, parts)
-        has_labels = parse_selector(query["labelSelector"]) if "labelSelector" in query else lambda _: True
-        found = [
-            obj
-            for obj in self.server.objects
-            if f"{obj['kind'].lower()}s" == plural
-            and namespace in (None, obj["metadata"].get("namespace"))
-            and name in ([], [obj["metadata"]["name"]])
-            and has_labels(obj["metadata"].get("labels", {}))
-            and _has_fields(obj, query.get("fieldSelector", ""))
-        ]
-        if not name:
+        scope = Scope(namespace, query.get("labelSelector"), query.get("fieldSelector"))
+        of_the_kind = (obj for obj in self.server.objects if f"{obj['kind'].lower()}s" == plural)
+        found = [obj for obj in of_the_kind if is_in(scope, obj) and name in ([], [obj["metadata"]["name"]])]
+        if plural == "podgroups":
+            self._answer({"kind": "Status", "code": 404, "reason": "NotFound"}, 404)
+        elif not name:
             self._answer({"metadata": {"resourceVersion": "999999"}, "items": found})
         elif found:
             self._answer(found[0])

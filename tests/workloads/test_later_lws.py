@@ -13,12 +13,13 @@ from lwsctl.incidents.history import past_of
 from lwsctl.incidents.model import Incident, Report
 from lwsctl.incidents.recovery import advice_from
 from lwsctl.inputs.times import later
-from lwsctl.install.opt_in import Features, disable, enable, templates_of
+from lwsctl.install.opt_in import disable, enable, templates_of
 from lwsctl.kube.types.meta import LONG_AGO, ObjectMeta
-from lwsctl.lws.labels import LWS_RESTART_COUNT
+from lwsctl.owners.lws_labels import LWS_RESTART_COUNT
 from lwsctl.reports.dumps import read_dump
 from lwsctl.runtime.store import Store
 from lwsctl.workloads.labels import GANG
+from lwsctl.workloads.settings import GUARD, Feature
 from tests.support import DATA
 
 
@@ -41,7 +42,7 @@ def gangs_in(tmp_path):
 
 def test_a_set_s_gangs_have_its_name_its_revision_and_their_roles(gangs_in):
     gangs = gangs_in(recorded("disaggregatedset"))
-    assert {(str(gang.workload), gang.revision, gang.ready) for gang in gangs} == {
+    assert {(str(gang.workload_name), gang.revision, gang.ready) for gang in gangs} == {
         ("disaggregatedset/m", "fe012e12", True)
     }
     assert sorted(gang.role for gang in gangs) == ["decode"] * 2 + ["prefill"] * 4
@@ -55,7 +56,7 @@ def test_workers_are_found_by_their_owner_whatever_their_statefulset_is_called(g
         for pod in (pod for pod in of_kind(objects, "Pod") if pod["metadata"]["name"] == f"{old}-1"):
             pod["metadata"]["name"] = f"host-{old[-5:]}-1"
             pod["metadata"]["ownerReferences"][0]["name"] = f"host-{old[-5:]}"
-    assert [(str(gang.workload), len(gang.pods)) for gang in gangs_in(objects)] == [("lws/m", 2)] * 4
+    assert [(str(gang.workload_name), len(gang.pods)) for gang in gangs_in(objects)] == [("lws/m", 2)] * 4
 
 
 def failure(name, born, failed):
@@ -101,7 +102,7 @@ def test_an_unknown_identity_is_refused_and_its_pods_are_let_through(gangs_in):
     for pod in of_kind(objects, "Pod"):
         pod["spec"]["schedulingGates"] = [{"name": GANG}]
     with pytest.raises(InputError, match="does not know groupIdentity"):
-        enable(lws, Features())
+        enable(lws, {})
     admission = decide(gangs_in(objects)[0], [], default_scheduler_ok=False)
     assert (len(admission.due), admission.needs_crd) == (1, False)
 
@@ -116,8 +117,8 @@ def test_a_label_that_lws_left_on_its_statefulsets_does_not_opt_in(gangs_in):
 
 def test_guarding_a_set_gates_every_role_and_disabling_takes_that_out():
     (parent,) = of_kind(recorded("disaggregatedset"), "DisaggregatedSet")
-    disable(parent, Features())
-    enable(parent, Features(guard=True))
+    disable(parent, Feature(0))
+    enable(parent, {GUARD: "true"})
     assert [each["spec"]["schedulingGates"] for each in templates_of(parent)] == [[{"name": GANG}]] * 2
-    disable(parent, Features(guard=True))
+    disable(parent, Feature.GUARD)
     assert not any("schedulingGates" in each["spec"] for each in templates_of(parent))

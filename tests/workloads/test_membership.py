@@ -5,7 +5,7 @@ import pytest
 
 from tests.support import DATA
 from tests.support.gang_world import GangWorld
-from tests.support.manifests import OPT_IN, THEN, node, owned_by, pod_of, recorded, statefulset
+from tests.support.manifests import OPT_IN, THEN, node, pod_of, recorded, statefulset
 
 
 def ranks(peers):
@@ -64,14 +64,6 @@ def test_workers_without_their_leader_are_incomplete():
     world.sync("vllm-0")
     world.pods.remove("default", "vllm-0")
     assert world.peers("vllm-0")["waitingFor"] == ["vllm-0"]
-
-
-def test_any_pod_that_owns_a_statefulset_leads_it():
-    boss = pod_of(statefulset("boss", labels={}), 0)
-    workers = statefulset()
-    workers["metadata"]["ownerReferences"] = owned_by("Pod", boss)
-    world = GangWorld(boss, workers, pod_of(workers, 0), pod_of(workers, 1))
-    assert ranks(world.peers()) == [(0, "boss-0"), (1, "train-0"), (2, "train-1")]
 
 
 @pytest.mark.parametrize("start", [0, 1, 9])

@@ -8,7 +8,7 @@ import click
 from lwsctl.cli.node.choice import check_choice, choice_options, chosen_to_change
 from lwsctl.cli.node.write import new_editor, writer_options
 from lwsctl.cli.options import DURATION, dry_run_suffix, open_client
-from lwsctl.cli.output import note, table
+from lwsctl.cli.output import confirm, note, table
 from lwsctl.cli.text import one_line
 from lwsctl.errors import InputError
 from lwsctl.hardware.site import DEFAULT_HARDWARE
@@ -17,7 +17,7 @@ from lwsctl.nodes.drain import DEFAULT_TIMEOUT, drain
 from lwsctl.nodes.drain_plan import DrainPlan, GangImpact, plan_drain
 from lwsctl.nodes.edits import NodeEdit
 from lwsctl.nodes.moves import Prospect
-from lwsctl.reports.nodes import read_suspects
+from lwsctl.reports.nodes import read_suspects, read_use
 from lwsctl.wording import counted, some_of
 
 
@@ -74,7 +74,7 @@ def command(
     )
     _show(plan)
     counted_on = {node for each in plan.gangs for node, _ in each.move.spots}
-    for suspect in read_suspects(client, DEFAULT_HARDWARE)[0] if counted_on else ():
+    for suspect in read_suspects(client, read_use(client), DEFAULT_HARDWARE) if counted_on else ():
         if suspect.name in counted_on:
             click.echo(one_line(f"Warning: the room on {suspect.name} is a suspect's: {'; '.join(suspect.reasons)}"))
     if plan.blockers:
@@ -85,9 +85,7 @@ def command(
         click.echo(f"Nothing was changed{suffix}")
         return
     if plan.concerns and not (yes or flags["dry_run"]):
-        if not sys.stdin.isatty():
-            raise InputError(f"nothing was changed: {next(iter(plan.concerns.values()))}; --yes goes ahead anyway")
-        click.confirm("Drain anyway?", abort=True, err=True)
+        confirm("Drain anyway?", f"nothing was changed: {next(iter(plan.concerns.values()))}; --yes goes ahead anyway")
     results = drain(
         editor,
         plan,

@@ -1,7 +1,6 @@
 """`lwsctl node list`, `describe`, `labels` and `taints`."""
 
 import math
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -13,20 +12,20 @@ from lwsctl.cli.node.choice import check_choice, choice_options, note_left_out
 from lwsctl.cli.options import cluster_options, only_once, open_client
 from lwsctl.cli.output import (
     age,
+    exit_with_problems_if,
     folded,
-    listing,
-    note,
+    listed,
     output_option,
-    print_items,
-    structured,
+    show,
     table,
+    tabulated,
     terminal_width,
     warn,
 )
 from lwsctl.cli.text import printable
-from lwsctl.errors import ExitCode
 from lwsctl.hardware.health import is_faulty
 from lwsctl.incidents.model import Incident, by_gang_key
+from lwsctl.incidents.suspects import Suspect
 from lwsctl.kube.types.node import Node
 from lwsctl.nodes.edits import is_protected
 from lwsctl.nodes.inventory import NodeSummary
@@ -34,15 +33,16 @@ from lwsctl.nodes.selection import nodes_to_list, select_nodes
 from lwsctl.reports.nodes import (
     NodeDescription,
     cordon_command,
-    describe_wants,
     descriptions_of,
-    list_wants,
     read_suspects,
+    read_use,
     summaries_of,
     total_of,
+    what_is_unknown,
 )
-from lwsctl.reports.snapshot import LiveSource
+from lwsctl.reports.snapshot import Snapshot
 from lwsctl.wording import some_of
+from lwsctl.workloads.objects import Objects
 
 _targets = click.argument("targets", nargs=-1, metavar="[NODE]...")
 
@@ -79,7 +79,7 @@ _COLUMNS: dict[str, Callable[[NodeSummary], object]] = {
     callback=only_once,
     help="By default workers, if there are any.",
 )
-@output_option
+@output_option("wide", "name")
 @hardware_options
 @choice_options
 def list_nodes(
@@ -90,20 +90,19 @@ def list_nodes(
     client = open_client()
     choice = nodes_to_list(client, targets, selector, role)
     note_left_out(choice, "--role all shows them")
-    snapshot = LiveSource(
-        client, list_wants(with_gangs=bool(output)) if choice.nodes and output != "name" else ()
-    ).read()
-    warn(snapshot.notes)
-    marked = read_suspects(client, given_hardware(), choice.fleet)[0] if choice.nodes and output != "name" else []
-    summaries = summaries_of(choice.nodes, snapshot, given_hardware(), marked)
-    print_items(summaries, output, "node", _COLUMNS, wide_only={"NICS", "GANGS"})
+    has_details = bool(choice.nodes) and output != "name"
+    snapshot = read_use(client) if has_details else Snapshot(Objects({}))
+    marked = read_suspects(client, snapshot, given_hardware(), choice.fleet) if has_details else []
+    summaries = summaries_of(choice.nodes, snapshot, given_hardware(), marked, with_gangs=bool(output))
+    warn(what_is_unknown(snapshot))
+    show(tabulated(summaries, output, "node", _COLUMNS, wide_only={"NICS", "GANGS"}), output)
     if summaries and output in (None, "wide"):
         click.echo(total_of(summaries))
 
 
 @click.command()
 @_targets
-@click.option("-o", "--output", type=click.Choice(["json", "yaml"]), help="Output format.")
+@output_option()
 @hardware_options
 @choice_options
 def describe(targets: tuple[str, ...], output: str | None, selector: str | None, everything: bool) -> None:
@@ -111,15 +110,12 @@ def describe(targets: tuple[str, ...], output: str | None, selector: str | None,
     check_choice(targets, selector, everything)
     client = open_client()
     nodes = select_nodes(client, targets or None, selector=selector)
-    snapshot = LiveSource(client, describe_wants(nodes)).read()
-    warn(snapshot.notes)
-    descriptions = descriptions_of(nodes, snapshot, given_hardware(), *read_suspects(client, given_hardware()))
-    if output:
-        click.echo(structured({"items": [each.as_json() for each in descriptions]}, output))
-    elif descriptions:
-        click.echo("\n\n".join("\n".join(_describe(each)) for each in descriptions))
-    else:
-        note("No nodes found.")
+    snapshot = read_use(client, nodes)
+    found = descriptions_of(nodes, snapshot, given_hardware(), read_suspects(client, snapshot, given_hardware()))
+    warn(what_is_unknown(snapshot))
+    items = [description.as_json() for description in found]
+    texts = ("\n".join(_describe(description)) for description in found)
+    show(listed(items, lambda: ["\n\n".join(texts)], "No nodes found."), output)
 
 
 def _section(title: str, header: Sequence[str], rows: Iterable[Sequence[object]] | None) -> list[str]:
@@ -188,40 +184,39 @@ def _only(
 ) -> click.Command:
     @click.command(field, help=f"Print the {field} of the chosen nodes, by default of all.")
     @_targets
-    @output_option
+    @output_option("wide", "name")
     @choice_options
-    def show(targets: tuple[str, ...], output: str | None, selector: str | None, everything: bool) -> None:
+    def command(targets: tuple[str, ...], output: str | None, selector: str | None, everything: bool) -> None:
         check_choice(targets, selector, everything, optional=True)
         nodes = select_nodes(open_client(), targets or None, selector=selector)
-        if output in (None, "wide") and nodes:
-            lines = [(node.name, *row) for node in nodes for row in list(rows(node)) or [("", "")]]
-            click.echo("\n".join(table(("NODE", *header), lines)))
-        else:
-            items = [{"name": node.name, field: value(node)} for node in nodes]
-            print_items(items, output, "node", {"NAME": lambda item: item["name"]})
+        items = [{"name": node.name, field: value(node)} for node in nodes]
+        cells = ((node.name, *row) for node in nodes for row in list(rows(node)) or [("", "")])
+        names = [f"node/{node.name}" for node in nodes]
+        show(listed(items, lambda: table(("NODE", *header), cells), "No nodes found.", names), output)
 
-    return show
+    return command
 
 
 @click.command()
-@click.option("-o", "--output", type=click.Choice(["json", "yaml", "name"]), help="Output format.")
+@output_option("name")
 @accelerator_option
 @cluster_options
 def suspects(output: str | None) -> None:
     """List the nodes that the evidence points at, and how to cordon each. Exits with 3 if there is one."""
     client = open_client()
-    found, snapshot = read_suspects(client, given_hardware(), select_nodes(client))
-    warn(snapshot.notes)
-    if output:
-        click.echo(listing(found, output, "node", {"NAME": lambda it: it.name}))
-    for suspect in () if output else found:
-        lines = [line for reason in suspect.reasons for line in folded(reason, "  ")]
-        command, why = map(printable, cordon_command(suspect))
-        gap = " " if len(f"  -> {command} {why}") <= (terminal_width() or math.inf) else " \\\n     "
-        click.echo("\n".join([printable(suspect.name), *lines, f"  -> {command}{gap}{why}"]))
-    if not (found or output):
-        note("No suspects found.")
-    sys.exit(ExitCode.FOUND_PROBLEMS if found else ExitCode.FINE)
+    snapshot = read_use(client)
+    found = read_suspects(client, snapshot, given_hardware(), select_nodes(client))
+    warn(what_is_unknown(snapshot, of_suspects=True))
+    lines = (line for suspect in found for line in _about(suspect))
+    show(listed(found, lambda: lines, "No suspects found.", [f"node/{suspect.name}" for suspect in found]), output)
+    exit_with_problems_if(found)
+
+
+def _about(suspect: Suspect) -> list[str]:
+    reasons = [line for reason in suspect.reasons for line in folded(reason, "  ")]
+    command, why = map(printable, cordon_command(suspect))
+    gap = " " if len(f"  -> {command} {why}") <= (terminal_width() or math.inf) else " \\\n     "
+    return [printable(suspect.name), *reasons, f"  -> {command}{gap}{why}"]
 
 
 COMMANDS = [

@@ -25,7 +25,7 @@ from lwsctl.nodes.editor import NodeEditor
 from lwsctl.nodes.edits import NodeEdit, parse_labels, parse_taints
 from lwsctl.nodes.files import MAX_FILE_BYTES, read_edits
 from lwsctl.nodes.selection import resolve
-from lwsctl.reports.nodes import read_suspects
+from lwsctl.reports.nodes import read_suspects, read_use
 from lwsctl.wording import some_of
 
 writer_options: Callable[[Any], Any] = stack(
@@ -137,7 +137,11 @@ def uncordon(targets: tuple[str, ...], force: bool, **flags: Any) -> None:
     check_choice(targets, flags["selector"], flags["everything"])
     client = open_client()
     nodes = chosen_to_change(client, targets, flags)
-    suspects = {each.name for each in read_suspects(client, DEFAULT_HARDWARE)[0] if each.incidents} if targets else ()
+    suspects = (
+        {each.name for each in read_suspects(client, read_use(client), DEFAULT_HARDWARE) if each.incidents}
+        if targets
+        else ()
+    )
     edits = [(node, replace(edit, clear_suspicion=node.name in suspects)) for node in nodes]
     _carry_out(client, edits, "uncordon", "uncordoned", flags)
 

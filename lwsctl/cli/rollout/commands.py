@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import click
@@ -21,8 +20,8 @@ from lwsctl.cli.options import (
     open_client,
     stack,
 )
-from lwsctl.cli.output import note
-from lwsctl.cli.rollout.follow import follow_lws, follow_service
+from lwsctl.cli.output import note, warn
+from lwsctl.cli.rollout.follow import follow
 from lwsctl.cli.rollout.read import history, list_rollouts, status, target_argument, timeout_option
 from lwsctl.cli.targets import TargetType
 from lwsctl.errors import ExitCode, InputError
@@ -30,38 +29,23 @@ from lwsctl.inputs.files import MIB, naming_input, read_input
 from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.kube.client import Client
 from lwsctl.kube.errors import ApiError, NotFound
-from lwsctl.kube.types.meta import Json, meta_of
-from lwsctl.rollouts.gate.observe import target_of
-from lwsctl.rollouts.guard.settings import guard_settings
-from lwsctl.rollouts.guard.subject import AtTheGate, Subject, resource_of
-from lwsctl.rollouts.lws_commands.changes import (
-    LwsEdit,
-    abort_lws,
-    change_lws,
-    guarded_or_held,
-    let_go_at_the_gate,
-    pause_lws,
-    rejected_revision,
-    release_lws,
-    resume_lws,
-    retry_lws,
-    undo_lws,
-    upgrade_lws,
-)
-from lwsctl.rollouts.lws_commands.reading import GUARDABLE, get_whole, live_subject
-from lwsctl.rollouts.service import edits
-from lwsctl.rollouts.service.changes import (
-    change_service,
+from lwsctl.kube.types.meta import Json
+from lwsctl.reports.holds import held_rollouts
+from lwsctl.reports.snapshot import read_cluster
+from lwsctl.rollouts.lookup import (
+    change_rollout,
     create_service,
-    get_service,
-    list_history,
-    require_rolling,
+    new_service,
+    placed,
+    read_manifest,
+    read_rollout,
+    release_rollout,
 )
-from lwsctl.rollouts.service.manifest import placed, read_manifest
-from lwsctl.rollouts.service.model import (
-    RollingService,
-)
-from lwsctl.rollouts.waiting import Goal
+from lwsctl.rollouts.protocol import Edit, Rollout, Verb
+from lwsctl.rollouts.view import RolloutView
+from lwsctl.rollouts.waiting import Goal, Wait
+from lwsctl.workloads.owner import Guardable
+from lwsctl.workloads.registry import kind_names
 
 _MAX_MANIFEST_BYTES = 3 * MIB
 _MAX_SERVICE_NAME = 63  # it becomes a label's value
@@ -97,48 +81,22 @@ def command() -> None:
     """
 
 
-def _get(client: Client, name: str) -> RollingService:
-    return get_service(client, one_namespace(client), name)
-
-
-def _change(
-    client: Client, name: str, done: str, goal: Goal, edit: Callable[[RollingService], Json], flags: dict[str, Any]
-) -> None:
-    service, changed = change_service(client, one_namespace(client), name, edit, flags["dry_run"])
-    _report(client, service, done if changed else None, goal, flags)
-
-
-def _report(client: Client, service: RollingService, done: str | None, goal: Goal, flags: dict[str, Any]) -> None:
-    """`done` is what was done to it, if anything."""
-    click.echo(f"rollingservice/{service.metadata.name} {done or 'unchanged'}{dry_run_suffix(flags['dry_run'])}")
-    if flags["dry_run"] or flags["no_wait"]:
-        return
-    if goal is Goal.ROLLED_OUT:
-        require_rolling(service, changed=done is not None)
-    follow_service(client, service, goal, timeout=flags["timeout"], pinned=goal is Goal.ROLLED_OUT)
-
-
-def _change_either(
-    target: TargetName,
-    done: str,
-    goal: Goal,
-    service_edit: Callable[[Client, RollingService], Json],
-    lws_edit: Callable[[Client, Subject, Json], Json],
-    flags: dict[str, Any],
-) -> None:
+def _change(target: TargetName, edit: Edit, flags: dict[str, Any]) -> None:
     client = open_client()
-    if target.kind is Kind.SERVICE:
-        _change(client, target.name, done, goal, partial(service_edit, client), flags)
-        return
-    raw, changed = change_lws(client, one_namespace(client), target, partial(lws_edit, client), flags["dry_run"])
-    click.echo(
-        f"{raw['kind'].lower()}/{target.name} {done if changed else 'unchanged'}{dry_run_suffix(flags['dry_run'])}"
-    )
+    rollout, changed = change_rollout(client, one_namespace(client), target, edit, flags["dry_run"])
+    _report(client, rollout, edit.verb.done if changed else None, edit.verb.goal, flags)
+
+
+def _report(client: Client, rollout: Rollout, done: str | None, goal: Goal, flags: dict[str, Any]) -> None:
+    """`done` is what was done to it, if anything."""
+    view = rollout.view()
+    click.echo(f"{view.kubectl_name} {done or 'unchanged'}{dry_run_suffix(flags['dry_run'])}")
     if flags["dry_run"] or flags["no_wait"]:
         return
-    if goal is Goal.ROLLED_OUT and changed and guard_settings(meta_of(raw).annotations).paused:
-        raise InputError(f"{target} is paused, so nothing rolls out until lwsctl rollout resume {target}")
-    follow_lws(client, raw, goal, timeout=flags["timeout"], pinned=goal is Goal.ROLLED_OUT)
+    if goal is Goal.ROLLED_OUT and (view.standstill == "stopped" or (view.standstill and done)):
+        way_on = f"lwsctl rollout {'start' if view.standstill == 'stopped' else 'resume'} {view.name}"
+        raise InputError(f"{view.name} is {view.standstill}, so nothing rolls out until {way_on}")
+    follow(client, rollout, Wait(goal, pinned=goal is Goal.ROLLED_OUT), timeout=flags["timeout"])
 
 
 @command.command()
@@ -162,14 +120,15 @@ def start(name: str | None, images: tuple[str, ...], replicas: int | None, filen
         return
     assert name is not None
 
+    target = TargetName(Kind.SERVICE, name)
     try:
-        _get(client, name)
+        read_rollout(client, one_namespace(client), target)
     except NotFound:
         if not images:
             raise InputError(f"there is no service {name} to wake; give --image to create it") from None
-        _create(client, edits.new_service(one_namespace(client), name, images, replicas), flags)
+        _create(client, new_service(one_namespace(client), name, images, replicas), flags)
     else:
-        _change(client, name, "started", Goal.ROLLED_OUT, lambda service: edits.wake(service, images, replicas), flags)
+        _change(target, Edit(Verb.START, images, replicas=replicas), flags)
 
 
 def _create(client: Client, manifest: Json, flags: dict[str, Any]) -> None:
@@ -187,14 +146,7 @@ def _create(client: Client, manifest: Json, flags: dict[str, Any]) -> None:
 @_writer_options
 def upgrade(target: TargetName, images: tuple[str, ...], **flags: Any) -> None:
     """Roll out a new image."""
-    _change_either(
-        target,
-        "updated",
-        Goal.ROLLED_OUT,
-        lambda _, service: edits.upgrade(service, images),
-        lambda _, lws, spec: upgrade_lws(lws, spec, images),
-        flags,
-    )
+    _change(target, Edit(Verb.UPGRADE, images), flags)
 
 
 @command.command()
@@ -203,7 +155,7 @@ def upgrade(target: TargetName, images: tuple[str, ...], **flags: Any) -> None:
 @_writer_options
 def scale(name: str, replicas: int, **flags: Any) -> None:
     """Set the number of pods."""
-    _change(open_client(), name, "scaled", Goal.SCALED, lambda _: {"replicas": replicas}, flags)
+    _change(TargetName(Kind.SERVICE, name), Edit(Verb.SCALE, replicas=replicas), flags)
 
 
 @command.command()
@@ -218,30 +170,7 @@ def scale(name: str, replicas: int, **flags: Any) -> None:
 @_writer_options
 def undo(target: TargetName, to_revision: str | None, **flags: Any) -> None:
     """Put an earlier revision's template back into the spec."""
-    to = to_revision and to_revision.rpartition("/")[2]
-    _change_either(
-        target,
-        "rolled back",
-        Goal.ROLLED_OUT,
-        lambda client, service: edits.undo(service, list_history(client, service), to),
-        lambda client, lws, spec: undo_lws(client, lws, spec, to),
-        flags,
-    )
-
-
-@command.command()
-@target_argument
-@_writer_options
-def retry(target: TargetName, **flags: Any) -> None:
-    """Try a failed revision again."""
-    _change_either(
-        target,
-        "retried",
-        Goal.ROLLED_OUT,
-        lambda _, service: edits.retry(service),
-        retry_lws,
-        flags,
-    )
+    _change(target, Edit(Verb.UNDO, to_revision=to_revision and to_revision.rpartition("/")[2]), flags)
 
 
 @command.command()
@@ -249,11 +178,11 @@ def retry(target: TargetName, **flags: Any) -> None:
 @_writer_options
 def stop(name: str, **flags: Any) -> None:
     """Remove every pod, and keep the history."""
-    _change(open_client(), name, "stopped", Goal.STOPPED, lambda _: {"stopped": True}, flags)
+    _change(TargetName(Kind.SERVICE, name), Edit(Verb.STOP), flags)
 
 
 @command.command()
-@click.argument("target", metavar="[lws/NAME|dset/NAME]", required=False, type=TargetType(*GUARDABLE))
+@click.argument("target", metavar="[lws/NAME|dset/NAME]", required=False, type=TargetType(*kind_names(Guardable)))
 @click.option("--all", "everything", is_flag=True, help="Every workload that is guarded or still held.")
 @dry_run_option
 @namespace_options
@@ -266,73 +195,48 @@ def release(target: TargetName | None, everything: bool, dry_run: str | None) ->
     """
     if (target is None) != everything:
         raise click.UsageError("give lws/NAME, or --all")
-    client, failed = open_client(), False
+    client = open_client()
     if target:
-        sets = [live_subject(client, get_whole(client, one_namespace(client), target))]
+        rollouts = [read_rollout(client, one_namespace(client), target).view()]
     else:
-        sets = guarded_or_held(client, chosen_namespace(client))
-    for lws in sets:
-        meta = lws.metadata
-        name = f"{resource_of(lws).kind.lower()}/{meta.name}" + (
-            f" in {meta.namespace}" if given("all_namespaces") else ""
-        )
-        try:
-            _release(client, lws, name, dry_run, ships_rejected=target is not None)
-        except (ApiError, InputError) as error:
-            note(f"Error: {name}: {error}")
-            failed = True
-    if not sets:
+        rollouts = held_rollouts(read_cluster(client, chosen_namespace(client), required=()).objects)
+    if not rollouts:
         note("No guarded LeaderWorkerSets found.")
-    sys.exit(ExitCode.COULD_NOT if failed else ExitCode.FINE)
+    has_failed = [
+        not release_and_say(client, rollout, dry_run, ships_rejected=target is not None) for rollout in rollouts
+    ]
+    sys.exit(ExitCode.COULD_NOT if any(has_failed) else ExitCode.FINE)
 
 
-def _release(client: Client, lws: Subject, name: str, dry_run: str | None, *, ships_rejected: bool) -> None:
-    remark = ""
-
-    def edit(current: Subject, spec: Json) -> Json:
-        nonlocal remark
-        remark = ""
-        if (rejected := rejected_revision(client, current)) is None:
-            return release_lws(current, spec)
-        revision, stable = rejected
-        if ships_rejected:
-            note(f"Warning: {name}: LWS now rolls out revision {revision}, which had failed")
-            return release_lws(current, spec)
-        if stable is None:
-            raise InputError(
-                f"it stays held, since revision {revision} has failed and the stable template is not kept; "
-                "apply a good one, or release it by name"
-            )
-        remark = f", with stable revision {stable.hash} written back over failed {revision}; Git needs the same revert"
-        return release_lws(current, spec, stable)
-
-    _, changed = change_lws(client, lws.metadata.namespace, target_of(lws), edit, dry_run)
-    if isinstance(lws, AtTheGate) and not dry_run:
-        # The groups that wait after a write-back are the failed revision's, and their controller removes them.
-        for released in let_go_at_the_gate(client, lws, lift_gates=not remark):
-            if released.error:
-                note(f"Warning: {released.target} stays gated: {released.error}")
+def release_and_say(client: Client, rollout: RolloutView, dry_run: str | None, *, ships_rejected: bool) -> bool:
+    """Returns whether it worked."""
+    namespace = rollout.metadata.namespace
+    name = f"{rollout.kubectl_name} in {namespace}" if given("all_namespaces") else rollout.kubectl_name
+    try:
+        released = release_rollout(client, namespace, rollout.target, ships_rejected=ships_rejected, dry_run=dry_run)
+    except (ApiError, InputError) as error:
+        note(f"Error: {name}: {error}")
+        return False
+    warn(f"{name}: {warning}" for warning in released.warnings)
+    if released.keeps_the_gate:
         note("Its pod templates keep the gate, so new pods need the controller, or lwsctl gang release.")
-    click.echo(f"{name} {'released' if changed else 'unchanged'}{remark}{dry_run_suffix(dry_run)}")
+    done = "released" if released.changed else "unchanged"
+    if released.written_back:
+        stable, failed = released.written_back
+        done += f", with stable revision {stable} written back over failed {failed}; Git needs the same revert"
+    click.echo(f"{name} {done}{dry_run_suffix(dry_run)}")
+    return True
 
 
-def _simple(
-    verb: str, done: str, goal: Goal, edit: Callable[[RollingService], Json], lws_edit: LwsEdit, summary: str
-) -> None:
-    @command.command(verb, help=summary)
+def _add_command(name: str, verb: Verb, summary: str) -> None:
+    @command.command(name, help=summary)
     @target_argument
     @_writer_options
     def run(target: TargetName, **flags: Any) -> None:
-        _change_either(target, done, goal, lambda _, it: edit(it), lambda _, lws, spec: lws_edit(lws, spec), flags)
+        _change(target, Edit(verb), flags)
 
 
-_simple("pause", "paused", Goal.PAUSED, lambda _: {"paused": True}, pause_lws, "Hold a rollout where it is.")
-_simple("resume", "resumed", Goal.ROLLED_OUT, lambda _: {"paused": False}, resume_lws, "Go on with a paused rollout.")
-_simple(
-    "abort",
-    "aborted",
-    Goal.ROLLED_BACK,
-    edits.abort,
-    abort_lws,
-    "Give up the rollout and return to the stable revision.",
-)
+_add_command("pause", Verb.PAUSE, "Hold a rollout where it is.")
+_add_command("resume", Verb.RESUME, "Go on with a paused rollout.")
+_add_command("abort", Verb.ABORT, "Give up the rollout and return to the stable revision.")
+_add_command("retry", Verb.RETRY, "Try a failed revision again.")

@@ -2,8 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
 
 import click
 
@@ -11,108 +10,144 @@ from lwsctl.cli.live import Screen
 from lwsctl.cli.output import SEVERITY_COLOURS, coloured, note, structured, table
 from lwsctl.cli.text import one_line
 from lwsctl.cli.verdicts import milestone_marks
-from lwsctl.errors import ExitCode, InputError, LwsctlError
+from lwsctl.errors import ExitCode, LwsctlError
 from lwsctl.incidents.model import INCIDENTS, line_of
-from lwsctl.inputs.targets import Kind
 from lwsctl.kube.client import Client, Scope, named
-from lwsctl.kube.listing import try_listing
-from lwsctl.kube.resources import PODS, Resource
-from lwsctl.kube.types.meta import MANAGER, Json, meta_of
+from lwsctl.kube.types.meta import MANAGER
 from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.container_text import termination_message
 from lwsctl.pods.diagnosis import diagnose
 from lwsctl.pods.status import MILESTONES, status_of
 from lwsctl.pods.verdict import Verdict, root_cause_first
-from lwsctl.rollouts.gate.observe import members_selector, target_of
-from lwsctl.rollouts.guard.settings import is_guarded
-from lwsctl.rollouts.guard.subject import AtTheGate, raw_resource_of
-from lwsctl.rollouts.lws_commands.follow import clock_of
-from lwsctl.rollouts.lws_commands.reading import live_subject
-from lwsctl.rollouts.lws_commands.watching import LwsWatch
-from lwsctl.rollouts.lws_commands.watching_gate import GateWatch
-from lwsctl.rollouts.service.follow import ServiceFollower
-from lwsctl.rollouts.service.model import ROLLING_SERVICES, RollingService
-from lwsctl.rollouts.service.revisions import revision_of
+from lwsctl.rollouts.protocol import Rollout
 from lwsctl.rollouts.state import REVISION
 from lwsctl.rollouts.symptoms import lasting_hint
-from lwsctl.rollouts.waiting import Goal, WaitResult, WaitState, newest
+from lwsctl.rollouts.waiting import Wait, Waiter, WaitResult, WaitState
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.runtime.election import LEASES, leader_for
 from lwsctl.runtime.follower import Follower
-
-T = TypeVar("T")
-
+from lwsctl.workloads.model import Gang
+from lwsctl.workloads.objects import ServerObjects
 
 _MENTION_SILENCE_SECONDS = 5.0
 _GIVE_UP_SILENCE_SECONDS = 30.0  # longer than a standby takes to replace a killed leader
 _MAX_ROWS = 20
 
 
-def follow_service(
-    client: Client,
-    service: RollingService,
-    goal: Goal,
-    *,
-    timeout: float | None,
-    image: str | None = None,
-    pinned: bool = False,
-    output: str | None = None,
-) -> None:
-    """With `pinned`, it is this very template that has to roll out."""
-    judge = ServiceFollower(goal, image, revision=revision_of(service.spec.template) if pinned else None)
-
-    def look(current: RollingService, pods: Sequence[Pod]) -> WaitResult:
-
-        return judge.look(current, pods, REAL_CLOCK.now())
-
+def follow(client: Client, rollout: Rollout, wait: Wait, *, timeout: float | None, output: str | None = None) -> None:
+    meta = rollout.view().metadata
+    result = WaitResult(WaitState.WAITING, "its state could not be read")
     with Follower(client) as follower:
-        _Watcher(client, follower, "lwsctl", output, _pod_table).run(
-            ROLLING_SERVICES, service, service.selector, look, timeout
-        )
+        waiter = rollout.waiter(wait, follower)
+        silence, progress = _Silence(client, meta.namespace, waiter), _Progress(waiter)
+        try:
+            with Screen(redraw=output is None) as screen:
+                for _ in follower.changes(timeout=timeout):
+                    result = waiter.look(REAL_CLOCK.now())
+                    if output is None:
+                        progress.show(screen, result)
+                    if result.final:
+                        break
+                    silence.mind(result)
+        except KeyboardInterrupt:
+            note("Stopped watching. The rollout goes on.")
+            raise
+    if output:
+        click.echo(structured(client.get(rollout.resource, meta.namespace, meta.name), output))
+    if result.state is WaitState.FAILED:
+        for line in progress.about_the_failure(result, _log_line(client, meta.namespace, result)):
+            click.echo(line, err=output is not None)
+        sys.exit(ExitCode.FOUND_PROBLEMS)
+    if result.state is not WaitState.SUCCEEDED:
+        why = f"; {silence.reason()}" if result.state is WaitState.UNANSWERED else ""
+        raise LwsctlError(f"timed out: {result.message}{why}")
 
 
-def follow_lws(
-    client: Client,
-    whole: Json,
-    goal: Goal,
-    *,
-    timeout: float | None,
-    output: str | None = None,
-    image: str | None = None,
-    pinned: bool = False,
-    soak: float = 0.0,
-    deadline: float | None = None,
-) -> None:
-    """`whole` is a LeaderWorkerSet or a DisaggregatedSet."""
-    subject = live_subject(client, whole)
-    target = target_of(subject)
-    with Follower(client) as follower:
-        watch: LwsWatch | GateWatch
-        if isinstance(subject, AtTheGate) and is_guarded(subject):
-            watch = GateWatch(follower, subject, goal, image=image, pinned=pinned, soak=soak)
-        elif target.kind is Kind.LWS:
-            watch = LwsWatch(client, follower, whole, goal, image=image, pinned=pinned, soak=soak, deadline=deadline)
-        else:
-            raise InputError(f"{target} is not guarded, so its rollout has no verdict; lwsctl status -w shows it")
-        controller = "lwsctl" if watch.follows_guard else "LeaderWorkerSet"
-        watcher = _Watcher(client, follower, controller, output, lambda _: _group_table(watch))
-        watcher.run(raw_resource_of(whole), whole, members_selector(subject), watch.look, timeout)
+def _log_line(client: Client, namespace: str, result: WaitResult) -> str | None:
+    """The controller repeats nothing that a container wrote, so that is fetched with this user's rights."""
+    if result.incident is None:
+        return None
+    return line_of(result.incident, ServerObjects(client.list_all, Scope(namespace)).all(INCIDENTS))
 
 
-def _group_table(watch: LwsWatch | GateWatch) -> list[str]:
-    now, gangs = REAL_CLOCK.now(), sorted(watch.gangs.values(), key=lambda gang: gang.ready)
-    rows = [
-        (
-            gang.name,
-            gang.revision,
-            f"{sum(pod.ready for pod in gang.pods.values())}/{gang.size}",
-            clock_of(watch.lws, gang, now),
-        )
-        for gang in gangs
-    ]
-    return _limited(
-        ("GROUP", "REVISION", "READY", "WAITING ON"), rows, ["green" if gang.ready else "yellow" for gang in gangs]
-    )
+class _Silence:
+    """Notices that no controller answers."""
+
+    def __init__(self, client: Client, namespace: str, waiter: Waiter) -> None:
+        self._client = client
+        self._namespace = namespace
+        self._waiter = waiter
+        self._since: float | None = None
+        self._was_mentioned = False
+
+    def mind(self, result: WaitResult) -> None:
+        if result.state is not WaitState.UNANSWERED:
+            self._since = None
+            return
+        now = time.monotonic()
+        self._since = self._since or now
+        if now - self._since > _GIVE_UP_SILENCE_SECONDS:
+            raise LwsctlError(self.reason())
+        if now - self._since > _MENTION_SILENCE_SECONDS and not self._was_mentioned:
+            self._was_mentioned = True
+            note(f"Warning: {self.reason()}")
+
+    def reason(self) -> str:
+        controller = self._waiter.controller
+        leases = ServerObjects(self._client.list_all, named(None, MANAGER)).all(LEASES) if controller == MANAGER else ()
+        if leader := leader_for(leases, self._namespace, REAL_CLOCK.now()):
+            return f"the controller in {leader.metadata.namespace} runs, but does not answer; see lwsctl doctor"
+        return f"no {controller} controller is answering: check that one runs and watches this namespace"
+
+
+class _Progress:
+    """Shows the pods or groups, and remembers what failing pods said, since a rollback deletes them."""
+
+    def __init__(self, waiter: Waiter) -> None:
+        self._waiter = waiter
+        self._told: dict[str, str] | None = None
+        self._hints: dict[str, str] = {}
+        self._last_words: dict[str, str] = {}
+
+    def show(self, screen: Screen, result: WaitResult) -> None:
+        now, pods, groups = REAL_CLOCK.now(), self._waiter.pods, self._waiter.groups
+        judged = sorted(((diagnose(pod, (), now), pod) for pod in pods), key=lambda pair: root_cause_first(pair[0]))
+        for verdict, pod in judged:
+            if verdict.failing:
+                self._hints[verdict.pod] = lasting_hint(verdict)
+            if words := termination_message(pod):
+                self._last_words[verdict.pod] = words
+        headline = [] if result.state is WaitState.FAILED else [one_line(result.message)]
+        if screen.redraws:
+            screen.show("\n".join([*(_pod_table(judged) if groups is None else _group_table(groups)), *headline]))
+            return
+        self._tell_changes({verdict.pod: verdict.cause if verdict.failing else _stage(pod) for verdict, pod in judged})
+        if headline and result.state is not WaitState.UNANSWERED:
+            screen.show(headline[0])
+
+    def _tell_changes(self, states: dict[str, str]) -> None:
+        for name, state in states.items():
+            if state and self._told is not None and self._told.get(name) != state:
+                click.echo("  " + one_line(f"pod {name}: {state}"))
+        self._told = states
+
+    def about_the_failure(self, result: WaitResult, log_line: str | None) -> list[str]:
+        lines = [coloured(f"Failed: {one_line(result.message)}", "red")]
+        words = log_line or self._last_words.get(result.culprit or "")
+        if words and words not in result.message:
+            lines.append(f"  | {one_line(words)}")
+        if hint := self._hints.get(result.culprit or "") or result.hint:
+            lines.append(f"  -> {one_line(hint)}")
+        return lines
+
+
+def _group_table(groups: Sequence[tuple[Gang, str]]) -> list[str]:
+    rows, colours = [], []
+    for gang, waits_on in sorted(groups, key=lambda pair: pair[0].ready):
+        ready = sum(pod.ready for pod in gang.pods.values())
+        rows.append((gang.name, gang.revision, f"{ready}/{gang.size}", waits_on))
+        colours.append("green" if gang.ready else "yellow")
+    return _limited(("GROUP", "REVISION", "READY", "WAITING ON"), rows, colours)
 
 
 def _pod_table(judged: Sequence[tuple[Verdict, Pod]]) -> list[str]:
@@ -127,110 +162,6 @@ def _pod_table(judged: Sequence[tuple[Verdict, Pod]]) -> list[str]:
 def _limited(header: Sequence[str], rows: Sequence[Sequence[object]], colours: Sequence[str]) -> list[str]:
     more = [f"and {len(rows) - _MAX_ROWS} more"] if len(rows) > _MAX_ROWS else []
     return [*table(header, rows[:_MAX_ROWS], colours), *more]
-
-
-class _Watcher:
-    def __init__(
-        self,
-        client: Client,
-        follower: Follower,
-        controller: str,
-        output: str | None,
-        draw: Callable[[Sequence[tuple[Verdict, Pod]]], list[str]],
-    ) -> None:
-        self._draw = draw
-        self._client = client
-        self._follower = follower
-        self._controller = controller
-        self._output = output
-        self._namespace = ""
-        self._silent_since: float | None = None
-        self._mentioned_silence = False
-        self._told: dict[str, str] | None = None
-        self._hints: dict[str, str] = {}
-        self._last_words: dict[str, str] = {}
-
-    def run(
-        self,
-        resource: Resource[T],
-        start: T,
-        selector: str,
-        look: Callable[[T, Sequence[Pod]], WaitResult],
-        timeout: float | None,
-    ) -> None:
-        meta = meta_of(start)
-        self._namespace = meta.namespace
-        owners = self._follower.follow(resource, named(meta.namespace, meta.name))
-        pods = self._follower.follow(PODS, Scope(meta.namespace, selector))
-        result = WaitResult(WaitState.WAITING, "its state could not be read")
-        try:
-            with Screen(redraw=self._output is None) as screen:
-                for _ in self._follower.changes(timeout=timeout):
-                    listed = pods.list()
-                    result = look(newest(start, owners), listed)
-                    if self._output is None:
-                        self._show(screen, result, listed)
-                    if result.final:
-                        break
-                    self._mind_silence(result)
-        except KeyboardInterrupt:
-            note("Stopped watching. The rollout goes on.")
-            raise
-        if self._output:
-            plain: Any = self._client.get(resource.decoded_as(dict), meta.namespace, meta.name)
-            click.echo(structured(plain, self._output))
-        if result.state == WaitState.FAILED:
-            click.echo(coloured(f"Failed: {one_line(result.message)}", "red"), err=self._output is not None)
-            if words := self._own_words(result):
-                click.echo(f"  | {one_line(words)}", err=self._output is not None)
-            if hint := self._hints.get(result.culprit or "") or result.hint:
-                click.echo(f"  -> {one_line(hint)}", err=self._output is not None)
-            sys.exit(ExitCode.FOUND_PROBLEMS)
-        if result.state != WaitState.SUCCEEDED:
-            silence = f"; {self._silence()}" if result.state == WaitState.UNANSWERED else ""
-            raise LwsctlError(f"timed out: {result.message}{silence}")
-
-    def _own_words(self, result: WaitResult) -> str | None:
-        """The controller repeats nothing that a container wrote, so that is fetched with this user's rights."""
-        if result.incident:
-            incidents = try_listing(lambda: self._client.list_all(INCIDENTS, Scope(self._namespace))).items
-            return line_of(result.incident, incidents)
-        words = self._last_words.get(result.culprit or "")
-        return words if words and words not in result.message else None
-
-    def _silence(self) -> str:
-        if self._controller == "lwsctl":
-            leases = try_listing(lambda: self._client.list_all(LEASES, named(None, MANAGER))).items
-            if leader := leader_for(leases, self._namespace, REAL_CLOCK.now()):
-                return f"the controller in {leader.metadata.namespace} runs, but does not answer; see lwsctl doctor"
-        return f"no {self._controller} controller is answering: check that one runs and watches this namespace"
-
-    def _mind_silence(self, result: WaitResult) -> None:
-        now = time.monotonic()
-        self._silent_since = (self._silent_since or now) if result.state == WaitState.UNANSWERED else None
-        silent_for = now - (self._silent_since or now)
-        if silent_for > _GIVE_UP_SILENCE_SECONDS:
-            raise LwsctlError(self._silence())
-        if silent_for > _MENTION_SILENCE_SECONDS and not self._mentioned_silence:
-            self._mentioned_silence = True
-            note(f"Warning: {self._silence()}")
-
-    def _show(self, screen: Screen, result: WaitResult, pods: Sequence[Pod]) -> None:
-        now = REAL_CLOCK.now()
-        judged = sorted(((diagnose(pod, (), now), pod) for pod in pods), key=lambda pair: root_cause_first(pair[0]))
-        self._hints |= {verdict.pod: lasting_hint(verdict) for verdict, _ in judged if verdict.failing}
-        self._last_words |= {pod.metadata.name: words for pod in pods if (words := termination_message(pod))}
-        headline = [] if result.state == WaitState.FAILED else [one_line(result.message)]
-        if screen.redraws:
-            screen.show("\n".join([*self._draw(judged), *headline]))
-            return
-        states = {verdict.pod: verdict.cause if verdict.failing else _stage(pod) for verdict, pod in judged}
-        for name, state in states.items():
-            if state and self._told is not None and self._told.get(name) != state:
-                click.echo("  " + one_line(f"pod {name}: {state}"))
-        self._told = states
-        if headline and result.state != WaitState.UNANSWERED:
-            screen.show(headline[0])
 
 
 def _stage(pod: Pod) -> str:

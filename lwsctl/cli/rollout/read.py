@@ -1,6 +1,7 @@
 """`lwsctl rollout status`, `list` and `history`."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -15,42 +16,56 @@ from lwsctl.cli.options import (
     only_once,
     open_client,
 )
-from lwsctl.cli.output import age, note, output_option, print_items, structured, table
-from lwsctl.cli.rollout.follow import follow_lws, follow_service
+from lwsctl.cli.output import age, note, output_option, show, table, tabulated
+from lwsctl.cli.rollout.follow import follow
 from lwsctl.cli.targets import TargetType
-from lwsctl.cli.text import printable
 from lwsctl.inputs.targets import Kind, TargetName
-from lwsctl.kube.types.meta import Json
-from lwsctl.reports.rollouts import RolloutRow, lws_history, read_rollouts, rollout_rows, service_history
-from lwsctl.rollouts.lws_commands.reading import GUARDABLE, get_whole
-from lwsctl.rollouts.service.changes import get_service, list_history
-from lwsctl.rollouts.waiting import Goal
+from lwsctl.kube.client import Scope
+from lwsctl.kube.resources import CONFIG_MAPS
+from lwsctl.rollouts.lookup import (
+    GUARD_RECORDS,
+    ROLLING_SERVICES,
+    crd_installed,
+    guard_views,
+    read_rollout,
+    rollout_resources,
+    service_views,
+)
+from lwsctl.rollouts.view import HistoryEntry, RolloutView
+from lwsctl.rollouts.waiting import Wait
 from lwsctl.wording import brief
+from lwsctl.workloads.objects import ServerObjects
+from lwsctl.workloads.owner import Guardable
+from lwsctl.workloads.registry import kind_names
 
-target_argument = click.argument("target", metavar="lws/NAME|dset/NAME|NAME", type=TargetType(Kind.SERVICE, *GUARDABLE))
+target_argument = click.argument(
+    "target", metavar="lws/NAME|dset/NAME|NAME", type=TargetType(Kind.SERVICE, *kind_names(Guardable))
+)
 timeout_option = click.option("--timeout", type=DURATION, help="Give up waiting after this long, such as 90s or 10m.")
 
-_LIST_COLUMNS: dict[str, Callable[[RolloutRow], object]] = {
-    "NAMESPACE": lambda it: it.namespace,
-    "NAME": lambda it: it.name,
-    "PHASE": lambda it: it.phase or "(no controller has answered)",
-    "AVAILABLE": lambda it: f"{it.available}/{it.replicas}",
-    "UPDATED": lambda it: it.updated,
-    "IMAGES": lambda it: ",".join(it.images),
-    "CAUSE": lambda it: it.cause,
-    "AGE": lambda it: age(it.created),
-    "MESSAGE": lambda it: it.message,
+_LIST_COLUMNS: dict[str, Callable[[RolloutView], object]] = {
+    "NAMESPACE": lambda rollout: rollout.metadata.namespace,
+    "NAME": lambda rollout: rollout.name,
+    "PHASE": lambda rollout: (
+        "(cannot be guarded)" if rollout.why_unguardable else rollout.phase or "(no controller has answered)"
+    ),
+    "AVAILABLE": lambda rollout: f"{rollout.available}/{rollout.desired}",
+    "UPDATED": lambda rollout: rollout.updated,
+    "IMAGES": lambda rollout: ",".join(rollout.images),
+    "CAUSE": lambda rollout: rollout.failure and rollout.failure.name,
+    "AGE": lambda rollout: age(rollout.metadata.creation_timestamp),
+    "MESSAGE": lambda rollout: rollout.why_unguardable or (rollout.obstacle or rollout).message,
 }
-_HISTORY_COLUMNS: dict[str, Callable[[Json], object]] = {
-    "NUMBER": lambda it: it["number"],
-    "REVISION": lambda it: it["revision"],
-    "ROLE": lambda it: ",".join(role for role in ("stable", "current") if it[role]),
-    "PODS": lambda it: it["replicas"],
-    "GROUPS": lambda it: it["replicas"],
-    "WAS HEALTHY": lambda it: "yes" if it["wasHealthy"] else "no",
-    "IMAGES": lambda it: ",".join(it["images"]),
-    "AGE": lambda it: age(it["created"]),
-    "NAME": lambda it: it["name"],
+_HISTORY_COLUMNS: dict[str, Callable[[HistoryEntry], object]] = {
+    "NUMBER": lambda entry: entry.number,
+    "REVISION": lambda entry: entry.revision,
+    "ROLE": lambda entry: ",".join(role for role in ("stable", "current") if getattr(entry, role)),
+    "PODS": lambda entry: entry.replicas,
+    "GROUPS": lambda entry: entry.replicas,
+    "WAS HEALTHY": lambda entry: "yes" if entry.was_healthy else "no",
+    "IMAGES": lambda entry: ",".join(entry.images),
+    "AGE": lambda entry: age(entry.created),
+    "NAME": lambda entry: entry.name,
 }
 _MAX_CHANGES = 8
 
@@ -67,9 +82,7 @@ _MAX_CHANGES = 8
     type=DURATION,
     help="For an lws/NAME that is not guarded: fail after this long without progress. By default 10m plus its probes.",
 )
-@click.option(
-    "-o", "--output", type=click.Choice(["json", "yaml"]), help="Print the object at the end, and no progress."
-)
+@output_option(help_text="Print the object at the end, and no progress.")
 @namespace_option
 @cluster_options
 def status(
@@ -81,64 +94,53 @@ def status(
     if target.kind is Kind.SERVICE and (soak or progress_deadline):
         raise click.UsageError("--soak and --progress-deadline are for lws/NAME; a RollingService has them in its spec")
     client = open_client()
-    if target.kind in GUARDABLE:
-        lws = get_whole(client, one_namespace(client), target)
-        follow_lws(client, lws, Goal.ROLLED_OUT, image=image, soak=soak or 0.0, deadline=progress_deadline, **flags)
-    else:
-        follow_service(
-            client, get_service(client, one_namespace(client), target.name), Goal.ROLLED_OUT, image=image, **flags
-        )
+    wait = Wait(image=image, soak=soak or 0.0, deadline=progress_deadline)
+    follow(client, read_rollout(client, one_namespace(client), target), wait, **flags)
 
 
 @click.command("list")
-@output_option
+@output_option("wide", "name")
 @namespace_options
 @cluster_options
 def list_rollouts(output: str | None) -> None:
     """List the guarded workloads and the RollingServices, with their phases."""
     client = open_client()
     namespace = chosen_namespace(client)
-    objects = read_rollouts(client, namespace)
+    with crd_installed():
+        objects = ServerObjects(
+            client.list_all, Scope(namespace), {CONFIG_MAPS.kind: Scope(namespace, GUARD_RECORDS)}
+        ).require(ROLLING_SERVICES)
+    rollouts = [*service_views(objects), *guard_views(objects, managed_only=True)]
+    hidden = {"NAMESPACE"} if namespace else set()
+    result = tabulated(rollouts, output, "rollingservice", _LIST_COLUMNS, wide_only={"MESSAGE"}, hidden=hidden)
+    whole = []
     if output in ("json", "yaml"):
-        click.echo(structured({"items": objects}, output))
-    elif output == "name" and objects:
-        click.echo("\n".join(printable(row.reference) for row in rollout_rows(client, objects)))
-    else:
-        hidden = {"NAMESPACE"} if namespace else set()
-        print_items(
-            list(rollout_rows(client, objects)),
-            output,
-            "rollingservice",
-            _LIST_COLUMNS,
-            wide_only={"MESSAGE"},
-            hidden=hidden,
-        )
+        shown = {rollout.metadata.uid for rollout in rollouts}
+        lists = (objects.listing(resource.decoded_as(dict)).items for resource in rollout_resources())
+        whole = [raw for items in lists for raw in items if raw["metadata"]["uid"] in shown]
+    show(replace(result, data={"items": whole}, names=[rollout.kubectl_name for rollout in rollouts]), output)
 
 
 @click.command()
 @target_argument
-@output_option
+@output_option("wide", "name")
 @namespace_option
 @cluster_options
 def history(target: TargetName, output: str | None) -> None:
     """List the revisions, and for lws/NAME what each one changed."""
     client = open_client()
-    if target.kind is Kind.SERVICE:
-        service = get_service(client, one_namespace(client), target.name)
-        items = service_history(service, list_history(client, service))
-        print_items(items, output, "replicationcontroller", _HISTORY_COLUMNS, wide_only={"NAME"}, hidden={"GROUPS"})
-        if service.status.failure and output is None:
-            note(service.status.message or "")
-        return
-    items = lws_history(client, get_whole(client, one_namespace(client), target))
-    if output or not items:
-        print_items(items, output, "controllerrevision", _HISTORY_COLUMNS, hidden={"PODS"})
-        return
-    shown = [name for name in _HISTORY_COLUMNS if name not in ("PODS", "NAME")]
-    rows = [[_HISTORY_COLUMNS[name](item) for name in shown] for item in items]
-    click.echo(
-        "\n".join(table(shown, rows, notes=[[*_some_changes(item["changes"]), item["traffic"]] for item in items]))
-    )
+    rollout = read_rollout(client, one_namespace(client), target)
+    view, entries = rollout.view(), rollout.history()
+    kind, other_count = ("replicationcontroller", "GROUPS") if view.is_service else ("controllerrevision", "PODS")
+    result = tabulated(entries, output, kind, _HISTORY_COLUMNS, wide_only={"NAME"}, hidden={other_count})
+    if output is None:
+        shown = [name for name in _HISTORY_COLUMNS if name not in (other_count, "NAME")]
+        rows = [[_HISTORY_COLUMNS[name](entry) for name in shown] for entry in entries]
+        details = [[*_some_changes(entry.changes or ()), entry.traffic or ""] for entry in entries]
+        result = replace(result, lines=lambda: table(shown, rows, notes=details))
+    show(result, output)
+    if view.is_service and view.failure and output is None:
+        note(view.message or "")
 
 
 def _some_changes(changes: Sequence[str]) -> list[str]:

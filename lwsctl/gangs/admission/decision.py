@@ -9,11 +9,12 @@ from itertools import islice
 from lwsctl.gangs.admission.checks import one_sided_gate_warnings, scheduler_warnings
 from lwsctl.gangs.admission.gate import group_label, is_gated
 from lwsctl.gangs.admission.podgroup import PodGroupSpec
-from lwsctl.gangs.settings import placement_of, schedule_timeout
+from lwsctl.gangs.settings import gang_wide_annotations, placement_of
 from lwsctl.kube.types.pod import DEFAULT_SCHEDULER, Pod
 from lwsctl.runtime.config_warnings import ConfigWarning
 from lwsctl.workloads.labels import GANG, POD_GROUP
 from lwsctl.workloads.model import Gang, Start
+from lwsctl.workloads.settings import SCHEDULE_TIMEOUT
 
 _MAX_LABEL = 63
 
@@ -53,42 +54,45 @@ def group_name(gang: Gang) -> str:
 
 
 def decide(gang: Gang, warnings: list[ConfigWarning], *, default_scheduler_ok: bool) -> Admission:
-    name, workers = group_name(gang), gang.maker
-    enrolled = {
-        rank: pod for rank, pod in gang.pods.items() if is_gated(pod) or (group_label(pod) == name and pod.active)
-    }
-    template_gated = workers is not None and workers.template.spec.has_gate(GANG)
-    if not (enrolled or template_gated):
+    blueprint, pod_set = gang.blueprint, gang.blueprint.pod_set
+    enrolled = {rank: pod for rank, pod in gang.pods.items() if _is_enrolled(pod, gang)}
+    if not (enrolled or _are_workers_gated(gang)):
         return _without_gate(gang, warnings)
-    active = {rank: pod for rank, pod in gang.pods.items() if pod.active}
-    gated = [pod for pod in enrolled.values() if is_gated(pod)]
-    if gang.terminating or not gang.owner_alive:
+    if gang.terminating or not gang.is_owner_alive:
         return Admission(decided=False)
-    if gang.start is Start.ONE_BY_ONE or gang.unknown_setting:
-        return Admission(alone=gated)
-    if workers and POD_GROUP in workers.selector:
+    one_by_one = Admission(alone=[pod for pod in enrolled.values() if is_gated(pod)])
+    if blueprint.start is Start.ONE_BY_ONE or blueprint.unknown_setting:
+        return one_by_one
+    if pod_set and POD_GROUP in pod_set.selector:
         message = f"the selector uses the label {POD_GROUP}, which lwsctl would have to change; the pods go ungrouped"
         warnings.append(ConfigWarning("PodGroupLabelInSelector", message))
-        return Admission(alone=gated)
-    if gang.awaited:
-        return Admission(waiting_for=f"{gang.awaited}, to read its startup policy", decided=False)
+        return one_by_one
+    if blueprint.awaited:
+        return Admission(waiting_for=f"{blueprint.awaited}, to read its startup policy", decided=False)
+    return _as_a_group(gang, enrolled, warnings, default_scheduler_ok=default_scheduler_ok)
 
-    wishes = placement_of(gang, warnings)
-    on_default = all(pod.spec.scheduler_name == DEFAULT_SCHEDULER for pod in active.values())
-    has_own_use = wishes.place or wishes.recover or (gang.rolls_by_the_gate and not default_scheduler_ok)
-    admission = Admission(groupless=on_default and has_own_use)
-    leader_first = gang.leader is not None and gang.leader_goes_first
-    if leader_first and gang.leader and is_gated(gang.leader):
-        admission.alone, admission.workers_follow = [enrolled.pop(0)], gang.size > 1
-    if gang.has_leader and workers and not leader_first:
-        warnings += one_sided_gate_warnings(gang, leader_gated=0 in enrolled, workers_gated=template_gated)
+
+def _as_a_group(
+    gang: Gang, enrolled: dict[int, Pod], warnings: list[ConfigWarning], *, default_scheduler_ok: bool
+) -> Admission:
+    admission = Admission(groupless=_needs_no_pod_group(gang, warnings, default_scheduler_ok=default_scheduler_ok))
+    workers_gated = _are_workers_gated(gang)
+    if gang.leader and gang.blueprint.leader_goes_first:
+        if is_gated(gang.leader):
+            admission.alone = [enrolled.pop(0)]
+            admission.workers_follow = gang.size > 1
+    elif gang.has_leader and gang.blueprint.pod_set:
+        warnings += one_sided_gate_warnings(gang, leader_gated=0 in enrolled, workers_gated=workers_gated)
+
+    active = {rank for rank, pod in gang.pods.items() if pod.active}
     # A running member that came in without the gate is left out: the plugin may never count a label added later.
-    more_gated = template_gated or (workers is None and gang.has_leader)
-    missing = gang.size - len(active) if more_gated else 0
-    if (enrolled or template_gated) and not admission.groupless:
-        admission.group = name
-        admission.spec = PodGroupSpec(max(1, len(enrolled) + missing), schedule_timeout(gang, warnings))
+    more_may_be_gated = workers_gated or (gang.blueprint.pod_set is None and gang.has_leader)
+    missing = gang.size - len(active) if more_may_be_gated else 0
+    if (enrolled or workers_gated) and not admission.groupless:
+        admission.group = group_name(gang)
+        admission.spec = _group_spec(gang, len(enrolled) + missing, warnings)
     warnings += scheduler_warnings(list(enrolled.values()), default_scheduler_ok or admission.groupless)
+
     if not missing:
         admission.together = list(enrolled.values())
     elif any(map(is_gated, enrolled.values())):
@@ -97,9 +101,32 @@ def decide(gang: Gang, warnings: list[ConfigWarning], *, default_scheduler_ok: b
     return admission
 
 
+def _is_enrolled(pod: Pod, gang: Gang) -> bool:
+    """Whether it waits at the gate, or has been let through as part of this gang's PodGroup."""
+    label = group_label(pod)
+    return is_gated(pod) or (label is not None and label == group_name(gang) and pod.active)
+
+
+def _are_workers_gated(gang: Gang) -> bool:
+    pod_set = gang.blueprint.pod_set
+    return pod_set is not None and pod_set.template.spec.has_gate(GANG)
+
+
+def _needs_no_pod_group(gang: Gang, warnings: list[ConfigWarning], *, default_scheduler_ok: bool) -> bool:
+    """Whether it is on the default scheduler, and has the gate for another purpose."""
+    settings = placement_of(gang, warnings)
+    is_for_rollouts = gang.blueprint.gate_is_for_rollouts and not default_scheduler_ok
+    is_on_default = all(pod.spec.scheduler_name == DEFAULT_SCHEDULER for pod in gang.pods.values() if pod.active)
+    return is_on_default and (settings.place or settings.recover or is_for_rollouts)
+
+
+def _group_spec(gang: Gang, members: int, warnings: list[ConfigWarning]) -> PodGroupSpec:
+    return PodGroupSpec(max(1, members), SCHEDULE_TIMEOUT.read(gang_wide_annotations(gang), warnings))
+
+
 def _without_gate(gang: Gang, warnings: list[ConfigWarning]) -> Admission:
-    workers = gang.maker
+    workers = gang.blueprint.pod_set
     named = workers is not None and workers.metadata.labels.get(POD_GROUP) == gang.name
-    if workers and named and gang.start is not Start.ONE_BY_ONE:
-        return Admission(gang.name, PodGroupSpec(max(1, workers.replicas), schedule_timeout(gang, warnings)))
+    if workers and named and gang.blueprint.start is not Start.ONE_BY_ONE:
+        return Admission(gang.name, _group_spec(gang, workers.replicas, warnings))
     return Admission()

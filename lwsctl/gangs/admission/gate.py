@@ -2,6 +2,7 @@
 
 from lwsctl.kube.types.pod import Pod
 from lwsctl.workloads.labels import GANG, POD_GROUP
+from lwsctl.workloads.owner import Placeable
 from lwsctl.workloads.registry import gang_name_of
 
 
@@ -10,8 +11,8 @@ def is_gated(pod: Pod) -> bool:
 
 
 def belongs_to_no_gang(pod: Pod) -> bool:
-    """Going by the pod alone, so that no cache miss can be mistaken for it."""
-    return gang_name_of(pod) is None
+    """To none that lwsctl can admit. It goes by the pod alone, so that no cache miss can be mistaken for it."""
+    return gang_name_of(pod, Placeable) is None
 
 
 def group_label(pod: Pod) -> str | None:

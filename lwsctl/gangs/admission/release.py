@@ -23,9 +23,11 @@ from lwsctl.kube.types.pod import Pod
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.runtime.config_warnings import ConfigWarning
 from lwsctl.runtime.store import Store
-from lwsctl.workloads.finder import GangFinder, list_owners, objects_of
+from lwsctl.workloads.finder import GangFinder
 from lwsctl.workloads.model import Gang
-from lwsctl.workloads.registry import gang_name_of
+from lwsctl.workloads.objects import ServerObjects
+from lwsctl.workloads.owner import Placeable
+from lwsctl.workloads.registry import essential_resources
 
 T = TypeVar("T")
 
@@ -76,12 +78,12 @@ class Releaser:
             yield result
 
     def _read(self) -> None:
-        owners = objects_of(list_owners(self._client, self._scope))
+        owners = ServerObjects(self._client.list_all, self._scope).require(*essential_resources())
         listed = self._client.snapshot(PODS, self._scope)[0]
         pods: Store[Pod] = Store()
         pods.replace(listed.items, listed.resource_version)
         self._pods = PodWriter(self._client, pods)
-        self._finder = GangFinder(owners.with_lister(PODS, self._pods.lister))
+        self._finder = GangFinder(owners.with_lister(PODS, self._pods.lister), Placeable)
         groups = self._optional(POD_GROUPS)
         self._has_crd = groups is not None
         confirm = confirming(self._client, owners)
@@ -95,7 +97,7 @@ class Releaser:
         return self._client.list_all(resource, self._scope)
 
     def _target_of(self, pod: Pod) -> tuple[str, TargetName]:
-        gang = gang_name_of(pod) or min(self._finder.names_for(pod), default=None)
+        gang = self._finder.name_for(pod)
         return pod.metadata.namespace, TargetName(Kind.GANG, gang) if gang else TargetName(Kind.POD, pod.metadata.name)
 
     def _gated_in(self, namespace: str, target: TargetName) -> list[Pod]:

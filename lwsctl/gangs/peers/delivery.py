@@ -5,30 +5,30 @@ from collections.abc import Collection
 from lwsctl.gangs import keys
 from lwsctl.gangs.peers.formats import hostfile, peers_json
 from lwsctl.gangs.peers.peerlist import PeerList
-from lwsctl.gangs.settings import wants_delivery
 from lwsctl.kube.types.meta import Json
 from lwsctl.kube.types.pod import Pod
 from lwsctl.runtime.config_warnings import ConfigWarning
 from lwsctl.workloads.model import Gang
+from lwsctl.workloads.settings import DELIVER
 
 # A quarter of the cap on a pod's annotations. Every member carries a copy, so the cost grows with the size squared.
 MAX_DELIVERED_BYTES = 64 * 1024
 
-_DELIVERY_KEYS = (keys.DELIVER, keys.DELIVERED_PEERS, keys.DELIVERED_HOSTFILE)
+_DELIVERY_KEYS = (DELIVER.key, keys.DELIVERED_PEERS, keys.DELIVERED_HOSTFILE)
 
 
 def deliveries(gang: Gang, peers: PeerList | None, warnings: list[ConfigWarning]) -> list[tuple[Pod, Json]]:
     """The patches that bring the members' annotations up to date. Without a complete list they carry none."""
     if all(pod.metadata.annotations.keys().isdisjoint(_DELIVERY_KEYS) for pod in gang.pods.values()):
         return []
-    asking = {rank for rank, pod in gang.pods.items() if wants_delivery(pod, warnings)}
+    asking = {rank for rank, pod in gang.pods.items() if DELIVER.read(pod.metadata.annotations, warnings)}
     payload: dict[str, str] = {}
     if asking and peers and peers.complete:
         payload = {keys.DELIVERED_PEERS: peers_json(peers), keys.DELIVERED_HOSTFILE: hostfile(peers)}
         if sum(len(text.encode()) for text in payload.values()) > MAX_DELIVERED_BYTES:
             payload = {}
             message = (
-                f"the peer list is over the {MAX_DELIVERED_BYTES // 1024} KiB that {keys.DELIVER} can carry; "
+                f"the peer list is over the {MAX_DELIVERED_BYTES // 1024} KiB that {DELIVER.key} can carry; "
                 "run `lwsctl peers --wait` in an init container instead"
             )
             warnings.append(ConfigWarning("PeerListTooLargeToDeliver", message))

@@ -5,7 +5,7 @@ from itertools import islice
 
 import msgspec
 
-from lwsctl.gangs.settings import Settings, explicit_slots
+from lwsctl.gangs.settings import PeerSettings
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.hardware.nics import Nic, node_nics, secondary_nics
 from lwsctl.hardware.site import Hardware
@@ -14,6 +14,7 @@ from lwsctl.kube.types.pod import Pod
 from lwsctl.runtime.config_warnings import ConfigWarning
 from lwsctl.runtime.store import Lister
 from lwsctl.workloads.model import Gang
+from lwsctl.workloads.settings import SLOTS
 
 FORMAT_VERSION = 1
 
@@ -53,7 +54,7 @@ class PeerList(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, re
 
 
 def build_peer_list(
-    gang: Gang, nodes: Lister[Object], settings: Settings, hardware: Hardware, warnings: list[ConfigWarning]
+    gang: Gang, nodes: Lister[Object], settings: PeerSettings, hardware: Hardware, warnings: list[ConfigWarning]
 ) -> PeerList:
     """Lists the members that have an address. Readiness plays no part: pods need the list in order to become ready."""
     devices = _devices(gang, hardware.accelerators)
@@ -62,7 +63,7 @@ def build_peer_list(
     hosts = {name: nodes.get("", name) for name in {pod.spec.node_name for pod in gang.pods.values()}}
     host_nics: dict[str, tuple[Nic, ...]] = {}
     for rank, pod in gang.pods.items():
-        slots = explicit_slots(pod, warnings)
+        slots = SLOTS.read(pod.metadata.annotations, warnings)
         if not _has_arrived(pod, settings) or (node := hosts[name := pod.spec.node_name]) is None:
             continue
         if slots is None:
@@ -72,9 +73,9 @@ def build_peer_list(
         members.append(_member(rank, pod, slots, nics))
     reason = _why_incomplete(gang, len(members))
     complete = reason is None
-    if gang.size_is_disputed and gang.maker:
+    if gang.size_is_disputed and gang.blueprint.pod_set:
         message = (
-            f"its leader says that the gang has {gang.size} members, but it has {gang.maker.replicas} "
+            f"its leader says that the gang has {gang.size} members, but it has {gang.blueprint.pod_set.replicas} "
             f"workers, so the list is not complete; finish the rollout, or delete pod {gang.name} once it has"
         )
         warnings.append(ConfigWarning(SIZE_MISMATCH, message))
@@ -122,7 +123,7 @@ def _devices(gang: Gang, accelerators: Accelerators) -> dict[int, int]:
     return devices
 
 
-def _has_arrived(pod: Pod, settings: Settings) -> bool:
+def _has_arrived(pod: Pod, settings: PeerSettings) -> bool:
     if not (pod.active and pod.spec.node_name and pod.status.pod_ip):
         return False
     if not settings.wait_for_running:

@@ -15,6 +15,7 @@ from lwsctl.runtime.clock import Clock
 from lwsctl.runtime.config_warnings import ConfigWarning
 from lwsctl.runtime.store import Lister
 from lwsctl.workloads.model import Gang
+from lwsctl.workloads.settings import CONFIG_MAP
 
 _OUR_KEYS = (keys.PEERS_JSON, keys.WORKER_INFO, keys.HOSTFILE)
 # While a gang comes up its list is of no use yet, so progress is written at this pace, not for each pod.
@@ -120,9 +121,7 @@ class Publisher:
 
 
 def _in_the_way(name: str, gang: Gang) -> ConfigWarning:
-    other_way = (
-        "rename the LeaderWorkerSet" if gang.has_leader else f"set the pod template annotation {keys.CONFIG_MAP}"
-    )
+    other_way = "rename the LeaderWorkerSet" if gang.has_leader else f"set the pod template annotation {CONFIG_MAP.key}"
     return ConfigWarning(
         "ConfigMapConflict",
         f"ConfigMap {name} is not this gang's, so it is left alone and no peer list is published; "

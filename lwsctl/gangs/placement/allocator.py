@@ -120,7 +120,7 @@ class Allocator:
     def note_running(self, gang: Gang) -> None:
         """From now on, the room that a member leaves is kept for the gang's return."""
         with self._lock:
-            self._running[gang.key] = str(gang.workload)
+            self._running[gang.key] = str(gang.workload_name)
             self._vacancies.pop(gang.key, None)
 
     def note_gone(self, key: str) -> None:
@@ -201,7 +201,11 @@ class Allocator:
     ) -> dict[str, list[tuple[str, Needs]]]:
         """By gang, the room of members that have no node yet."""
         carriers = self._pods.by_index(_by_having_a_plan, ALL)
-        planned = {join_key(pod.metadata.namespace, name) for pod in carriers for name in self._finder.names_for(pod)}
+        planned = {
+            join_key(pod.metadata.namespace, name)
+            for pod in carriers
+            for name in filter(None, [self._finder.name_for(pod)])
+        }
         promised = {}
         for key in planned | offers.keys():
             if (gang := self._finder.find(*split_key(key))) is None:
@@ -222,7 +226,7 @@ class Allocator:
         return promised
 
     def _note_vacancy(self, pod: Pod) -> None:
-        for name in self._finder.names_for(pod):
+        for name in filter(None, [self._finder.name_for(pod)]):
             key = join_key(pod.metadata.namespace, name)
             with self._lock:
                 if key in self._running:

@@ -7,7 +7,7 @@ from itertools import islice
 import msgspec
 
 from lwsctl.capacity.demand import Demand, Subgroup
-from lwsctl.capacity.marks import GROUP, SUBGROUP, exclusion_term
+from lwsctl.capacity.marks import exclusion_term
 from lwsctl.capacity.needs import Needs, needs_of
 from lwsctl.errors import InputError
 from lwsctl.gangs.placement.plan import MOST_MEMBERS, pinned_node
@@ -15,7 +15,7 @@ from lwsctl.gangs.settings import PlacementSettings, placement_settings
 from lwsctl.kube.types.meta import ObjectMeta
 from lwsctl.kube.types.pod import DEFAULT_SCHEDULER, PodSpec, Present, Volume
 from lwsctl.kube.types.scheduling import Affinity, PodAffinity
-from lwsctl.workloads.labels import GANG
+from lwsctl.workloads.labels import GANG, GROUP, SUBGROUP
 from lwsctl.workloads.model import Gang, GangShape, Subgroups, Workload
 
 KUEUE = "Kueue"
@@ -52,7 +52,7 @@ def is_placed_by_lwsctl(workload: Workload) -> bool:
 
 def member_needs(gang: Gang, rank: int, *, afresh: bool = False) -> Needs:
     """Of the pod if it exists, since admission may have added to its template. `afresh` is of its replacement."""
-    pod, template = gang.pods.get(rank), gang.template_for(rank)
+    pod, template = gang.pods.get(rank), gang.blueprint.template_for(rank)
     if pod and pod.active and not afresh:
         return needs_of(pod.spec, pod.metadata)
     spec, labels = (template.spec, template.metadata.labels) if template else (PodSpec(), {})
@@ -62,10 +62,10 @@ def member_needs(gang: Gang, rank: int, *, afresh: bool = False) -> Needs:
         spec = msgspec.structs.replace(
             pod.spec, affinity=spec.affinity, node_selector=spec.node_selector, tolerations=tolerations
         )
-    elif gang.leader and (leaders := gang.template_for(0)):
+    elif gang.leader and (leaders := gang.blueprint.template_for(0)):
         added = tuple(each for each in gang.leader.spec.tolerations if each not in leaders.spec.tolerations)
         spec = msgspec.structs.replace(spec, tolerations=spec.tolerations + added)
-    shape = gang.applied.shape._replace(size=gang.size) if gang.applied else None
+    shape = gang.workload.shape._replace(size=gang.size) if gang.workload else None
     is_admitted = pod is not None and bool(pod.spec.tolerations)
     return _needs_once_made(spec, labels, gang.namespace, shape, rank, is_admitted=is_admitted)
 
@@ -107,7 +107,7 @@ def demand_of(gang: Gang, ranks: Iterable[int], settings: PlacementSettings, *, 
     demand = Demand(
         members, settings.topology, settings.preferred, gang.exclusive_topology, next(iter(settled.values()), None)
     )
-    return _with_subgroups(demand, gang.applied.shape.subgroups if gang.applied else None, gang.size, settled)
+    return _with_subgroups(demand, gang.workload.shape.subgroups if gang.workload else None, gang.size, settled)
 
 
 def workload_demand(workload: Workload) -> Demand:

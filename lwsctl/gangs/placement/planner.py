@@ -10,14 +10,13 @@ import msgspec
 from lwsctl.capacity.demand import Placement
 from lwsctl.capacity.room import Room
 from lwsctl.capacity.shortfall import Shortfall
-from lwsctl.gangs import keys
 from lwsctl.gangs.admission.gate import is_gated
 from lwsctl.gangs.placement.demands import KUEUE, demand_of, has_node, member_needs, other_placer
 from lwsctl.gangs.placement.order import PlacementRequest
 from lwsctl.gangs.placement.plan import MOST_MEMBERS, PLAN_VERSION, GangPlan, pinned_node, stored_plan
 from lwsctl.gangs.placement.record import PlacementRecord
-from lwsctl.gangs.placement.recovery import RecoveryAdvice, avoid_wishes
-from lwsctl.gangs.settings import PlacementSettings, schedule_timeout
+from lwsctl.gangs.placement.recovery import RecoveryAdvice, avoid_requests
+from lwsctl.gangs.settings import PlacementSettings, gang_wide_annotations
 from lwsctl.inputs.times import later
 from lwsctl.kube.types.meta import LONG_AGO
 from lwsctl.kube.types.pod import Pod
@@ -25,6 +24,7 @@ from lwsctl.runtime.config_warnings import ConfigWarning
 from lwsctl.wording import some_of, span
 from lwsctl.workloads.labels import GANG
 from lwsctl.workloads.model import Gang, Start
+from lwsctl.workloads.settings import PLACE, SCHEDULE_TIMEOUT, TOPOLOGY
 
 T = TypeVar("T")
 
@@ -79,7 +79,7 @@ class Steps:
 
 
 def is_placed_here(gang: Gang, settings: PlacementSettings) -> bool:
-    can_be_held = gang.start is not Start.ONE_BY_ONE and not gang.unknown_setting
+    can_be_held = gang.blueprint.start is not Start.ONE_BY_ONE and not gang.blueprint.unknown_setting
     return settings.place and can_be_held and other_placer(gang) is None
 
 
@@ -113,15 +113,15 @@ class _Planner:
             steps.held = True
             steps.wake_at.append(advice.not_before or later(self.now, _PENDING_SECONDS))
             return steps
-        wish = avoid_wishes(gang.applied.metadata if gang.applied else None, self.now).get(gang.lineage or gang.name)
+        wish = avoid_requests(gang.workload.metadata if gang.workload else None, self.now).get(gang.slot)
         steps.avoid = frozenset() if other == KUEUE else advice.avoid.union(wish.nodes if wish else ())
         if given.settings.place and other:
-            message = f"{other} places its pods, so {keys.PLACE} and {keys.TOPOLOGY} are ignored"
+            message = f"{other} places its pods, so {PLACE.key} and {TOPOLOGY.key} are ignored"
             self.warnings.append(ConfigWarning("PlacedByAnother", message))
         if not is_ours:
             return steps
 
-        timeout = schedule_timeout(gang, self.warnings) or DEFAULT_TIMEOUT_SECONDS
+        timeout = SCHEDULE_TIMEOUT.read(gang_wide_annotations(gang), self.warnings) or DEFAULT_TIMEOUT_SECONDS
         if given.due:
             steps.settled = self._settle(timeout)
             steps.held = steps.settled is None
@@ -212,7 +212,7 @@ class _Planner:
 
     def _mind_deadline(self, carrier: Pod, plan: GangPlan, timeout: int) -> None:
         gang = self.gang
-        leader_is_starting = gang.leader_goes_first and has_node(gang, 0) and gang.maker is None
+        leader_is_starting = gang.blueprint.leader_goes_first and has_node(gang, 0) and gang.blueprint.pod_set is None
         is_untimed = leader_is_starting and not gang.pods[0].ready
         deadline = None if is_untimed else plan.deadline or later(self.now, timeout)
         if deadline != plan.deadline:
@@ -268,6 +268,6 @@ def _answers(offer: Offer, request: PlacementRequest) -> bool:
 def _to_plan(gang: Gang) -> Iterator[int]:
     """The ranks that are gated, or will be once they exist."""
     for rank in range(gang.size):
-        pod, template = gang.pods.get(rank), gang.template_for(rank)
+        pod, template = gang.pods.get(rank), gang.blueprint.template_for(rank)
         if is_gated(pod) if pod and pod.active else template is not None and template.spec.has_gate(GANG):
             yield rank

@@ -60,12 +60,16 @@ class PlacementRecords:
         try:
             self.lister.wrote(self._api.create(CONFIG_MAPS, {"metadata": metadata, "data": data}))
         except AlreadyExists:
-            if not (gang.lineage or gang.role):  # otherwise a fellow was first
+            if not _shares_its_record(gang):  # otherwise a sibling was first
                 raise
 
 
-def _name(gang: Gang) -> str:
+def _shares_its_record(gang: Gang) -> bool:
     """Gangs whose names do not outlast a restart, or a revision, share their role's."""
-    name = f"{gang.workload.name}-{gang.role}" if gang.lineage or gang.role else gang.name
+    return not gang.keeps_its_name or bool(gang.role)
+
+
+def _name(gang: Gang) -> str:
+    name = f"{gang.workload_name.name}-{gang.role}" if _shares_its_record(gang) else gang.name
     digest = hashlib.sha256(name.encode()).hexdigest()[:6]
     return f"{name[:200].rstrip('.-')}-placement-{digest}"

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from lwsctl.gangs import keys
 from lwsctl.inputs.names import is_subdomain
 from lwsctl.kube.stored import read_stored
 from lwsctl.kube.types.meta import ObjectMeta, Slim, Time
+from lwsctl.workloads.labels import AVOID_NODES
 
 AVOID_SECONDS = 3600
 
@@ -21,13 +21,13 @@ class RecoveryAdvice:
     pending: bool = False
 
 
-class AvoidWish(Slim, frozen=True):
+class AvoidRequest(Slim, frozen=True):
     nodes: tuple[str, ...]
     until: Time
 
 
-def avoid_wishes(workload: ObjectMeta | None, now: datetime) -> dict[str, AvoidWish]:
+def avoid_requests(workload: ObjectMeta | None, now: datetime) -> dict[str, AvoidRequest]:
     """By gang, those that `lwsctl gang restart --avoid` left on a workload and that have not run out."""
-    stored = workload.annotations.get(keys.AVOID_NODES) if workload else None
-    wishes = read_stored(stored, dict[str, AvoidWish]) or {}
+    stored = workload.annotations.get(AVOID_NODES) if workload else None
+    wishes = read_stored(stored, dict[str, AvoidRequest]) or {}
     return {gang: wish for gang, wish in wishes.items() if now < wish.until and all(map(is_subdomain, wish.nodes))}

@@ -7,8 +7,9 @@ from typing import Any
 
 from prometheus_client.core import Metric
 
+from lwsctl.caches import Caches
 from lwsctl.engines.settings import settings_of
-from lwsctl.engines.trial import TrafficBook
+from lwsctl.engines.trial import TrafficTotals
 from lwsctl.errors import LwsctlError
 from lwsctl.incidents.controller import IncidentTracking
 from lwsctl.incidents.members import following
@@ -17,22 +18,19 @@ from lwsctl.incidents.stalls.restarts import is_open_stall
 from lwsctl.incidents.stalls.watching import StallWatch
 from lwsctl.kube.types.meta import join_key
 from lwsctl.kube.types.pod import Pod
-from lwsctl.pods.tracking import PodTracking
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.runtime.config_warnings import WarningReporter
 from lwsctl.runtime.handlers import Change
 from lwsctl.runtime.manager import Manager
 from lwsctl.runtime.metrics import gauge_family
-from lwsctl.workloads.informers import OwnerInformers
 from lwsctl.workloads.labels import watches_for_stalls
 
 
 def add_stall_watch(
-    manager: Manager, pods: PodTracking, incidents: IncidentTracking, options: StallOptions
-) -> TrafficBook:
+    manager: Manager, caches: Caches, incidents: IncidentTracking, options: StallOptions
+) -> TrafficTotals:
     """Returns the traffic that it sees."""
-    owners, queue = OwnerInformers(manager, pods.informer), manager.queue("stalls", workers=2)
-    finder = owners.finder
+    finder, queue = caches.finder, manager.queue("stalls", workers=2)
 
     def last_line(pod: Pod) -> datetime | None:
         found = incidents.read_log(pod, following(0, pod, options.accelerators).container, False, 1)
@@ -56,7 +54,7 @@ def add_stall_watch(
         before, after = ((side.ready, side.has_served) if side else (False, False) for side in (change.old, change.new))
         if before == after:
             return ()
-        return asking(pod.metadata.namespace, finder.names_for(pod))
+        return asking(pod.metadata.namespace, filter(None, [finder.name_for(pod)]))
 
     def owner_keys(change: Change[Any]) -> Iterable[str]:
         owner = change.sides[-1]
@@ -66,8 +64,8 @@ def add_stall_watch(
         return asking(owner.metadata.namespace, finder.names_under(owner), is_sure=is_sure)
 
     controller = manager.controller("stalls", watch.sync_stall, workers=2, queue=queue)
-    controller.watch(pods.informer, pod_keys, replay=False)
-    for owner in owners.all:
+    controller.watch(caches.pods, pod_keys, replay=False)
+    for owner in caches.owners:
         controller.watch(owner, owner_keys)
     controller.reads(incidents.informer)
     manager.feature("engines", lambda: controller.is_on)
@@ -81,4 +79,4 @@ def add_stall_watch(
         )
 
     manager.add_metrics(metrics)
-    return watch.book
+    return watch.traffic

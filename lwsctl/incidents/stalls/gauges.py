@@ -8,14 +8,14 @@ from lwsctl.engines import dial
 from lwsctl.engines.dial import Answer, Trouble
 from lwsctl.engines.sample import Sample
 from lwsctl.engines.settings import EngineSettings
-from lwsctl.engines.stall import Pulse, Standing, take_pulse
-from lwsctl.engines.trial import TrafficBook, traffic_between
+from lwsctl.engines.stall import ProgressTracker, Standing, take_pulse
+from lwsctl.engines.trial import TrafficTotals, traffic_between
 from lwsctl.errors import LwsctlError
 from lwsctl.kube.types.pod import Pod
 from lwsctl.runtime.clock import Clock
 from lwsctl.runtime.config_warnings import ConfigWarning
-from lwsctl.workloads.labels import GUARD
 from lwsctl.workloads.model import Gang
+from lwsctl.workloads.settings import GUARD
 
 UNREACHABLE, UNREADABLE, CANNOT_TELL = "Unreachable", "EngineUnreadable", "CannotTell"
 """The reasons of Events."""
@@ -68,10 +68,10 @@ class EngineGauge:
     _gang: Gang
     _settings: EngineSettings
 
-    def __init__(self, book: TrafficBook, clock: Clock) -> None:
+    def __init__(self, book: TrafficTotals, clock: Clock) -> None:
         self.now = clock.monotonic
         self._book = book
-        self._pulse = Pulse()
+        self._pulse = ProgressTracker()
         self._sampled: tuple[float, Sample] | None = None
         self._probes_since_sample = 0
         self._troubles: list[Trouble] = []
@@ -99,8 +99,8 @@ class EngineGauge:
 
     def scrape(self, seconds: float) -> Sample | Trouble:
         # Histograms take long to parse, and only the guard compares them.
-        sources = (source.metadata.annotations for source in (self._gang.applied, self._gang.pods[0]) if source)
-        is_guarded = any(GUARD in annotations for annotations in sources)
+        sources = (source.metadata.annotations for source in (self._gang.workload, self._gang.pods[0]) if source)
+        is_guarded = any(GUARD.key in annotations for annotations in sources)
         reading = dial.scrape(*self._address, self._settings.path, with_traffic=is_guarded, seconds=seconds)
         if isinstance(reading, Trouble):
             self._troubles = [*self._troubles, reading][-_FAILURES_BEFORE_A_WARNING:]

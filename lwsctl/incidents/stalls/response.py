@@ -4,14 +4,13 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import msgspec
 
-from lwsctl.engines.settings import EngineSettings
 from lwsctl.errors import LwsctlError
-from lwsctl.gangs.confirmation import live_gang
-from lwsctl.gangs.restart import Restart, restart
+from lwsctl.gangs.confirmation import live_finder
+from lwsctl.gangs.restart import delete_all, deletions_for
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.incidents.archive import Archive
 from lwsctl.incidents.history import past_of
@@ -22,9 +21,9 @@ from lwsctl.incidents.logs.signatures import HINTS, Signature
 from lwsctl.incidents.logs.verdict import LogVerdict, with_evidence
 from lwsctl.incidents.members import MemberRecord, following
 from lwsctl.incidents.metrics import count_incident
-from lwsctl.incidents.model import KEPT_NODES, Culprit, EvidenceBlock, Incident, WholeReport, by_workload
+from lwsctl.incidents.model import Culprit, EvidenceBlock, Incident, WholeReport, by_workload
 from lwsctl.incidents.recorder import ReadLog
-from lwsctl.incidents.recording import with_members
+from lwsctl.incidents.recording import first_report, with_members
 from lwsctl.incidents.stalls.gathering import add_collectors, read_collectors
 from lwsctl.incidents.stalls.restarts import awaits_service, is_stalled_in, was_restarted, why_not_now
 from lwsctl.incidents.stalls.stacks import StackVerdict
@@ -33,7 +32,10 @@ from lwsctl.pods.verdict import Cause
 from lwsctl.runtime.clock import Clock
 from lwsctl.runtime.config_warnings import ConfigWarning
 from lwsctl.runtime.events import Note, Recorder
+from lwsctl.workloads.finder import GangFinder
 from lwsctl.workloads.model import Gang
+from lwsctl.workloads.owner import Restartable
+from lwsctl.workloads.registry import owner_named
 
 _STACKS_SECONDS = 30.0
 _LINES = 200
@@ -70,64 +72,60 @@ class StallResponse:
             self._archive.end_outage(incident, self._clock.now())
             self._recorder.record(Note(gang.workload_reference, "Normal", "Serving", f"gang {gang.name} serves again"))
 
-    def stalled(self, gang: Gang, settings: EngineSettings, quiet_seconds: float) -> ConfigWarning | None:
-        """Returns why it is not restarted, where that was asked for."""
-        if self._own(gang) is None:
-            if not self._is_as_cached(gang):
-                return None
-            report = self._report(gang, quiet_seconds)
-            if self._archive.store(gang.workload_reference, report):
-                count_incident(gang.namespace, report)
-            message = f"gang {gang.name} has made no progress for {quiet_seconds:.0f} s"
-            self._recorder.record(Note(gang.workload_reference, "Warning", Cause.STALLED, message, essential=True))
-        if not settings.restarts:
-            return None
+    def record_stall(self, gang: Gang, quiet_seconds: float) -> None:
+        """Unless it is on record, or the server shows that the gang has moved on."""
+        if self._own(gang) or not self._is_as_cached(gang, live_finder(self._client)):
+            return
+        report = self._report(gang, quiet_seconds)
+        if self._archive.store(gang.workload_reference, report):
+            count_incident(gang.namespace, report)
+        message = f"gang {gang.name} has made no progress for {quiet_seconds:.0f} s"
+        self._recorder.record(Note(gang.workload_reference, "Warning", Cause.STALLED, message, essential=True))
+
+    def restart_if_allowed(self, gang: Gang) -> ConfigWarning | None:
+        """For a gang whose stall is on record. Returns why it is not restarted, or why its stacks are missing."""
         with self._turn:
             if (own := self._own(gang)) is None:
                 return None
             is_first_try = not was_restarted(own)
             if is_first_try:
-                fellows = self._archive.lister.by_index(by_workload, f"{gang.namespace}/{gang.workload}")
-                fellows = [each for each in fellows if each.is_of(gang.workload_reference.uid)]
-                if why := why_not_now(past_of(gang, self._archive.lister), fellows, now := self._clock.now()):
+                now = self._clock.now()
+                if why := self._why_not_restarted(gang, now):
                     return ConfigWarning("NotRestarted", f"stalled gang {gang.name} is not restarted, since {why}")
                 # Stored first, so that a successor neither restarts a second gang nor counts this one twice.
                 self._archive.amend(own, {"restarts": [*own.report.restarts[-9:], now], "awaitsService": True})
         warning = self._collect_stacks(gang) if is_first_try else None
-        if self._is_as_cached(gang):
-            restart(self._client, Restart(gang, gang.pods_to_delete, False), (), self._clock.now())
+        live = live_finder(self._client)
+        if self._is_as_cached(gang, live):
+            delete_all(self._client, deletions_for(gang, live.objects))
             message = f"restarted stalled gang {gang.name}"
             self._recorder.record(Note(gang.workload_reference, "Warning", "Restarted", message, essential=True))
         return warning
+
+    def _why_not_restarted(self, gang: Gang, now: datetime) -> str | None:
+        if not isinstance(owner_named(gang.workload_name.kind), Restartable):
+            return f"lwsctl cannot restart a {gang.workload_name.kind}"
+        recorded = self._archive.lister.by_index(by_workload, gang.workload_key)
+        of_workload = [incident for incident in recorded if incident.is_of(gang.workload_reference.uid)]
+        return why_not_now(past_of(gang, self._archive.lister), of_workload, now)
 
     def _own(self, gang: Gang) -> Incident | None:
         return next(
             (incident for incident in past_of(gang, self._archive.lister) if is_stalled_in(incident, gang)), None
         )
 
-    def _is_as_cached(self, gang: Gang) -> bool:
-        live = live_gang(self._client, gang.namespace, gang.name, None)
-        uids = [[pod.metadata.uid for pod in each.pods.values()] for each in (gang, live) if each]
-        return live is not None and live.has_served and uids[0] == uids[1]
+    def _is_as_cached(self, gang: Gang, live: GangFinder) -> bool:
+        now = live.find(gang.namespace, gang.name)
+        return now is not None and now.has_served and _uids(now) == _uids(gang)
 
     def _report(self, gang: Gang, quiet_seconds: float) -> WholeReport:
         now, accelerators = self._clock.now().replace(microsecond=0), self._options.accelerators
         members = [following(rank, pod, accelerators) for rank, pod in gang.pods.items()]
         with_logs = self._options.keep_logs and allows_logs(gang)
-        report = WholeReport(
-            str(gang.workload),
-            gang.name,
-            gang.revision,
-            first_seen=now,
-            last_seen=now,
-            cause=Cause.STALLED,
+        identity = f"{gang.pods[0].metadata.uid}/stall/{now.timestamp():.0f}"
+        report = msgspec.structs.replace(
+            first_report(gang, gang.revision, Cause.STALLED, now, identity),
             hint=HINTS[Signature.STALLED],
-            recent=(now,),
-            incarnation=gang.owner.uid,
-            first_failure=f"{gang.pods[0].metadata.uid}/stall/{now.timestamp():.0f}",
-            nodes=tuple(sorted({pod.spec.node_name for pod in gang.pods.values()})[:KEPT_NODES]),
-            lineage=gang.lineage,
-            born=gang.born if gang.lineage else None,
             accelerators=sum(accelerators.held_by(pod.spec) for pod in gang.pods.values()),
             down_since=now - timedelta(seconds=round(quiet_seconds)),
             evidence=self._how_logs_end(members[:_MOST_LOGS]) if with_logs else (),
@@ -172,3 +170,7 @@ class StallResponse:
         )
         self._archive.store(gang.workload_reference, named)
         self._archive.retract(gang.workload_reference, before, unless=named)
+
+
+def _uids(gang: Gang) -> list[str]:
+    return [pod.metadata.uid for pod in gang.pods.values()]

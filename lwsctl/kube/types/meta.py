@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from lwsctl.inputs.documents import MAX_DEPTH
 from lwsctl.inputs.times import MAX_SECONDS
 
 Json = dict[str, Any]
@@ -135,3 +136,18 @@ def join_key(namespace: str, name: str) -> str:
 def split_key(key: str) -> tuple[str, str]:
     namespace, _, name = key.rpartition("/")
     return namespace, name
+
+
+def require_shallow(value: Any) -> None:
+    """For the `__post_init__` of a view that keeps free-form JSON, which code then walks by recursion."""
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        containers = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [item for items in containers for item in items if isinstance(item, dict | list)]
+        if not level:
+            return
+    raise ValueError(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
+
+
+def creation_time(obj: Object) -> datetime:
+    return obj.metadata.creation_timestamp or LONG_AGO

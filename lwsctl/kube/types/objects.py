@@ -2,48 +2,10 @@
 
 from datetime import datetime
 
-from lwsctl.kube.types.meta import LONG_AGO, Object, ObjectMeta, ObjectReference, Slim, Time
-from lwsctl.kube.types.pod import PodTemplate, Present, Quantities
+from lwsctl.kube.types.meta import LONG_AGO, Json, Object, ObjectMeta, ObjectReference, Slim, Time, require_shallow
+from lwsctl.kube.types.pod import Present, Quantities
 
 COMBINED_PREFIX = "(combined from similar events): "
-STATEFUL_SET_REVISION = "controller-revision-hash"
-
-
-class Ordinals(Slim, frozen=True):
-    start: int = 0
-
-
-class Selector(Slim, frozen=True):
-    match_labels: dict[str, str] = {}
-
-
-class Partitioned(Slim, frozen=True):
-    partition: int = 0
-
-
-class UpdateStrategy(Slim, frozen=True):
-    rolling_update: Partitioned = Partitioned()
-
-
-class StatefulSetStatus(Slim, frozen=True):
-    observed_generation: int = 0
-    current_revision: str = ""
-    update_revision: str = ""
-
-
-class StatefulSetSpec(Slim, frozen=True):
-    selector: Selector = Selector()
-    replicas: int = 1
-    ordinals: Ordinals = Ordinals()
-    pod_management_policy: str = "OrderedReady"
-    template: PodTemplate = PodTemplate()
-    update_strategy: UpdateStrategy = UpdateStrategy()
-    volume_claim_templates: tuple[Present, ...] = ()
-
-
-class StatefulSet(Object, frozen=True):
-    spec: StatefulSetSpec = StatefulSetSpec()
-    status: StatefulSetStatus = StatefulSetStatus()
 
 
 class ConfigMap(Object, frozen=True):
@@ -120,3 +82,19 @@ class Event(Object, frozen=True):
     def last_seen(self) -> datetime:
         seen = self.series.last_observed_time or self.last_timestamp or self.deprecated_last_timestamp
         return seen or self.event_time or self.metadata.creation_timestamp or LONG_AGO
+
+
+class DeploymentSpec(Slim, frozen=True):
+    paused: bool = False
+
+
+class Deployment(Object, frozen=True):
+    spec: DeploymentSpec = DeploymentSpec()
+
+
+class ControllerRevision(Object, frozen=True):
+    revision: int = 0
+    data: Json = {}
+
+    def __post_init__(self) -> None:
+        require_shallow(self.data)

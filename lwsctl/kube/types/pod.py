@@ -114,6 +114,10 @@ class PodTemplate(Slim, frozen=True):
     metadata: ObjectMeta = ObjectMeta()
     spec: PodSpec = PodSpec()
 
+    @property
+    def images(self) -> list[str]:
+        return [container.image for container in self.spec.containers + self.spec.init_containers]
+
 
 class Waiting(Slim, frozen=True):
     reason: str = ""

@@ -1,115 +1,141 @@
 """Joins the guard to a Manager: its informers, watches and metrics."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from prometheus_client.core import Metric
 
-from lwsctl.capacity.device_informers import DeviceInformers
-from lwsctl.engines.trial import TrafficBook
-from lwsctl.gangs.controller import node_informer
+from lwsctl.caches import Caches
+from lwsctl.engines.trial import TrafficTotals
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.incidents.controller import IncidentTracking
-from lwsctl.incidents.model import Incident
-from lwsctl.kube.resources import STATEFUL_SETS
-from lwsctl.kube.types.meta import join_key, split_key
+from lwsctl.incidents.model import INCIDENTS, by_workload
+from lwsctl.kube.resources import DEPLOYMENTS
+from lwsctl.kube.types.meta import Object
 from lwsctl.kube.types.node import Node
+from lwsctl.kube.types.objects import ConfigMap
 from lwsctl.kube.types.pod import Pod
-from lwsctl.lws.labels import by_lws
-from lwsctl.lws.types import LEADER_WORKER_SETS, LeaderWorkerSet
-from lwsctl.pods.tracking import PodTracking
 from lwsctl.pods.verdict import Verdict
-from lwsctl.rollouts.gate.controller import GateGuard
-from lwsctl.rollouts.guard.observe import GuardCaches
-from lwsctl.rollouts.guard.state import release_patch, state_of
+from lwsctl.rollouts.guard.holds.choice import hold_on
 from lwsctl.rollouts.guard.sync import GuardReconciler
-from lwsctl.rollouts.guard.traffic import Trials
+from lwsctl.rollouts.guard.traffic import CanaryAnalyses
+from lwsctl.rollouts.guard.workload import GuardedWorkload, all_guardable, as_guarded, guarded_at
 from lwsctl.rollouts.state import Phase
 from lwsctl.runtime.handlers import Change
 from lwsctl.runtime.manager import Manager
 from lwsctl.runtime.metrics import gauge_family, with_zeros
-from lwsctl.workloads.labels import GUARD
-from lwsctl.workloads.registry import split_workload
+from lwsctl.workloads.labels import RECORD
+from lwsctl.workloads.model import workload_key
+from lwsctl.workloads.objects import Objects
+from lwsctl.workloads.owner import Guardable
+from lwsctl.workloads.registry import owners_that_are, workload_of
+from lwsctl.workloads.settings import GUARD
 
 
 def add_guard(
     manager: Manager,
-    pods: PodTracking,
+    caches: Caches,
     incidents: IncidentTracking,
     accelerators: Accelerators,
-    book: TrafficBook | None,
+    traffic: TrafficTotals | None,
     *,
     workers: int,
-) -> GateGuard:
-    """Without a `book`, no canary is judged by its traffic."""
-    sets, statefulsets = (
-        manager.informers.informer(LEADER_WORKER_SETS, optional=True),
-        manager.informers.informer(STATEFUL_SETS),
+) -> None:
+    """Without `traffic`, no canary is judged by it."""
+    owners = owners_that_are(Guardable)
+    workloads = [caches.informer(owner.resource, optional=True) for owner in owners]
+    parts = {caches.informer(resource) for owner in owners for resource in owner.parts}.difference(workloads)
+    parts |= {
+        caches.informer(DEPLOYMENTS, labels=label, optional=True) for label in {owner.member_label for owner in owners}
+    }
+    reconciler = GuardReconciler(
+        manager.client,
+        manager.recorder,
+        caches.with_lister(INCIDENTS, incidents.lister),
+        caches.tracking.failures.verdict,
+        analyses=CanaryAnalyses(traffic) if traffic else None,
+        accelerators=accelerators,
     )
-    nodes, devices = node_informer(manager), DeviceInformers(manager)
-    caches = GuardCaches(
-        sets.lister,
-        statefulsets.lister,
-        pods.informer.lister,
-        incidents.lister,
-        nodes.lister,
-        devices.current,
-        Trials(book) if book else None,
-    )
-    reconciler = GuardReconciler(manager.client, manager.recorder, caches, pods.failures.verdict, accelerators)
-
-    gate = GateGuard(manager, pods, caches, incidents.informer, workers)
-
-    def guarded(keys: Iterable[str], *, also_at_rest: bool) -> Iterator[str]:
-        for key in keys:
-            lws = sets.lister.get(*split_key(key))
-            if lws and GUARD in lws.metadata.annotations and (also_at_rest or not _is_at_rest(lws)):
-                yield key
-
-    def set_keys(change: Change[LeaderWorkerSet]) -> Iterable[str]:
-        return {lws.metadata.key for lws in change.sides if GUARD in lws.metadata.annotations or release_patch(lws)}
-
-    def incident_keys(change: Change[Incident]) -> Iterable[str]:
-        incident = change.sides[-1]
-        _, name = split_workload(incident.report.workload)
-        return guarded([join_key(incident.metadata.namespace, name)], also_at_rest=False)
-
-    def node_keys(change: Change[Node]) -> Iterable[str]:
-        if change.new and (change.old is None or change.old.readiness == change.new.readiness):
-            return ()
-        return guarded((lws.metadata.key for lws in sets.lister.list()), also_at_rest=False)
+    triggers = _Triggers(caches)
 
     controller = manager.controller("guard", reconciler.sync_guard, workers=workers)
-    controller.needs(sets)
-    controller.reads(*devices.all)
-    controller.watch(sets, set_keys)
-    controller.watch(statefulsets, lambda change: guarded(by_lws(change.sides[-1]), also_at_rest=True))
-    controller.watch(pods.informer, lambda change: guarded(by_lws(change.sides[-1]), also_at_rest=False), replay=False)
-    controller.watch(incidents.informer, incident_keys)
-    controller.watch(nodes, node_keys, replay=False)
-    manager.feature("guard", lambda: controller.is_on and reconciler.has_its_rights)
+    controller.reads(*caches.device_informers)
+    for informer in workloads:
+        controller.watch(informer, triggers.workload)
+    for informer in parts:
+        controller.watch(informer, triggers.part)
+    controller.watch(caches.config_maps, triggers.record)
+    controller.watch(caches.pods, lambda change: triggers.pod(change.sides[-1]), replay=False)
+    controller.watch(incidents.informer, lambda change: triggers.rolling(by_workload(change.sides[-1])))
+    controller.watch(caches.nodes, triggers.node, replay=False)
+
+    def is_on() -> bool:
+        return controller.is_on and any(informer.available for informer in workloads) and reconciler.has_its_rights
 
     def on_failure(pod: Pod, _: Verdict) -> None:
-        for key in guarded(by_lws(pod), also_at_rest=False):
+        for key in triggers.pod(pod):
             controller.queue.add(key)
 
-    def metrics() -> Iterator[Metric]:
-        phases = ((each.metadata.namespace, state.phase) for each in gate.subjects() if (state := state_of(each)))
-        yield gauge_family(
-            "lwsctl_guarded_rollouts", "Guarded workloads.", ("namespace", "phase"), with_zeros(phases, Phase)
-        )
-        blocked = {(*split_key(key), obstacle.reason): 1 for key, obstacle in reconciler.obstacles().items()}
-        for key, obstacle in gate.reconciler.obstacles().items():
-            blocked[key.partition("/")[0], key.rpartition("/")[2], obstacle.reason] = 1
-        yield gauge_family(
-            "lwsctl_guard_blocked", "1 while the guard cannot act.", ("namespace", "workload", "reason"), blocked
-        )
-
-    pods.on_any_failure(on_failure)
-    manager.add_metrics(metrics)
-    return gate
+    manager.feature("guard", is_on)
+    caches.tracking.on_any_failure(on_failure)
+    manager.add_metrics(lambda: _metrics(caches, reconciler))
 
 
-def _is_at_rest(lws: LeaderWorkerSet) -> bool:
-    state = state_of(lws)
-    has_surge_groups = lws.status.replicas > lws.spec.replicas
-    return state is not None and state.is_at_rest and not has_surge_groups
+class _Triggers:
+    """Each method maps a change to the keys of the guarded workloads that it concerns."""
+
+    def __init__(self, objects: Objects) -> None:
+        self._objects = objects
+
+    def workload(self, change: Change[Any]) -> Iterator[str]:
+        """One that has just opted out, or still shows a trace of the guard, has to be let go."""
+        for guarded in filter(None, (as_guarded(obj, self._objects) for obj in change.sides)):
+            if GUARD.key in guarded.annotations or hold_on(guarded).release_patch():
+                yield guarded.workload.key
+        yield from self.part(change)
+
+    def part(self, change: Change[Any]) -> list[str]:
+        return [guarded.workload.key for guarded in self._asking(_keys_above(change.sides[-1]))]
+
+    def record(self, change: Change[ConfigMap]) -> Iterator[str]:
+        meta = change.sides[-1].metadata
+        if meta.labels.get(RECORD) == "guard":
+            kinds = {owner.resource.kind: owner.kind for owner in owners_that_are(Guardable)}
+            for reference in meta.owner_references:
+                yield workload_key(meta.namespace, f"{kinds.get(reference.kind)}/{reference.name}")
+
+    def pod(self, pod: Pod) -> list[str]:
+        return self.rolling(_keys_above(pod))
+
+    def node(self, change: Change[Node]) -> list[str]:
+        if change.new and (change.old is None or change.old.readiness == change.new.readiness):
+            return []
+        return self.rolling(guarded.workload.key for guarded in all_guardable(self._objects))
+
+    def rolling(self, keys: Iterable[str]) -> list[str]:
+        return [guarded.workload.key for guarded in self._asking(keys) if not hold_on(guarded).is_at_rest()]
+
+    def _asking(self, keys: Iterable[str]) -> Iterator[GuardedWorkload]:
+        for key in keys:
+            guarded = guarded_at(key, self._objects)
+            if guarded and GUARD.key in guarded.annotations:
+                yield guarded
+
+
+def _keys_above(obj: Object) -> list[str]:
+    workload = workload_of(obj)
+    return [workload_key(obj.metadata.namespace, workload)] if workload else []
+
+
+def _metrics(objects: Objects, reconciler: GuardReconciler) -> Iterator[Metric]:
+    phases = [(guarded.metadata.namespace, guarded.state.phase) for guarded in all_guardable(objects) if guarded.state]
+    yield gauge_family(
+        "lwsctl_guarded_rollouts", "Guarded workloads.", ("namespace", "phase"), with_zeros(phases, Phase)
+    )
+    blocked = {}
+    for key, obstacle in reconciler.obstacles().items():
+        namespace, _, name = key.split("/")
+        blocked[namespace, name, obstacle.reason] = 1
+    yield gauge_family(
+        "lwsctl_guard_blocked", "1 while the guard cannot act.", ("namespace", "workload", "reason"), blocked
+    )

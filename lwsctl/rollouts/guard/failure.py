@@ -12,10 +12,10 @@ from lwsctl.incidents.logs.signatures import Signature
 from lwsctl.incidents.model import Incident, Report
 from lwsctl.inputs.times import later
 from lwsctl.pods.verdict import Cause
-from lwsctl.rollouts.guard.observe import ObservedSet
-from lwsctl.rollouts.guard.state import GuardFailure, GuardState
+from lwsctl.rollouts.guard.observe import Observed
+from lwsctl.rollouts.guard.state import GuardState
 from lwsctl.rollouts.progress import RevisionHealth, find_failure
-from lwsctl.rollouts.state import Progress
+from lwsctl.rollouts.state import GuardFailure, Progress
 
 FATAL_INCIDENTS = 2
 FATAL_GPU_FAULTS = 5
@@ -39,7 +39,7 @@ class Crash(NamedTuple):
         return self.blame is Blame.UNKNOWN and self.report.signature != Signature.GPU_FAULT
 
 
-def excused_failures(seen: ObservedSet, state: GuardState) -> dict[str, datetime]:
+def excused_failures(seen: Observed, state: GuardState) -> dict[str, datetime]:
     """The state's `excused`, with what this look at the cluster adds."""
     excused = dict(state.excused)
     for incident in _of_this_rollout(seen, state):
@@ -49,14 +49,14 @@ def excused_failures(seen: ObservedSet, state: GuardState) -> dict[str, datetime
     return excused
 
 
-def crashes_of(seen: ObservedSet, state: GuardState, now: datetime) -> list[Crash]:
+def crashes_of(seen: Observed, state: GuardState, now: datetime) -> list[Crash]:
     """Those since the rollout began, oldest first."""
     incidents = list(_of_this_rollout(seen, state))
     faulty_nodes = _nodes_with_gpu_faults(incidents)
     faulty_for_stable = _nodes_with_gpu_faults(
         [each for each in seen.incidents if each.report.revision == state.stable_revision]
     )
-    runs_well = state.canary_passed and any(seen.is_done(index, seen.revision) for index in seen.groups)
+    runs_well = state.canary_passed and any(group.ready for group in seen.new)
     stable_stalls_too = any(
         (each.report.cause, each.report.revision) == (Cause.STALLED, state.stable_revision)
         and each.report.last_seen >= (state.started or now)
@@ -100,18 +100,18 @@ def failure_by_crashes(crashes: list[Crash]) -> GuardFailure | None:
 
 
 def failure_by_pods(
-    progress: Progress, target: RevisionHealth, seen: ObservedSet, deadline: int, now: datetime
+    progress: Progress, target: RevisionHealth, seen: Observed, deadline: int, now: datetime
 ) -> GuardFailure | None:
     if (found := find_failure(progress, target, deadline, now)) is None:
         return None
-    members = (member for group in seen.groups.values() if group.gang for member in group.gang.pods.items())
+    members = (member for group in seen.groups if group.gang for member in group.gang.pods.items())
     rank = next((rank for rank, pod in members if pod.metadata.name == found.pod), None)
     hint = next((each.hint for each in target.symptoms if each.pod == found.pod), "")
     message = found.message if rank is None else f"rank {rank}, {found.message}"
     return GuardFailure(found.cause, message, found.pod, found.revision, rank, hint=hint)
 
 
-def _of_this_rollout(seen: ObservedSet, state: GuardState) -> Iterator[Incident]:
+def _of_this_rollout(seen: Observed, state: GuardState) -> Iterator[Incident]:
     for incident in seen.incidents:
         if incident.report.revision == seen.revision and state.started and incident.report.last_seen >= state.started:
             yield incident

@@ -1,35 +1,37 @@
 """Whether a template that lwsctl places could ever get its nodes. It is pure."""
 
-from collections.abc import Iterable
+import msgspec
 
-from lwsctl.capacity.devices import Devices
+from lwsctl.capacity.devices import devices_in
 from lwsctl.capacity.fit import fit
 from lwsctl.capacity.room import Room
 from lwsctl.capacity.shortfall import explain
 from lwsctl.capacity.usage import Amounts, Held
 from lwsctl.gangs.placement.demands import is_placed_by_lwsctl, workload_demand
 from lwsctl.hardware.accelerators import Accelerators
+from lwsctl.kube.resources import WHOLE_NODES
 from lwsctl.kube.types.meta import Condition
 from lwsctl.kube.types.node import Node, NodeStatus
-from lwsctl.lws.types import LeaderWorkerSet
 from lwsctl.rollouts.state import Failure
-from lwsctl.workloads.lws import as_workload
+from lwsctl.workloads.model import Workload
+from lwsctl.workloads.objects import Objects
 
 DOES_NOT_FIT = "DoesNotFit"
 
 
-def misfit_of(
-    lws: LeaderWorkerSet, revision: str, nodes: Iterable[Node], devices: Devices, accelerators: Accelerators
-) -> Failure | None:
+def misfit_of(workload: Workload, revision: str, objects: Objects, accelerators: Accelerators) -> Failure | None:
     """Only for gated pods, since an autoscaler may add a node of any size for the others."""
-    workload = as_workload(lws)
-    if not is_placed_by_lwsctl(workload):
+    roles = (msgspec.structs.replace(workload, shape=shape) for shape in workload.shapes.values() if shape.gangs)
+    demands = [workload_demand(role) for role in roles if is_placed_by_lwsctl(role)]
+    if not demands:
         return None
     nothing: dict[str, Amounts] = {}
-    room, demand = Room(map(_at_its_best, nodes), Held(nothing, nothing), devices), workload_demand(workload)
-    if not room.nodes or devices.tainted or fit(room, demand):
+    devices = devices_in(objects)
+    room = Room(map(_at_its_best, objects.all(WHOLE_NODES)), Held(nothing, nothing), devices)
+    too_large = next((demand for demand in demands if not fit(room, demand)), None)
+    if too_large is None or not room.nodes or devices.tainted:
         return None
-    why = explain(room, demand, accelerators).sentence
+    why = explain(room, too_large, accelerators).sentence
     return Failure(DOES_NOT_FIT, f"a group would not fit even with every node empty: {why}", None, revision)
 
 

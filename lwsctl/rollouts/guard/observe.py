@@ -1,92 +1,72 @@
-"""Turns a LeaderWorkerSet's StatefulSets, pods and incidents into what the guard's planner reads."""
+"""Turns a workload's gangs and incidents into what the guard's judge reads."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 
-from lwsctl.capacity.devices import NO_DEVICES, Devices
+from lwsctl.gangs.admission.gate import is_gated
 from lwsctl.incidents.blame import NODE_GRACE_SECONDS
-from lwsctl.incidents.model import Incident, by_workload, latest_of
-from lwsctl.inputs.amounts import share_of
-from lwsctl.inputs.targets import Kind
+from lwsctl.incidents.model import INCIDENTS, Incident, by_workload, latest_of
 from lwsctl.inputs.times import later
-from lwsctl.kube.types.meta import ObjectMeta
+from lwsctl.kube.resources import WHOLE_NODES
+from lwsctl.kube.types.meta import LONG_AGO
 from lwsctl.kube.types.node import Node
-from lwsctl.kube.types.objects import STATEFUL_SET_REVISION, StatefulSet
 from lwsctl.kube.types.pod import Pod
-from lwsctl.lws.labels import LWS_REVISION
-from lwsctl.lws.revisions import ABOVE_EVERY_GROUP, partition_for_asking
-from lwsctl.lws.types import LeaderWorkerSet
 from lwsctl.pods.verdict import TAKEN_AWAY, Verdict
-from lwsctl.rollouts.guard.settings import guard_settings
 from lwsctl.rollouts.guard.state import GuardState
-from lwsctl.rollouts.guard.subject import Subject
-from lwsctl.rollouts.guard.traffic import CanaryTraffic, Trials
+from lwsctl.rollouts.guard.traffic import CanaryAnalyses, CanaryTraffic
+from lwsctl.rollouts.guard.workload import GuardedWorkload
 from lwsctl.rollouts.state import Failure
 from lwsctl.rollouts.symptoms import RevisionSymptom, is_any_member_silent, symptoms_of_gang
 from lwsctl.runtime.store import Lister
-from lwsctl.workloads.lws import groups_of
 from lwsctl.workloads.model import Gang
+from lwsctl.workloads.objects import Objects
 
 
 @dataclass(frozen=True)
 class Group:
-    """`ready_since` is set while every member is ready.
+    """One gang of the workload. `ready_since` is set while every member is ready.
 
-    `leaders_revision` is the leader StatefulSet's name for its version. A `misshapen` group has more or fewer workers
-    than its leader expects, and one that is `unplaced` has a member that the scheduler has refused.
+    It `has_started` once its leader is through the gate, and is `gated` while any member is not. A `misshapen` group
+    has more or fewer workers than its leader expects, and an `unplaced` one a member that the scheduler has refused.
     """
 
+    name: str
     revision: str
-    leaders_revision: str = ""
+    index: int | None = None
+    role: str = ""
+    born: datetime = LONG_AGO
     ready_since: datetime | None = None
     terminating: bool = False
+    has_started: bool = True
     gated: bool = False
     disrupted: bool = False
-    symptoms: tuple[RevisionSymptom, ...] = ()
-    gang: Gang | None = None
     misshapen: bool = False
     unplaced: bool = False
+    symptoms: tuple[RevisionSymptom, ...] = ()
+    gang: Gang | None = None
 
     @property
     def ready(self) -> bool:
         return self.ready_since is not None
 
-
-@dataclass(frozen=True)
-class Leaders:
-    """The leader StatefulSet. Below `partition` it makes leaders of `current`, and from there on of `update`.
-
-    `current` moves on to `update` once every leader is updated and ready, whatever the workers do.
-    """
-
-    count: int
-    partition: int
-    current: str
-    update: str
-    settled: bool = True
+    def serves(self, revision: str | None) -> bool:
+        return self.ready and self.revision == revision
 
 
 @dataclass(frozen=True)
-class ObservedSet:
-    """`revision` is the hash of the template in the spec, or None until LWS has seen that.
+class Observed:
+    """A workload at one moment. `revision` is that of the spec, or None until its controller has acted on that.
 
-    Meanwhile the partition is to be `asking_partition`. `lost_gangs` had a member taken away, or a node lost, at their
-    latest incident or since. The incarnations in `silent` still stand, with a member that has not been heard from.
-    `misfit` says why the template in the spec can never be placed. `traffic` is set where engines judge the canary.
+    `lost_gangs` had a member taken away, or a node lost, at their latest incident or since. The attempts in `silent`
+    still stand, with a member that has not been heard from. `misfit` says why the spec can never be placed. `traffic`
+    is set where engines judge the canary.
     """
 
     revision: str | None
     replicas: int
-    leaders: Leaders
-    groups: Mapping[int, Group]
-    max_unavailable: int = 1
-    max_surge: int = 0
-    size: int = 1
-    old_release: bool = False
+    groups: Sequence[Group]
     incidents: Sequence[Incident] = ()
-    layout: str = ""
-    asking_partition: int = ABOVE_EVERY_GROUP
     lost_gangs: Collection[str] = ()
     silent: Collection[str] = ()
     misfit: Failure | None = None
@@ -94,100 +74,57 @@ class ObservedSet:
 
     @property
     def ready(self) -> int:
-        return sum(group.ready for index, group in self.groups.items() if index < self.leaders.count)
+        return sum(group.ready for group in self.groups)
 
     @property
-    def updated(self) -> set[int]:
-        """The indexes of the groups that have the template in the spec, and are not on their way out."""
-        standing = (
-            index for index, group in self.groups.items() if index < self.leaders.count and not group.terminating
-        )
-        return {index for index in standing if self.groups[index].revision == self.revision}
-
-    def is_done(self, index: int, revision: str | None) -> bool:
-        group = self.groups.get(index)
-        return group is not None and group.ready and group.revision == revision
+    def new(self) -> list[Group]:
+        """Those of the revision in the spec."""
+        return [group for group in self.groups if group.revision == self.revision]
 
 
-@dataclass(frozen=True)
-class GuardCaches:
-    sets: Lister[LeaderWorkerSet]
-    statefulsets: Lister[StatefulSet]
-    pods: Lister[Pod]
-    incidents: Lister[Incident]
-    nodes: Lister[Node]
-    devices: Callable[[], Devices] = lambda: NO_DEVICES
-    trials: Trials | None = None
-
-
-def observe_set(
-    lws: LeaderWorkerSet,
+def observe(
+    guarded: GuardedWorkload,
     revision: str | None,
-    caches: GuardCaches,
+    objects: Objects,
     verdict_of: Callable[[Pod], Verdict],
     now: datetime,
-) -> ObservedSet:
-    replicas, config = lws.spec.replicas, lws.rolling_update
-    leaders = caches.statefulsets.get(lws.metadata.namespace, lws.metadata.name) or StatefulSet(
-        ObjectMeta(generation=1)
+) -> Observed:
+    nodes, gangs = objects.lister(WHOLE_NODES), guarded.gangs(objects)
+    recorded = objects.lister(INCIDENTS).by_index(by_workload, guarded.workload.key)
+    incidents = [incident for incident in recorded if incident.is_of(guarded.metadata.uid)]
+    groups = [_group(gang, incidents, nodes, verdict_of, now) for gang in gangs]
+    lost_gangs = {group.name for group in groups if group.disrupted}
+    lost_gangs |= {incident.report.gang for incident in incidents if _was_on_a_lost_node(incident, nodes, now)}
+    failed = {incident.report.incarnation for incident in incidents}
+    return Observed(
+        revision=revision,
+        replicas=guarded.workload.shape.gangs,
+        groups=groups,
+        incidents=incidents,
+        lost_gangs=lost_gangs,
+        silent={gang.attempt for gang in gangs if gang.attempt in failed and is_any_member_silent(gang, now)},
     )
-    spec, status = leaders.spec, leaders.status
-    settled = (
-        status.observed_generation >= leaders.metadata.generation
-        and leaders.metadata.labels.get(LWS_REVISION) == revision
-    )
-    gangs = groups_of(lws, caches.statefulsets, caches.pods)
-    partition = spec.update_strategy.rolling_update.partition
-    outline = ObservedSet(
-        revision,
-        replicas,
-        Leaders(spec.replicas, partition, status.current_revision, status.update_revision, settled),
-        {},
-        share_of(config.max_unavailable, replicas, round_up=False),
-        min(replicas, share_of(config.max_surge, replicas, round_up=True)),
-        lws.spec.leader_worker_template.size,
-        lws.is_old_release,
-        layout=lws.layout,
-        asking_partition=partition_for_asking(lws),
-    )
-    return with_groups(outline, lws.metadata, Kind.LWS, gangs, caches, verdict_of, now)
 
 
-def with_groups(
-    outline: ObservedSet,
-    workload: ObjectMeta,
-    kind: Kind,
-    gangs: Mapping[int, Gang],
-    caches: GuardCaches,
-    verdict_of: Callable[[Pod], Verdict],
-    now: datetime,
-) -> ObservedSet:
-    """Each of the `gangs` must have its leader."""
-    recorded = caches.incidents.by_index(by_workload, f"{workload.namespace}/{kind}/{workload.name}")
-    incidents = [each for each in recorded if each.is_of(workload.uid)]
-    groups = {index: _group(gang, incidents, caches.nodes, verdict_of, now) for index, gang in gangs.items()}
-    lost_gangs = {gangs[index].name for index, group in groups.items() if group.disrupted}
-    lost_gangs |= {each.report.gang for each in incidents if _was_on_a_lost_node(each, caches.nodes, now)}
-    failed = {each.report.incarnation for each in incidents}
-    silent = {gang.owner.uid for gang in gangs.values() if gang.owner.uid in failed and is_any_member_silent(gang, now)}
-    return replace(outline, groups=groups, incidents=incidents, lost_gangs=lost_gangs, silent=silent)
-
-
-def with_traffic(
-    seen: ObservedSet, subject: Subject, state: GuardState, caches: GuardCaches, now: datetime
-) -> ObservedSet:
-    if caches.trials is None:
-        return seen
-    is_trying = seen.revision not in (None, state.stable_revision) and not (state.canary_passed or state.failure)
-    canaries = [
-        each.gang for each in seen.groups.values() if is_trying and each.gang and each.revision == seen.revision
-    ]
-    soak = guard_settings(subject.metadata.annotations).soak
-    attempt = (state.started, state.retry_token)
+def traffic_of(
+    guarded: GuardedWorkload, seen: Observed, state: GuardState, analyses: CanaryAnalyses, now: datetime
+) -> CanaryTraffic | None:
     stable = state.stable_revision
-    stable_roles = {group.gang.role for group in seen.groups.values() if group.gang and group.revision == stable}
-    traffic = caches.trials.look(subject.metadata.uid, attempt, canaries, stable, stable_roles, soak, now)
-    return replace(seen, traffic=traffic)
+    is_trying = seen.revision not in (None, stable) and not (state.canary_passed or state.failure)
+    return analyses.look(
+        uid=guarded.metadata.uid,
+        attempt=(state.started, state.retry_token),
+        canaries=[group.gang for group in seen.new if is_trying and group.gang],
+        stable=stable,
+        stable_roles={group.role for group in seen.groups if group.revision == stable},
+        soak=guarded.settings.soak,
+        now=now,
+    )
+
+
+def has_started(gang: Gang) -> bool:
+    """Once its leader is through the gate, holding the workers would only waste the leader's node."""
+    return gang.leader is None or not is_gated(gang.leader)
 
 
 def _group(
@@ -198,23 +135,28 @@ def _group(
     now: datetime,
 ) -> Group:
     verdicts = {rank: verdict_of(pod) for rank, pod in gang.pods.items() if not pod.ready}
-    latest = latest_of(each for each in incidents if each.report.incarnation == gang.owner.uid) if verdicts else None
+    own = (incident for incident in incidents if incident.report.incarnation == gang.attempt)
+    latest = latest_of(own) if verdicts else None
     causes: set[str] = {verdict.cause for verdict in verdicts.values()}
     if latest:
         causes.add(latest.report.cause)
     on_a_lost_node = bool(verdicts) and any(_is_lost(pod.spec.node_name, nodes) for pod in gang.pods.values())
     symptoms = symptoms_of_gang(gang, verdicts, now, signature=latest.report.signature if latest else None)
     return Group(
-        gang.revision,
-        gang.pods[0].metadata.labels.get(STATEFUL_SET_REVISION, ""),
-        gang.ready_since,
-        gang.terminating,
+        name=gang.name,
+        revision=gang.revision,
+        index=gang.index,
+        role=gang.role,
+        born=gang.born or LONG_AGO,
+        ready_since=gang.ready_since,
+        terminating=gang.terminating,
+        has_started=has_started(gang),
         gated=any(pod.spec.scheduling_gates for pod in gang.pods.values()),
         disrupted=on_a_lost_node or not causes.isdisjoint(TAKEN_AWAY),
-        symptoms=() if on_a_lost_node else tuple(symptoms),
-        gang=gang,
         misshapen=gang.size_is_disputed,
         unplaced=any(verdict.failing and verdict.node is None for verdict in verdicts.values()),
+        symptoms=() if on_a_lost_node else tuple(symptoms),
+        gang=gang,
     )
 
 

@@ -1,30 +1,13 @@
-"""What a step of the guard comes to, however it holds: what to record, what to announce, and why it could not act."""
+"""What a change of the guard's state comes to: what to confirm, what to record, and what to announce."""
 
 from collections.abc import Iterator
 
 import msgspec
 
-from lwsctl.errors import LwsctlError
 from lwsctl.kube.types.meta import ObjectReference
-from lwsctl.rollouts.guard.obstacles import Reason
-from lwsctl.rollouts.guard.state import HELD, GuardState, Obstacle, lasting_part
+from lwsctl.rollouts.guard.state import HELD, GuardState, lasting_part
 from lwsctl.rollouts.state import failure_message
 from lwsctl.runtime.events import Note
-from lwsctl.wording import brief
-
-
-class TemplateLost(LwsctlError):
-    """The stable template has to be written back, and its copy is gone."""
-
-
-def obstacle_from(error: Exception) -> Obstacle:
-    if isinstance(error, TemplateLost):
-        return Obstacle(Reason.TEMPLATE_LOST, f"the guard cannot go back, since {error}; apply that version yourself")
-    if isinstance(error, LwsctlError):
-        return Obstacle(
-            Reason.REQUEST_FAILED, f"the guard cannot act, since a request failed: {brief(str(error), 500)}"
-        )
-    return Obstacle(Reason.REQUEST_FAILED, f"the guard cannot act, since it crashes with {type(error).__name__}")
 
 
 def without_revert(state: GuardState) -> GuardState:
@@ -47,3 +30,8 @@ def announcements(about: ObjectReference, before: GuardState | None, after: Guar
     if before and after.partition < min(HELD, before.partition):
         message = f"groups from {after.partition} up go to revision {after.update_revision}"
         yield Note(about, "Normal", "RolloutStep", message, essential=True)
+
+
+def lets_more_through(before: GuardState, after: GuardState) -> bool:
+    has_passed = after.canary_passed and not before.canary_passed
+    return has_passed or after.partition < before.partition or not set(after.admitted) <= set(before.admitted)

@@ -1,99 +1,94 @@
-"""The guard's reconciler."""
+"""The guard's reconciler, for either hold."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import datetime
+from typing import Any
 
 import msgspec
 
 from lwsctl.errors import LwsctlError
+from lwsctl.gangs.restart import delete_all, deletions_for
 from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS, Accelerators
-from lwsctl.inputs.times import later
-from lwsctl.kube.client import Api, Scope
-from lwsctl.kube.errors import Conflict, Forbidden, Invalid, NotFound
-from lwsctl.kube.resources import PODS, STATEFUL_SETS
+from lwsctl.incidents.model import INCIDENTS
+from lwsctl.kube.client import Api
+from lwsctl.kube.errors import AlreadyExists, Conflict, Forbidden, Invalid, NotFound
+from lwsctl.kube.resources import CONFIG_MAPS, PODS, WHOLE_NODES, Resource
 from lwsctl.kube.stored import as_stored
-from lwsctl.kube.types.meta import Json, meta_of, split_key
+from lwsctl.kube.types.meta import Json, meta_of
 from lwsctl.kube.types.pod import Pod
-from lwsctl.lws.labels import LWS_NAME, LWS_REVISION
-from lwsctl.lws.revisions import (
-    CONTROLLER_REVISIONS,
-    own_revisions_scope,
-    seen_revision,
-    versioned_part,
-    versioned_spec,
-)
-from lwsctl.lws.types import LEADER_WORKER_SETS, RAW_LEADER_WORKER_SETS, LeaderWorkerSet, as_lws
 from lwsctl.pods.verdict import Verdict
-from lwsctl.rollouts.guard.history import keep, kept_revision, recorded_state, template_patch
+from lwsctl.rollouts.guard.history import keep, kept_revision, recorded_state
+from lwsctl.rollouts.guard.holds.choice import hold_on, outgrown_hold
+from lwsctl.rollouts.guard.holds.hold import Hold
+from lwsctl.rollouts.guard.judge import plan_guard
 from lwsctl.rollouts.guard.misfit import misfit_of
-from lwsctl.rollouts.guard.observe import GuardCaches, ObservedSet, observe_set, with_traffic
-from lwsctl.rollouts.guard.obstacles import CANNOT_GUARD, Reason, evident_obstacle, note_instead_of_state
-from lwsctl.rollouts.guard.outcome import TemplateLost, announcements, is_unrecorded, obstacle_from, without_revert
-from lwsctl.rollouts.guard.planner import GuardPlan, plan_guard
-from lwsctl.rollouts.guard.settings import WRITTEN_BACK, guard_settings, is_guarded, written_back_mark
-from lwsctl.rollouts.guard.state import (
-    MOST_RESETS,
-    GuardState,
-    Obstacle,
-    first_state,
-    holds_partition,
-    partition_patch,
-    release_patch,
-    state_of,
-    stored_state,
-)
-from lwsctl.rollouts.guard.subject import AtTheGate, subject_of
-from lwsctl.rollouts.guard.write_back import changes_template, hand_over, write_template
+from lwsctl.rollouts.guard.observe import Observed, observe, traffic_of
+from lwsctl.rollouts.guard.obstacles import TemplateLost, event_instead_of_state, evident_obstacle, obstacle_from
+from lwsctl.rollouts.guard.outcome import announcements, is_unrecorded, lets_more_through, without_revert
+from lwsctl.rollouts.guard.plan import GuardPlan
+from lwsctl.rollouts.guard.settings import written_back_mark
+from lwsctl.rollouts.guard.state import MOST_RESETS, GuardState, recent_resets
+from lwsctl.rollouts.guard.traffic import CanaryAnalyses
+from lwsctl.rollouts.guard.workload import GuardedWorkload, guarded_at
+from lwsctl.rollouts.guard.write_back import changes_version, hand_over
+from lwsctl.rollouts.state import CANNOT_GUARD, Obstacle, Reason
 from lwsctl.runtime.clock import REAL_CLOCK, Clock
 from lwsctl.runtime.config_warnings import ConfigWarning, WarningReporter
 from lwsctl.runtime.controller import RequeueAfter
 from lwsctl.runtime.events import Recorder
 from lwsctl.runtime.mutation_cache import MutationCache
-from lwsctl.runtime.store import Store, by_owner_uid
-from lwsctl.workloads.labels import GUARD, ROLLOUT
-from lwsctl.workloads.lws import groups_of
+from lwsctl.workloads.labels import ROLLOUT, WRITTEN_BACK
+from lwsctl.workloads.objects import Objects, ServerObjects
+from lwsctl.workloads.owner import Guardable
+from lwsctl.workloads.registry import owners_that_are
 
 PATIENCE_SECONDS = 20.0
 """For trouble that usually passes, such as a server error, or an LWS controller that is being replaced."""
 
-_RESETS_COUNT_FOR_SECONDS = 600
-_NOT_SEEN = (
+_NOT_SEEN = Obstacle(
+    Reason.NOT_SEEN_BY_LWS,
     "LWS has not acted on the latest spec, so it is not known which revision that is; "
-    "check that the LWS controller runs, and the Events of the LeaderWorkerSet"
+    "check that the LWS controller runs, and the Events of the LeaderWorkerSet",
 )
 
 
 @dataclass(frozen=True)
 class _LiveRead:
-    """The whole LeaderWorkerSet, the templates of its revisions by hash, and its groups, as the server has them."""
+    """The whole workload, the versions of its revisions, and its members, as the server has them."""
 
     raw: Json
-    specs: Mapping[str, Json]
-    seen: ObservedSet
+    revision: str | None
+    versions: Mapping[str, Json]
+    objects: Objects
 
 
 class GuardReconciler:
-    """Plans from the caches. A plan that lowers the partition, deletes or decides is made again from a live read.
+    """Plans from the caches. A plan that lets more through, deletes or decides is made again from a live read.
 
     Whatever keeps it from acting becomes an Obstacle, in the state, in an Event and in `obstacles`.
+    Without `analyses`, no canary is judged by its traffic.
     """
 
     def __init__(
         self,
         api: Api,
         recorder: Recorder,
-        caches: GuardCaches,
+        objects: Objects,
         verdict_of: Callable[[Pod], Verdict],
+        *,
+        analyses: CanaryAnalyses | None = None,
         accelerators: Accelerators = KNOWN_ACCELERATORS,
         clock: Clock = REAL_CLOCK,
     ) -> None:
         self._api = api
         self._recorder = recorder
-        self._caches = caches
-        self._sets = MutationCache(caches.sets, clock)
+        self._objects = objects
+        self._written: dict[str, MutationCache[Any]] = {}
+        for resource in (CONFIG_MAPS, *(owner.resource for owner in owners_that_are(Guardable))):
+            self._written[resource.kind] = MutationCache(objects.lister(resource), clock)
+            self._objects = self._objects.with_lister(resource, self._written[resource.kind])
         self._verdict_of = verdict_of
+        self._analyses = analyses
         self._accelerators = accelerators
         self._clock = clock
         self._reporter = WarningReporter(recorder)
@@ -106,230 +101,235 @@ class GuardReconciler:
         return not self._refused
 
     def obstacles(self) -> dict[str, Obstacle]:
-        """By the key of the LeaderWorkerSet, as of its last sync."""
+        """By key, as of each workload's last sync."""
         return self._obstacles.copy()
 
     def sync_guard(self, key: str) -> RequeueAfter | None:
-        """Takes at most one step for the LeaderWorkerSet `namespace/name`. At rest, it sends nothing."""
-        lws = self._sets.get(*split_key(key))
+        """Takes at most one step for the workload `namespace/KIND/NAME`. At rest, it sends nothing."""
+        guarded = guarded_at(key, self._objects)
         self._refused.discard(key)
-        if lws is None or lws.metadata.terminating:
+        if guarded is None or guarded.metadata.terminating:
             self._reporter.forget(key)
             self._obstacles.pop(key, None)
             self._in_trouble_since.pop(key, None)
             return None
         try:
-            return self._sync(lws)
+            return self._sync(guarded)
         except Exception as error:
             if isinstance(error, Forbidden):
                 self._refused.add(key)
             will_last = isinstance(error, Forbidden | Invalid | TemplateLost)
             if will_last or self._patience_left(key) <= 0:
-                self._report_alone(self._sets.get(*split_key(key)) or lws, obstacle_from(error))
-            if isinstance(error, NotFound):
+                self._report_alone(guarded_at(key, self._objects) or guarded, obstacle_from(error))
+            if isinstance(error, NotFound | AlreadyExists):
                 raise Conflict(str(error)) from None
             raise
 
-    def _sync(self, lws: LeaderWorkerSet) -> RequeueAfter | None:
-        meta, obstacle = lws.metadata, evident_obstacle(lws)
-        is_at_the_gate = isinstance(subject_of(lws, Store()), AtTheGate)
-        if is_at_the_gate and not holds_partition(lws):
+    def _sync(self, guarded: GuardedWorkload) -> RequeueAfter | None:
+        key, hold = guarded.workload.key, hold_on(guarded)
+        if outgrown := outgrown_hold(guarded):
+            self._release(outgrown)
             return None
-        if is_at_the_gate or meta.annotations.get(GUARD, "false") == "false":
-            if patch := release_patch(lws):
-                self._sets.wrote(self._api.patch(LEADER_WORKER_SETS, lws, patch, if_unchanged=True))
-            self._announce(lws, None)
+        if guarded.has_opted_out:
+            self._release(hold)
+            self._announce(guarded, None)
             return None
-        has_opted_in = is_guarded(lws) or state_of(lws) is not None
-        if obstacle and (obstacle.reason == Reason.UNGUARDABLE or not has_opted_in):
-            self._report_alone(lws, obstacle)
+        obstacle = evident_obstacle(guarded)
+        if obstacle and (obstacle.reason == Reason.UNGUARDABLE or not guarded.is_guarded):
+            hold.let_go(self._api, self._objects)
+            self._report_alone(guarded, obstacle)
             return None
-        state = state_of(lws)
-        if state is None or not state.observed_generation:  # it may hold nothing but an obstacle
-            state = self._recovered_state(lws, state) or state or first_state(lws)
-        state = self._counting_a_reset(lws, state)
-        if self._gives_up(lws, state):
+        state = hold.with_interference(self._last_state(guarded), self._clock.now())
+        if len(state.resets) >= MOST_RESETS and not guarded.settings.asks_for_a_retry(state):
+            self._give_up(guarded, state)
             return None
 
-        plan, live = self._plan(lws, state)
-        waits_for_lws = live is not None and live.seen.revision is None and plan.state.partition != 0
-        patience = self._patience_left(meta.key) if waits_for_lws else 0
-        if waits_for_lws and (patience <= 0 or (state.blocked and state.blocked.message == _NOT_SEEN)):
-            obstacle = Obstacle(Reason.NOT_SEEN_BY_LWS, _NOT_SEEN)
-        self._carry_out(lws, plan, live, obstacle)
-        if not waits_for_lws:
-            self._in_trouble_since.pop(meta.key, None)
+        plan, live = self._plan(hold, state)
+        waits_for_owner = live is not None and live.revision is None and not plan.is_too_early
+        patience = self._patience_left(key) if waits_for_owner else 0
+        if waits_for_owner and (patience <= 0 or (state.blocked and state.blocked.reason == _NOT_SEEN.reason)):
+            obstacle = _NOT_SEEN
+        self._carry_out(hold, plan, live, obstacle)
+        if not waits_for_owner:
+            self._in_trouble_since.pop(key, None)
         delay = min(filter(None, (max(patience, 0), plan.holds_for)), default=None)
         return RequeueAfter(delay) if delay else None
 
-    def _recovered_state(self, lws: LeaderWorkerSet, stored: GuardState | None) -> GuardState | None:
-        """After the annotation was wiped. Where other versions serve in every group, the record is out of date."""
-        if (stored and stored.stable_revision) or (state := recorded_state(self._api, lws)) is None:
-            return None
-        gangs = groups_of(lws, self._caches.statefulsets, self._caches.pods).values()
-        state = msgspec.structs.replace(state, resets=self._recent_resets(state))
-        runs_stable = any(gang.revision == state.stable_revision for gang in gangs)
-        return state if runs_stable or not any(gang.ready for gang in gangs) else None
+    def _release(self, hold: Hold) -> None:
+        hold.let_go(self._api, self._objects)
+        if patch := hold.release_patch():
+            self._write(hold.guarded, patch)
 
-    def _counting_a_reset(self, lws: LeaderWorkerSet, state: GuardState) -> GuardState:
-        was_reset = state.partition != 0 and lws.rolling_update.partition == 0
-        if not was_reset or state.reset_generation == lws.metadata.generation:
-            return state
-        # Giving up would hand a failed version to LWS, which is worse than any fight.
-        has_failed_template = state.failure is not None and state.failure.revision == state.update_revision
-        resets = () if has_failed_template else (*self._recent_resets(state), self._clock.now())
-        return msgspec.structs.replace(state, resets=resets, reset_generation=lws.metadata.generation)
+    def _last_state(self, guarded: GuardedWorkload) -> GuardState:
+        """The annotation may have been wiped, or hold nothing but an obstacle. Then the record has what matters."""
+        stored = guarded.state
+        if stored and (stored.observed_generation or stored.stable_revision):
+            return stored
+        if recorded := recorded_state(self._api, guarded):
+            gangs = guarded.gangs(self._objects)
+            runs_stable = any(gang.revision == recorded.stable_revision for gang in gangs)
+            if runs_stable or not any(gang.ready for gang in gangs):  # otherwise the record is out of date
+                return msgspec.structs.replace(recorded, resets=recent_resets(recorded, self._clock.now()))
+        return stored or guarded.first_state()
 
-    def _recent_resets(self, state: GuardState) -> tuple[datetime, ...]:
-        now = self._clock.now()
-        return tuple(moment for moment in state.resets if now < later(moment, _RESETS_COUNT_FOR_SECONDS))
-
-    def _gives_up(self, lws: LeaderWorkerSet, state: GuardState) -> bool:
-        """Leaves the last word on the partition to whatever keeps resetting it."""
-        is_retried = guard_settings(lws.metadata.annotations).retry_token not in ("", state.retry_token)
-        if len(state.resets) < MOST_RESETS or is_retried:
-            return False
-        if state_of(lws):
-            self._store(lws, msgspec.structs.replace(state, partition=0), {})
-            return True
+    def _give_up(self, guarded: GuardedWorkload, state: GuardState) -> None:
+        """Leaves the last word to whatever keeps undoing the hold."""
+        if guarded.state:
+            self._store(guarded, msgspec.structs.replace(state, partition=0))
+            return
         # It wipes the annotation too, so writing that would keep the fight going.
-        obstacle = Obstacle(Reason.UNGUARDABLE, "it is not guarded: something keeps replacing the whole object")
-        self._obstacles[lws.metadata.key] = obstacle
-        self._recorder.record(note_instead_of_state(lws, obstacle))
-        return True
+        message = "it is not guarded: something keeps replacing the whole object"
+        self._report_in_an_event(guarded, Obstacle(Reason.UNGUARDABLE, message))
 
-    def _plan(self, lws: LeaderWorkerSet, state: GuardState) -> tuple[GuardPlan, _LiveRead | None]:
-        settings = guard_settings(lws.metadata.annotations)
-        if state.observed_generation == lws.metadata.generation:
-            now = self._clock.now()
-            seen = observe_set(lws, state.update_revision, self._caches, self._verdict_of, now)
-            plan = plan_guard(settings, state, with_traffic(seen, lws, state, self._caches, now), now)
-            if not _needs_confirming(state, plan):
+    def _plan(self, hold: Hold, state: GuardState) -> tuple[GuardPlan, _LiveRead | None]:
+        guarded = hold.guarded
+        if state.observed_generation == guarded.metadata.generation:
+            seen = observe(guarded, state.update_revision, self._objects, self._verdict_of, self._clock.now())
+            plan = self._judge(hold, state, seen, self._objects)
+            decides = plan.state.stable_revision is not None and is_unrecorded(state, plan.state)
+            acts = plan.delete or plan.revert or hold.has_other_writes(plan, seen, self._objects)
+            if not (decides or acts or lets_more_through(state, plan.state)):
                 return plan, None
-        live = self._read_live(lws, state)
+        live = self._read_live(hold)
+        seen = observe(guarded, live.revision, live.objects, self._verdict_of, self._clock.now())
+        if live.revision and live.revision != state.stable_revision:
+            seen = replace(seen, misfit=misfit_of(guarded.workload, live.revision, self._objects, self._accelerators))
+        return self._judge(hold, state, seen, live.objects), live
+
+    def _judge(self, hold: Hold, state: GuardState, seen: Observed, objects: Objects) -> GuardPlan:
         now = self._clock.now()
-        return plan_guard(settings, state, with_traffic(live.seen, lws, state, self._caches, now), now), live
+        if self._analyses:
+            seen = replace(seen, traffic=traffic_of(hold.guarded, seen, state, self._analyses, now))
+        return plan_guard(hold.guarded.settings, state, hold.steps(seen, objects), now)
 
-    def _read_live(self, lws: LeaderWorkerSet, state: GuardState) -> _LiveRead:
-        meta = lws.metadata
-        raw = self._api.get(RAW_LEADER_WORKER_SETS, meta.namespace, meta.name)
+    def _read_live(self, hold: Hold) -> _LiveRead:
+        guarded = hold.guarded
+        owner, meta = guarded.owner, guarded.metadata
+        raw = self._api.get(guarded.raw_resource, meta.namespace, meta.name)
         # A predecessor may have been killed between writing a template and handing it over.
-        if meta_of(hand_over(self._api, raw)).resource_version != meta.resource_version:
-            raise Conflict("the LeaderWorkerSet has changed since it was read")
-        members = Scope(meta.namespace, f"{LWS_NAME}={meta.name}")
-        statefulsets = Store.of(self._api.list_all(STATEFUL_SETS, members))
-        revision = seen_revision(lws, statefulsets.get(meta.namespace, meta.name))
-        specs, pods = {}, self._caches.pods
-        if revision:
-            originals = self._api.list_all(CONTROLLER_REVISIONS, own_revisions_scope(meta.namespace, meta.name))
-            own = (each for each in originals if meta.uid in by_owner_uid(each))
-            specs = {each.metadata.labels.get(LWS_REVISION, ""): versioned_spec(each) for each in own}
-            specs[revision] = versioned_part(raw["spec"])  # as the user wrote it, and not as Go did
-            pods = Store.of(self._api.list_all(PODS, members))
-        caches = replace(self._caches, statefulsets=statefulsets, pods=pods)
-        seen = observe_set(lws, revision, caches, self._verdict_of, self._clock.now())
-        if revision and revision != state.stable_revision:
-            seen = replace(
-                seen, misfit=misfit_of(lws, revision, caches.nodes.list(), caches.devices(), self._accelerators)
-            )
-        return _LiveRead(raw, specs, seen)
+        if meta_of(hand_over(self._api, owner, raw)).resource_version != meta.resource_version:
+            raise Conflict("the workload has changed since it was read")
+        live = ServerObjects(self._api.list_all, guarded.members, by_name=True).require(*owner.parts)
+        from_the_caches: list[Resource[Any]] = [owner.resource, INCIDENTS, WHOLE_NODES]
+        for resource in from_the_caches:
+            live = live.with_lister(resource, self._objects.lister(resource))
+        revision = hold.revision_in_spec(self._api, live, raw["spec"])
+        if revision is None:
+            return _LiveRead(raw, None, {}, live.with_lister(PODS, self._objects.lister(PODS)))
+        # The spec as the user wrote it, and not as its controller's copy has it.
+        versions = {**owner.own_versions(live, guarded.obj), revision: owner.version_in(raw["spec"])}
+        return _LiveRead(raw, revision, versions, live.require(PODS))
 
-    def _carry_out(
-        self, lws: LeaderWorkerSet, plan: GuardPlan, live: _LiveRead | None, obstacle: Obstacle | None
-    ) -> None:
+    def _carry_out(self, hold: Hold, plan: GuardPlan, live: _LiveRead | None, obstacle: Obstacle | None) -> None:
         """What makes things safer is done even if the history or the stable template cannot be had."""
-        before, state = state_of(lws), plan.state
-        patch: Json = {}
-        if state.partition != lws.rolling_update.partition:
-            patch["spec"] = partition_patch(state.partition)
+        guarded, before = hold.guarded, hold.guarded.state
+        spec_patch, marks = hold.spec_patch(plan.state), {}
         trouble: LwsctlError | None = None
-        if live and state.stable_revision and is_unrecorded(before, state):
-            try:
-                keep(self._api, lws, live.specs, state)  # first, since LWS deletes its own revisions at partition 0
-            except (Forbidden, Invalid) as error:
-                if before and state.partition < before.partition:
-                    raise
-                trouble = error
-            state = msgspec.structs.replace(state, recorded=trouble is None)
+        if live:
+            trouble = self._keep_history(guarded, plan, live)  # first, since LWS deletes its own at partition 0
+            hold.before_storing(self._api, plan, live.objects)
         if live and plan.revert:
-            if stable := kept_revision(self._api, lws, state.stable_revision):
-                patch["spec"] = patch.get("spec", {}) | template_patch(live.raw["spec"], stable)
-                patch["metadata"] = {"annotations": {WRITTEN_BACK: written_back_mark(lws.metadata.annotations)}}
+            if stable := kept_revision(self._api, guarded, plan.state.stable_revision):
+                spec_patch |= guarded.owner.patch_for_version(live.raw["spec"], stable.spec)
+                marks = {WRITTEN_BACK: written_back_mark(guarded.annotations)}
             else:
-                trouble = TemplateLost(f"the copy of stable revision {state.stable_revision} is gone")
-                state = without_revert(state)
+                trouble = TemplateLost(f"the copy of stable revision {plan.state.stable_revision} is gone")
+                plan.state = without_revert(plan.state)
 
         obstacle = obstacle_from(trouble) if trouble else obstacle
-        generation = lws.metadata.generation + (1 if patch.get("spec") else 0)
-        # Until LWS has seen the template, the generation stays unobserved, so that the next sync looks again.
-        is_known = state.stable_revision is not None and (live is None or live.seen.revision is not None)
-        is_not_held_yet = state.stable_revision is None and state.partition == 0
-        if (is_known and not changes_template(patch)) or is_not_held_yet:
-            state = msgspec.structs.replace(state, observed_generation=generation)
-        blocked = obstacle and msgspec.structs.replace(obstacle, generation=generation)
-        state = msgspec.structs.replace(state, blocked=blocked)
-        if patch or state != before:
-            lws = self._store(lws, state, patch, live)
-            for note in announcements(LEADER_WORKER_SETS.reference(lws), before, state):
-                self._recorder.record(note)
-            if lws.rolling_update.partition != state.partition:
-                self._store(lws, msgspec.structs.replace(state, unsupported=True), {})
+        generation = guarded.metadata.generation + (1 if spec_patch else 0)
+        # Until its controller has seen the template, the generation stays unobserved, so the next sync looks again.
+        is_known = plan.state.stable_revision is not None and (live is None or live.revision is not None)
+        if (is_known and not changes_version(guarded.owner, {"spec": spec_patch})) or plan.is_too_early:
+            plan.update(observed_generation=generation)
+        plan.update(blocked=obstacle and msgspec.structs.replace(obstacle, generation=generation))
+        if spec_patch or plan.state != before:
+            guarded = self._store(guarded, plan.state, spec_patch, marks, live)
+            for event in announcements(guarded.workload.reference, before, plan.state):
+                self._recorder.record(event)
+            if hold_on(guarded).spec_patch(plan.state):  # the server has dropped a field that its CRD lacks
+                self._store(guarded, msgspec.structs.replace(plan.state, unsupported=True))
                 return
         if live:
-            self._delete_leaders(plan, live.seen)
+            self._act(hold, plan, live)
         if trouble:
             raise trouble
-        self._announce(lws, obstacle)
+        self._announce(guarded, obstacle)
 
-    def _delete_leaders(self, plan: GuardPlan, seen: ObservedSet) -> None:
-        for index in plan.delete:
-            if (gang := seen.groups[index].gang) and gang.leader:
-                with suppress(NotFound, Conflict):
-                    self._api.delete(PODS, gang.leader, propagation="Foreground")
+    def _keep_history(self, guarded: GuardedWorkload, plan: GuardPlan, live: _LiveRead) -> LwsctlError | None:
+        """Returns why that failed. But no more groups get a revision while the way back cannot be kept."""
+        before = guarded.state
+        if plan.state.stable_revision is None or not is_unrecorded(before, plan.state):
+            return None
+        try:
+            keep(self._api, guarded, live.versions, plan.state)
+        except (Forbidden, Invalid) as error:
+            if before and lets_more_through(before, plan.state):
+                raise
+            plan.update(recorded=False)
+            return error
+        plan.update(recorded=True)
+        return None
+
+    def _act(self, hold: Hold, plan: GuardPlan, live: _LiveRead) -> None:
+        """What may follow only once the state is stored."""
+        if plan.pause is False:
+            hold.let_go(self._api, live.objects)
+        for group in plan.delete:
+            if group.gang:
+                delete_all(self._api, deletions_for(group.gang, live.objects))
 
     def _store(
-        self, lws: LeaderWorkerSet, state: GuardState, changes: Json, live: _LiveRead | None = None
-    ) -> LeaderWorkerSet:
-        annotations = changes.get("metadata", {}).get("annotations", {}) | {ROLLOUT: as_stored(state)}
-        patch = changes | {"metadata": {"annotations": annotations}}
-        if live and changes_template(patch):
-            return self._sets.wrote(as_lws(write_template(self._api, live.raw, patch)))
-        return self._sets.wrote(self._api.patch(LEADER_WORKER_SETS, lws, patch, if_unchanged=True))
+        self,
+        guarded: GuardedWorkload,
+        state: GuardState,
+        spec_patch: Json | None = None,
+        marks: Json | None = None,
+        live: _LiveRead | None = None,
+    ) -> GuardedWorkload:
+        patch: Json = {"metadata": {"annotations": (marks or {}) | {ROLLOUT: as_stored(state)}}}
+        if spec_patch:
+            patch["spec"] = spec_patch
+        return self._write(guarded, patch, live.raw if live else None)
+
+    def _write(self, guarded: GuardedWorkload, patch: Json, raw: Json | None = None) -> GuardedWorkload:
+        written = guarded.write(self._api, patch, raw)
+        if written.record:
+            self._written[CONFIG_MAPS.kind].wrote(written.record)
+        else:
+            self._written[written.owner.resource.kind].wrote(written.obj)
+        return written
 
     def _patience_left(self, key: str) -> float:
         now = self._clock.monotonic()
         return self._in_trouble_since.setdefault(key, now) + PATIENCE_SECONDS - now
 
-    def _report_alone(self, lws: LeaderWorkerSet, obstacle: Obstacle) -> None:
+    def _report_alone(self, guarded: GuardedWorkload, obstacle: Obstacle) -> None:
         """Stores the obstacle and changes nothing else. An annotation that cannot be read is left as it is."""
-        obstacle = msgspec.structs.replace(obstacle, generation=lws.metadata.generation)
-        before = state_of(lws)
-        is_unreadable = ROLLOUT in lws.metadata.annotations and stored_state(lws) is None
+        obstacle = msgspec.structs.replace(obstacle, generation=guarded.metadata.generation)
+        before = guarded.state
         try:
-            if not is_unreadable and (before is None or before.blocked != obstacle):
-                self._store(lws, msgspec.structs.replace(before or first_state(lws), blocked=obstacle), {})
+            if not guarded.is_state_unreadable and (before is None or before.blocked != obstacle):
+                self._store(guarded, msgspec.structs.replace(before or guarded.first_state(), blocked=obstacle))
         except Conflict:
             pass  # the change that caused it brings the key round again
         except LwsctlError:
-            self._obstacles[lws.metadata.key] = obstacle
-            self._recorder.record(note_instead_of_state(lws, obstacle))
+            self._report_in_an_event(guarded, obstacle)
             return
-        self._announce(lws, obstacle)
+        self._announce(guarded, obstacle)
 
-    def _announce(self, lws: LeaderWorkerSet, obstacle: Obstacle | None) -> None:
-        key, warnings = lws.metadata.key, []
+    def _report_in_an_event(self, guarded: GuardedWorkload, obstacle: Obstacle) -> None:
+        self._obstacles[guarded.workload.key] = obstacle
+        self._recorder.record(event_instead_of_state(guarded, obstacle))
+
+    def _announce(self, guarded: GuardedWorkload, obstacle: Obstacle | None) -> None:
+        key, warnings = guarded.workload.key, []
         if obstacle is None:
             self._obstacles.pop(key, None)
-        elif obstacle.reason == Reason.INVALID_ANNOTATION:
-            warnings = list(guard_settings(lws.metadata.annotations).mistakes)
         else:
-            warnings = [ConfigWarning(CANNOT_GUARD, obstacle.message)]
-        if obstacle:
             self._obstacles[key] = obstacle
-        self._reporter.report(key, LEADER_WORKER_SETS.reference(lws), warnings)
-
-
-def _needs_confirming(before: GuardState, plan: GuardPlan) -> bool:
-    after = plan.state
-    decides = after.stable_revision is not None and is_unrecorded(before, after)
-    return bool(plan.delete) or plan.revert or after.partition < before.partition or decides
+            is_a_setting = obstacle.reason == Reason.INVALID_ANNOTATION
+            warnings = (
+                list(guarded.settings.errors) if is_a_setting else [ConfigWarning(CANNOT_GUARD, obstacle.message)]
+            )
+        self._reporter.report(key, guarded.workload.reference, warnings)

@@ -4,16 +4,17 @@ from collections.abc import Container, Hashable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from lwsctl.engines.settings import EngineSettings, NoTraffic, settings_of
-from lwsctl.engines.trial import TrafficBook, Trial, TrialResult, of_all_roles
+from lwsctl.engines.settings import EngineSettings, settings_of
+from lwsctl.engines.trial import AnalysisResult, CanaryAnalysis, TrafficTotals, of_all_roles
 from lwsctl.workloads.model import Gang
+from lwsctl.workloads.settings import NoTraffic
 
 _SOAK_WHEN_MANUAL = 120.0
 
 
 @dataclass(frozen=True)
 class CanaryTraffic:
-    result: TrialResult
+    result: AnalysisResult
     settings: EngineSettings
 
     @property
@@ -24,12 +25,12 @@ class CanaryTraffic:
         return self.result.is_thin and not is_excused
 
 
-class Trials:
+class CanaryAnalyses:
     """Calls for one workload must not overlap."""
 
-    def __init__(self, book: TrafficBook) -> None:
+    def __init__(self, book: TrafficTotals) -> None:
         self._book = book
-        self._open: dict[str, tuple[Hashable, dict[str, Trial]]] = {}
+        self._open: dict[str, tuple[Hashable, dict[str, CanaryAnalysis]]] = {}
 
     def look(
         self,
@@ -43,7 +44,7 @@ class Trials:
     ) -> CanaryTraffic | None:
         """None unless a canary that is ready has an engine. One that was unready meanwhile begins a new trial."""
         ready = [(gang, settings) for gang in canaries if gang.ready and (settings := settings_of(gang))]
-        if not (by_role := {gang.role: (gang, it) for gang, it in ready if it.port or it.mistakes}) or stable is None:
+        if not (by_role := {gang.role: (gang, it) for gang, it in ready if it.port or it.errors}) or stable is None:
             self._open.pop(uid, None)
             return None
         since = min(now, max(gang.ready_since or now for gang, _ in ready))
@@ -52,9 +53,11 @@ class Trials:
             self._open[uid] = (identity, {})
         results = {}
         for role, (gang, settings) in sorted(by_role.items()):
-            if settings.mistakes:
-                return CanaryTraffic(TrialResult(), settings)
-            trial = self._open[uid][1].setdefault(role, Trial(since, _SOAK_WHEN_MANUAL if soak is None else soak))
+            if settings.errors:
+                return CanaryTraffic(AnalysisResult(), settings)
+            trial = self._open[uid][1].setdefault(
+                role, CanaryAnalysis(since, _SOAK_WHEN_MANUAL if soak is None else soak)
+            )
             ours, theirs = (self._book.total(gang.pool, revision) for revision in (gang.revision, stable))
             results[role] = trial.look(ours, theirs, settings, now, has_stable_groups=role in stable_roles)
         of_roles = (settings for _, settings in by_role.values())

@@ -5,63 +5,62 @@ would leave one that the next manifest omits in place for ever. So they are hand
 """
 
 import copy
+from collections.abc import Sequence
 
 from lwsctl.kube.client import Api
 from lwsctl.kube.errors import Conflict
 from lwsctl.kube.retry import retry_on_conflict
 from lwsctl.kube.types.meta import Json, meta_of
-from lwsctl.lws.revisions import VERSIONED_FIELDS
-from lwsctl.rollouts.guard.settings import WRITTEN_BACK
-from lwsctl.rollouts.guard.subject import raw_resource_of
+from lwsctl.workloads.labels import WRITTEN_BACK
+from lwsctl.workloads.owner import Guardable
 
 # Apart from lwsctl's own name, under which `lwsctl enable` adds fields that an apply must not remove.
 TEMPLATE_MANAGER = "lwsctl-rollout"
 
-_WRITTEN = (*VERSIONED_FIELDS, "roles")
-_HANDED_OVER = (
-    *(("f:spec", f"f:{name}") for name in _WRITTEN),
-    ("f:metadata", "f:annotations", f"f:{WRITTEN_BACK}"),
-)
+
+def changes_version(owner: Guardable, patch: Json) -> bool:
+    return not patch.get("spec", {}).keys().isdisjoint(owner.version_fields)
 
 
-def changes_template(patch: Json) -> bool:
-    return not patch.get("spec", {}).keys().isdisjoint(_WRITTEN)
-
-
-def write_template(api: Api, before: Json, patch: Json) -> Json:
+def write_version(api: Api, owner: Guardable, before: Json, patch: Json) -> Json:
     """Returns the workload as the patch left it. Raises Conflict if it has changed since it was read."""
-    written = api.patch(raw_resource_of(before), before, patch, if_unchanged=True, manager=TEMPLATE_MANAGER)
+    resource = owner.resource.decoded_as(dict)
+    written: Json = api.patch(resource, before, patch, if_unchanged=True, manager=TEMPLATE_MANAGER)
     meta = meta_of(written)
     try:
-        return hand_over(api, written)
+        return hand_over(api, owner, written)
     except Conflict:
-        retry_on_conflict(lambda: hand_over(api, api.get(raw_resource_of(before), meta.namespace, meta.name)))
+        retry_on_conflict(lambda: hand_over(api, owner, api.get(resource, meta.namespace, meta.name)))
         return written
 
 
-def hand_over(api: Api, lws: Json) -> Json:
+def hand_over(api: Api, owner: Guardable, raw: Json) -> Json:
     """Sends nothing if no field is left to hand over."""
-    entries = lws["metadata"].get("managedFields", [])
-    wanted = _handed_over(entries)
+    entries = raw["metadata"].get("managedFields", [])
+    wanted = _handed_over(entries, owner.version_fields)
     if wanted == entries:
-        return lws
-    return api.patch(raw_resource_of(lws), lws, {"metadata": {"managedFields": wanted}}, if_unchanged=True)
+        return raw
+    return api.patch(owner.resource.decoded_as(dict), raw, {"metadata": {"managedFields": wanted}}, if_unchanged=True)
 
 
-def _handed_over(entries: list[Json]) -> list[Json]:
+def _handed_over(entries: list[Json], version_fields: Sequence[str]) -> list[Json]:
     entries = copy.deepcopy(entries)
-    appliers = (each for each in entries if each["operation"] == "Apply" and "f:spec" in each.get("fieldsV1", {}))
-    heir = max(appliers, key=_claim_to_the_templates, default=None)
-    for ours in (each for each in entries if each.get("manager") == TEMPLATE_MANAGER):
-        for path in _HANDED_OVER:
+    paths = [
+        *(("f:spec", f"f:{name}") for name in version_fields),
+        ("f:metadata", "f:annotations", f"f:{WRITTEN_BACK}"),
+    ]
+    appliers = (entry for entry in entries if entry["operation"] == "Apply" and "f:spec" in entry.get("fieldsV1", {}))
+    heir = max(appliers, key=lambda applier: _claim_to(version_fields[0], applier), default=None)
+    for ours in (entry for entry in entries if entry.get("manager") == TEMPLATE_MANAGER):
+        for path in paths:
             taken = _take(ours["fieldsV1"], path)
             if heir and taken:
                 heir["fieldsV1"] = _union(heir["fieldsV1"], taken)
-    return [each for each in entries if each.get("manager") != TEMPLATE_MANAGER or each["fieldsV1"]]
+    return [entry for entry in entries if entry.get("manager") != TEMPLATE_MANAGER or entry["fieldsV1"]]
 
 
-def _claim_to_the_templates(applier: Json) -> tuple[bool, str]:
-    return "f:leaderWorkerTemplate" in applier["fieldsV1"]["f:spec"], applier.get("time", "")
+def _claim_to(field: str, applier: Json) -> tuple[bool, str]:
+    return f"f:{field}" in applier["fieldsV1"]["f:spec"], applier.get("time", "")
 
 
 def _take(fields: Json, path: tuple[str, ...]) -> Json:

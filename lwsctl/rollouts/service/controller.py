@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from prometheus_client.core import Metric
 
+from lwsctl.caches import Caches
 from lwsctl.kube.types.meta import MANAGED_SELECTOR
 from lwsctl.kube.types.pod import Pod
-from lwsctl.pods.tracking import PodTracking
 from lwsctl.pods.verdict import Verdict
 from lwsctl.rollouts.service.model import REPLICATION_CONTROLLERS, ROLLING_SERVICES, by_service
 from lwsctl.rollouts.service.sync import RolloutReconciler, child_keys, service_keys
@@ -17,10 +17,11 @@ from lwsctl.workloads.labels import SERVICE
 
 
 def add_service_controller(
-    manager: Manager, pods: PodTracking, *, workers: int, allowed_image_prefixes: Sequence[str]
+    manager: Manager, caches: Caches, *, workers: int, allowed_image_prefixes: Sequence[str]
 ) -> None:
-    services = manager.informers.informer(ROLLING_SERVICES, optional=True)
-    revisions = manager.informers.informer(REPLICATION_CONTROLLERS, labels=MANAGED_SELECTOR)
+    pods = caches.tracking
+    services = caches.informer(ROLLING_SERVICES, optional=True)
+    revisions = caches.informer(REPLICATION_CONTROLLERS, labels=MANAGED_SELECTOR)
     reconciler = RolloutReconciler(
         manager.client,
         manager.recorder,

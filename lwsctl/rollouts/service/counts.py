@@ -52,7 +52,7 @@ class Revision:
 
 
 @dataclass(frozen=True)
-class Observed:
+class ObservedService:
     """`strays` are pods of a revision that was deleted. `leftovers` are finished or ownerless pods.
 
     `overdue` describes a pod that outstays its grace period. `changes_at` is when time alone next changes a count.
@@ -91,7 +91,7 @@ class Observed:
         return self.strays > 0 or any(each.leaving for each in self.revisions if each is not target)
 
 
-def only_extras_wait(progress: Progress, target: Revision, observed: Observed, replicas: int) -> bool:
+def only_extras_wait(progress: Progress, target: Revision, observed: ObservedService, replicas: int) -> bool:
     """Whether all that is missing is room for replicas that the service never had room for."""
     missing = target.desired - target.available
     fits = progress.high_water_mark > 0 or progress.crowded_at_start

@@ -1,14 +1,16 @@
 """The changes to a spec behind each `lwsctl rollout` command. None but `scale` touches `replicas`."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from lwsctl.errors import InputError
 from lwsctl.kube.patches import difference
 from lwsctl.kube.types.meta import Json
+from lwsctl.rollouts.protocol import Edit, Verb, revision_to_undo_to
 from lwsctl.rollouts.service.model import ReplicationController, RollingService
 from lwsctl.rollouts.service.revisions import revision_of, stored_template
-from lwsctl.rollouts.templates import split_image, with_images
+from lwsctl.rollouts.templates import images_of, split_image, with_images
+from lwsctl.rollouts.view import HistoryEntry
 
 
 def new_service(namespace: str, name: str, images: Sequence[str], replicas: int | None) -> Json:
@@ -22,6 +24,46 @@ def new_service(namespace: str, name: str, images: Sequence[str], replicas: int 
     return {"metadata": {"name": name, "namespace": namespace}, "spec": spec}
 
 
+def spec_changes(service: RollingService, edit: Edit, history: Callable[[], Sequence[ReplicationController]]) -> Json:
+    """Empty if the spec is so already."""
+    spec = service.spec
+    match edit.verb:
+        case Verb.START:
+            return wake(service, edit.images, edit.replicas)
+        case Verb.UPGRADE:
+            return upgrade(service, edit.images)
+        case Verb.UNDO:
+            return undo(service, history(), edit.to_revision)
+        case Verb.RETRY:
+            return retry(service)
+        case Verb.ABORT:
+            return abort(service)
+        case Verb.PAUSE | Verb.RESUME:
+            wanted = edit.verb is Verb.PAUSE
+            return {} if spec.paused == wanted else {"paused": wanted}
+        case Verb.SCALE:
+            return {} if spec.replicas == edit.replicas else {"replicas": edit.replicas}
+        case Verb.STOP:
+            return {} if spec.stopped else {"stopped": True}
+
+
+def revisions_of(service: RollingService, history: Sequence[ReplicationController]) -> list[HistoryEntry]:
+    return [
+        HistoryEntry(
+            name=controller.metadata.name,
+            number=controller.number,
+            revision=controller.revision,
+            replicas=controller.spec.replicas,
+            was_healthy=controller.was_healthy,
+            stable=controller.revision == service.status.stable_revision,
+            current=controller.revision == revision_of(service.spec.template),
+            images=images_of(stored_template(controller) or {}),
+            created=controller.metadata.creation_timestamp,
+        )
+        for controller in history
+    ]
+
+
 def upgrade(service: RollingService, images: Sequence[str]) -> Json:
     return _set_template(service, with_images(service.spec.template, images))
 
@@ -29,6 +71,8 @@ def upgrade(service: RollingService, images: Sequence[str]) -> Json:
 def wake(service: RollingService, images: Sequence[str], replicas: int | None) -> Json:
     if not service.spec.stopped and (images or replicas is not None):
         raise InputError(f"{service.metadata.name} is already running; use lwsctl rollout upgrade or scale")
+    if not service.spec.stopped:
+        return {}
     scaled = {} if replicas is None else {"replicas": replicas}
     return {"stopped": False} | scaled | (upgrade(service, images) if images else {})
 
@@ -39,7 +83,7 @@ def abort(service: RollingService) -> Json:
         raise InputError("no rollout is under way; lwsctl rollout undo returns to an earlier revision")
     if service.status.stable_revision is None:
         raise InputError("there is no stable revision to return to; lwsctl rollout stop removes the pods")
-    return {"abortedRevision": revision}
+    return {} if service.spec.aborted_revision == revision else {"abortedRevision": revision}
 
 
 def retry(service: RollingService) -> Json:
@@ -49,19 +93,8 @@ def retry(service: RollingService) -> Json:
 
 
 def undo(service: RollingService, history: Sequence[ReplicationController], to: str | None) -> Json:
-    """`to` is a revision's number or hash. By default, the last healthy one that is not the spec's."""
-    if to is not None:
-        chosen = next((each for each in history if to in (str(each.number), each.revision, each.metadata.name)), None)
-        problem = f"there is no revision {to} (it has {', '.join(str(each.number) for each in history) or 'none'})"
-    else:
-        current = revision_of(service.spec.template)
-        healthy = [each for each in history if each.was_healthy and each.revision != current]
-        chosen = max(
-            healthy, key=lambda each: (each.revision == service.status.stable_revision, each.number), default=None
-        )
-        problem = "no earlier revision was ever healthy; choose one with --to-revision"
-    if chosen is None:
-        raise InputError(problem)
+    entry = revision_to_undo_to(revisions_of(service, history), to)
+    chosen = next(controller for controller in history if controller.metadata.name == entry.name)
     if (template := stored_template(chosen)) is None:
         raise InputError(f"the template stored on {chosen.metadata.name} is missing or was edited")
     return _set_template(service, template)

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable
 
-from lwsctl.kube.decoding import require_shallow
 from lwsctl.kube.resources import Resource
-from lwsctl.kube.types.meta import Condition, Json, Object, Slim, find_condition, join_key, meta_of
+from lwsctl.kube.types.meta import Condition, Json, Object, Slim, find_condition, join_key, meta_of, require_shallow
 from lwsctl.rollouts.state import REVISION, WAS_HEALTHY, Failure, Progress
 from lwsctl.workloads.labels import SERVICE
 

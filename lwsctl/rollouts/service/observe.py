@@ -9,7 +9,7 @@ from lwsctl.pods.rules.removal import OVERDUE_SECONDS
 from lwsctl.pods.rules.scheduling import refusal_cause
 from lwsctl.pods.status import PodStatus
 from lwsctl.pods.verdict import SHORT_OF_ROOM, TAKEN_AWAY, Verdict
-from lwsctl.rollouts.service.counts import Observed, Revision
+from lwsctl.rollouts.service.counts import ObservedService, Revision
 from lwsctl.rollouts.service.model import ReplicationController, RollingService, history_of
 from lwsctl.rollouts.state import REVISION
 from lwsctl.rollouts.symptoms import Gravity, RevisionSymptom, symptom_of
@@ -24,7 +24,7 @@ def observe(
     *,
     status_of: Callable[[Pod], PodStatus],
     verdict_of: Callable[[Pod], Verdict],
-) -> Observed:
+) -> ObservedService:
     """`controllers` and `pods` are those that carry the service's label, whoever owns them."""
     history = history_of(service, controllers)
     owned: dict[str, list[Pod]] = {controller.metadata.uid: [] for controller in history}
@@ -81,7 +81,7 @@ def observe(
             overdue += [_overdue(pod)] if due <= now else []
     upcoming = min((moment for moment in moments if moment > now), default=None)
     staying = tuple(pod.metadata.name for pod in leftovers if not pod.metadata.terminating)
-    return Observed(
+    return ObservedService(
         revisions, len(strays), staying, min(overdue, default=None), upcoming, len(leftovers) - len(staying)
     )
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from lwsctl.inputs.times import later
 from lwsctl.pods.verdict import Cause
 from lwsctl.rollouts import progress as clocks
-from lwsctl.rollouts.service.counts import Observed, Revision, only_extras_wait
+from lwsctl.rollouts.service.counts import ObservedService, Revision, only_extras_wait
 from lwsctl.rollouts.service.model import IMAGE_NOT_ALLOWED, INVALID_TEMPLATE, Spec, Status
 from lwsctl.rollouts.service.steps import bounds_of, hold, step_towards
 from lwsctl.rollouts.state import ABORTED, Failure, Phase, Progress, failure_message
@@ -47,12 +47,12 @@ class Plan:
         return any((self.create, self.scale, self.renumber, self.mark_healthy, self.prune, self.delete_pods))
 
 
-def plan(spec: Spec, status: Status, wanted: Wanted, observed: Observed, now: datetime) -> Plan:
+def plan(spec: Spec, status: Status, wanted: Wanted, observed: ObservedService, now: datetime) -> Plan:
     return _Planner(spec, status, wanted, observed, now).decide()
 
 
 class _Planner:
-    def __init__(self, spec: Spec, status: Status, wanted: Wanted, observed: Observed, now: datetime) -> None:
+    def __init__(self, spec: Spec, status: Status, wanted: Wanted, observed: ObservedService, now: datetime) -> None:
         self.spec, self.wanted, self.observed, self.now = spec, wanted, observed, now
         self.bounds = bounds_of(spec)
         # A status is lost when an object is restored from a backup, but the revisions remember.

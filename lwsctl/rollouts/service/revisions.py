@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import msgspec
 
-from lwsctl.kube.decoding import require_shallow, without_nulls
+from lwsctl.kube.decoding import without_nulls
 from lwsctl.kube.stored import child_metadata, read_stored
-from lwsctl.kube.types.meta import Json
+from lwsctl.kube.types.meta import Json, require_shallow
 from lwsctl.rollouts.service.model import (
     IMAGE_NOT_ALLOWED,
     INVALID_TEMPLATE,
@@ -81,7 +81,7 @@ def vet(template: Json, allowed_prefixes: Sequence[str]) -> tuple[int, Failure |
         return BASE_DEADLINE_SECONDS, Failure(
             INVALID_TEMPLATE, f"not a pod template: {error}", None, revision_of(template)
         )
-    refused = next((image for image in parsed.images() if not is_allowed(image, allowed_prefixes)), None)
+    refused = next((image for image in parsed.images if not is_allowed(image, allowed_prefixes)), None)
     if refused is None:
         return parsed.default_deadline(), None
     message = f"image {refused!r} is not under an allowed prefix ({', '.join(allowed_prefixes)})"

@@ -4,14 +4,16 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from lwsctl.kube.types.meta import find_condition
-from lwsctl.rollouts.service.counts import Observed
+from lwsctl.rollouts.service.counts import ObservedService
 from lwsctl.rollouts.service.model import ROLLING_SERVICES, ObservedCondition, RollingService, Status
 from lwsctl.rollouts.service.planner import Plan
 from lwsctl.rollouts.state import Phase
 from lwsctl.runtime.events import Note
 
 
-def status_after(service: RollingService, revision: str, plan: Plan, observed: Observed, now: datetime) -> Status:
+def status_after(
+    service: RollingService, revision: str, plan: Plan, observed: ObservedService, now: datetime
+) -> Status:
     generation, current = service.metadata.generation, observed.find(revision)
     reason = plan.failure.cause if plan.failure and plan.phase == Phase.DEGRADED else plan.phase
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from lwsctl.inputs.amounts import share_of
-from lwsctl.rollouts.service.counts import Observed, Revision
+from lwsctl.rollouts.service.counts import ObservedService, Revision
 from lwsctl.rollouts.service.model import Spec
 
 
@@ -30,7 +30,7 @@ def bounds_of(spec: Spec) -> Bounds:
 class _Sizes:
     """The sizes being decided, and how many available pods can still be spared."""
 
-    def __init__(self, observed: Observed, floor: int) -> None:
+    def __init__(self, observed: ObservedService, floor: int) -> None:
         self._observed = observed
         self.of = {each.hash: each.desired for each in observed.revisions}
         self.spare = sum(each.available_at(each.desired) for each in observed.revisions) - floor
@@ -60,7 +60,7 @@ class _Sizes:
 
 
 def step_towards(
-    target: Revision, stable: Revision | None, observed: Observed, bounds: Bounds, *, resting: bool = False
+    target: Revision, stable: Revision | None, observed: ObservedService, bounds: Bounds, *, resting: bool = False
 ) -> dict[str, int]:
     """The sizes that change on the way to `target` having all the pods. No other revision ever grows.
 
@@ -92,7 +92,7 @@ def _make_room(sizes: _Sizes, old: list[Revision], *, replace: bool) -> None:
                 return
 
 
-def hold(favourite: Revision | None, observed: Observed, bounds: Bounds) -> dict[str, int]:
+def hold(favourite: Revision | None, observed: ObservedService, bounds: Bounds) -> dict[str, int]:
     """Follows `replicas` without moving the rollout on. `favourite` gets any pods that are added, and is cut last."""
     sizes = _Sizes(observed, bounds.floor)
     running = [each for each in observed.revisions if each.desired]

@@ -17,7 +17,7 @@ from lwsctl.kube.types.meta import MANAGED_SELECTOR, Json, Object, split_key
 from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.status import PodStatus, PodStatusCache, status_of
 from lwsctl.pods.verdict import Verdict
-from lwsctl.rollouts.service.counts import Observed
+from lwsctl.rollouts.service.counts import ObservedService
 from lwsctl.rollouts.service.model import (
     INVALID_TEMPLATE,
     NUMBER,
@@ -52,7 +52,7 @@ class _View:
     at: datetime
     controllers: Sequence[ReplicationController]
     pods: Sequence[Pod]
-    observed: Observed
+    observed: ObservedService
     plan: Plan
 
 

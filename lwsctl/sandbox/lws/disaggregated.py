@@ -7,7 +7,7 @@ import json
 from lwsctl.kube.client import Api, Scope
 from lwsctl.kube.errors import NotFound
 from lwsctl.kube.types.meta import Json, meta_of, split_key
-from lwsctl.lws.disaggregated import SET_NAME, SET_REVISION, SET_ROLE, SET_SLICE, by_set
+from lwsctl.owners.disaggregated import SET_NAME, SET_REVISION, SET_ROLE, SET_SLICE, by_set
 from lwsctl.runtime.manager import Manager
 from lwsctl.sandbox import shapes
 from lwsctl.sandbox.shapes import DISAGGREGATED_SETS, LEADER_WORKER_SETS

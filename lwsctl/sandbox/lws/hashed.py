@@ -5,13 +5,13 @@ from collections.abc import Callable
 import msgspec
 
 from lwsctl.kube.client import Api
+from lwsctl.kube.decoding import converted
 from lwsctl.kube.patches import difference
-from lwsctl.kube.resources import PODS, Resource
+from lwsctl.kube.resources import DEPLOYMENTS, PODS, Resource
 from lwsctl.kube.types.meta import Json, meta_of
 from lwsctl.kube.types.pod import Pod
-from lwsctl.lws.deployments import DEPLOYMENTS
-from lwsctl.lws.labels import GROUP_READY, LWS_GROUP_IDENTITY, LWS_REVISION
-from lwsctl.lws.types import HASH, as_lws
+from lwsctl.owners.lws import HASH, LEADER_WORKER_SETS
+from lwsctl.owners.lws_labels import GROUP_READY, LWS_GROUP_IDENTITY, LWS_REVISION
 from lwsctl.sandbox import shapes
 
 RAW_DEPLOYMENTS: Resource[Json] = DEPLOYMENTS.decoded_as(dict)
@@ -21,7 +21,7 @@ def sync_deployment(
     api: Api, raw: Json, revision: str, present: Json | None, forget_others: Callable[[Json, str], None]
 ) -> None:
     """As the real one does, it deletes the old revisions as soon as the template changes."""
-    lws, like = as_lws(raw), shapes.leader_statefulset(raw, revision)
+    lws, like = converted(raw, LEADER_WORKER_SETS), shapes.leader_statefulset(raw, revision)
     spec, pace = {name: like["spec"][name] for name in ("replicas", "selector", "template")}, lws.rolling_update
     spec["template"]["metadata"]["annotations"][LWS_GROUP_IDENTITY] = HASH
     if lws.spec.leader_worker_template.size > 1:

@@ -9,7 +9,7 @@ import yaml
 from lwsctl.kube.client import Client
 from lwsctl.kube.errors import ServerError
 from lwsctl.kube.types.meta import Json
-from lwsctl.lws.labels import LWS_NAME
+from lwsctl.owners.lws_labels import LWS_NAME
 from lwsctl.sandbox import shapes
 from lwsctl.sandbox.controlplane import ControlPlane
 from lwsctl.sandbox.processes import Processes, SandboxError, free_ports, wait_until

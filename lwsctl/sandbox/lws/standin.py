@@ -12,13 +12,15 @@ from typing import Any
 import msgspec
 
 from lwsctl.inputs.amounts import share_of
-from lwsctl.kube.decoding import without_nulls
+from lwsctl.kube.decoding import converted, without_nulls
 from lwsctl.kube.errors import Conflict, Invalid, NotFound
 from lwsctl.kube.patches import difference
-from lwsctl.kube.resources import NODES, PODS, STATEFUL_SETS, Resource
+from lwsctl.kube.resources import CONTROLLER_REVISIONS, NODES, PODS, Resource
 from lwsctl.kube.types.meta import Json, join_key, meta_of, split_key
 from lwsctl.kube.types.pod import Pod
-from lwsctl.lws.labels import (
+from lwsctl.owners import lws as lws_types
+from lwsctl.owners.lws import LeaderWorkerSet
+from lwsctl.owners.lws_labels import (
     LWS_GROUP_IDENTITY,
     LWS_GROUP_INDEX,
     LWS_NAME,
@@ -29,8 +31,8 @@ from lwsctl.lws.labels import (
     is_lws_leader,
     leaders_by_lws,
 )
-from lwsctl.lws.revisions import CONTROLLER_REVISIONS, VERSIONED_FIELDS, versioned_spec
-from lwsctl.lws.types import LeaderWorkerSet, as_lws
+from lwsctl.owners.lws_revisions import VERSIONED_FIELDS, versioned_part
+from lwsctl.owners.statefulsets import STATEFUL_SETS
 from lwsctl.runtime.events import Note
 from lwsctl.runtime.handlers import Change
 from lwsctl.runtime.manager import Manager
@@ -90,7 +92,7 @@ class _StandIn:
     def _sync_lws(self, key: str) -> None:
         if (raw := self._managed(*split_key(key))) is None:
             return
-        lws = as_lws(raw)
+        lws = converted(raw, lws_types.LEADER_WORKER_SETS)
         revision = self._store_revision(raw)
         if lws.is_hash:
             sync_deployment(self._client, raw, revision, self._deployments.get(*split_key(key)), self._forget_others)
@@ -195,7 +197,7 @@ class _StandIn:
             return
         if (raw := self._managed(leader.metadata.namespace, leader.metadata.labels[LWS_NAME])) is None:
             return
-        lws, workers = as_lws(raw), self._statefulsets.get(*split_key(key))
+        lws, workers = converted(raw, lws_types.LEADER_WORKER_SETS), self._statefulsets.get(*split_key(key))
         if fallen and lws.recreates_groups and _is_member(fallen, leader, workers):
             with suppress(NotFound, Conflict):
                 self._client.delete(PODS, leader, propagation="Foreground")
@@ -219,7 +221,7 @@ class _StandIn:
         stored = next((each for each in own if each.metadata.labels[LWS_REVISION] == revision), None)
         if stored is None or (lws.exclusive_topology and not leader.spec.node_name):
             return
-        then = raw | {"spec": versioned_spec(stored)}
+        then = raw | {"spec": versioned_part(stored.data.get("spec"))}
         if then["spec"]["leaderWorkerTemplate"].get("size", 1) == 1:
             return
         as_owner = {"apiVersion": "v1", "kind": "Pod", "metadata": msgspec.to_builtins(leader.metadata)}

@@ -8,7 +8,13 @@ from pathlib import Path
 
 from lwsctl.kube.client import Client
 from lwsctl.kube.types.meta import Json
-from lwsctl.lws.labels import LWS_EXCLUSIVE_TOPOLOGY, LWS_GROUP_INDEX, LWS_GROUP_KEY, LWS_REVISION, LWS_WORKER_INDEX
+from lwsctl.owners.lws_labels import (
+    LWS_EXCLUSIVE_TOPOLOGY,
+    LWS_GROUP_INDEX,
+    LWS_GROUP_KEY,
+    LWS_REVISION,
+    LWS_WORKER_INDEX,
+)
 from lwsctl.sandbox import shapes
 from lwsctl.sandbox.shapes import MUTATING_WEBHOOKS
 

@@ -70,7 +70,7 @@ def test_the_group_is_made_then_all_are_labelled_then_only_our_gate_is_lifted(ob
 def test_a_stale_cache_repeats_no_write(objects):
     world = world_of(objects)
     for _ in range(2):
-        world.reconciler.sync_statefulset("default/gated-0")
+        world.reconciler.sync_gang("default/gated-0")
     assert moves(world.api.writes) == WHOLE
 
 

@@ -34,7 +34,7 @@ def test_a_converged_gang_costs_no_request_even_after_a_restart(world):
 def test_a_cache_that_lacks_our_own_write_causes_no_second_one():
     world = GangWorld.plain()
     for _ in range(3):
-        world.reconciler.sync_statefulset("default/train")
+        world.reconciler.sync_gang("default/train")
     assert verbs(world.api.actions) == ["create train"]
 
 
@@ -90,9 +90,9 @@ def test_a_failed_delete_is_tried_again_and_one_already_gone_counts_as_done(worl
     world.api.actions.clear()
     world.api.reply("delete", CONFIG_MAPS, ServerError(), harmless)
     with pytest.raises(ServerError):
-        world.reconciler.sync_statefulset("default/train")
+        world.reconciler.sync_gang("default/train")
     for _ in range(2):
-        assert world.reconciler.sync_statefulset("default/train") is None
+        assert world.reconciler.sync_gang("default/train") is None
     assert verbs(world.api.writes) == ["delete train"] * 2
 
 

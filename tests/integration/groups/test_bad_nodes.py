@@ -1,14 +1,14 @@
 import pytest
 
-from lwsctl.gangs.keys import RECOVER, TOPOLOGY
 from lwsctl.incidents.model import INCIDENTS
 from lwsctl.kube.resources import NODES
 from lwsctl.sandbox.jobs import NODE_FAULT
+from lwsctl.workloads.settings import RECOVER, TOPOLOGY
 from tests.support.cluster import LWSCTL
 from tests.support.groups import ReadyGroups, crashing
 from tests.support.waiting import eventually
 
-RECOVERING = {RECOVER: "true"}
+RECOVERING = {RECOVER.key: "true"}
 
 
 def nodes_of(gang):
@@ -19,7 +19,7 @@ def break_node(space, node):
     space.patch(NODES, node, {"metadata": {"annotations": {NODE_FAULT: "ecc"}}})
 
 
-@pytest.mark.parametrize("placing", [{}, {TOPOLOGY: "rack"}], ids=["alone", "with placement"])
+@pytest.mark.parametrize("placing", [{}, {TOPOLOGY.key: "rack"}], ids=["alone", "with placement"])
 def test_a_group_leaves_a_bad_node_which_alone_is_a_suspect(space, placing):
     bad, good = space.add_rack("r0", 2)
     controller = space.start_cluster_wide_controller()

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import pytest
 
-from lwsctl.gangs.keys import RECOVER, TOPOLOGY
 from lwsctl.kube.client import Scope
-from lwsctl.kube.resources import CONFIG_MAPS, PODS
+from lwsctl.kube.resources import CONFIG_MAPS, DEPLOYMENTS, PODS
 from lwsctl.kube.types.meta import meta_of
-from lwsctl.lws.deployments import DEPLOYMENTS
 from lwsctl.runtime.informer import SharedInformer
 from lwsctl.sandbox import shapes
-from lwsctl.workloads.finder import GangFinder, list_owners
-from lwsctl.workloads.labels import GANG, GUARD, SOAK
+from lwsctl.workloads.finder import GangFinder
+from lwsctl.workloads.labels import GANG
+from lwsctl.workloads.objects import ServerObjects
 from lwsctl.workloads.registry import gang_name_of
+from lwsctl.workloads.settings import GUARD, RECOVER, SOAK, TOPOLOGY
 from tests.support.cluster import READS
 from tests.support.groups import ReadyGroups, crashing
 from tests.support.waiting import eventually
@@ -35,7 +35,7 @@ class Hashed:
 
     def apply(self, image="app:1", *, soak="3s", annotations=None, **shape):
         made = self.manifest(self.space.template(image, annotations=annotations, **GATE), **shape)
-        made["metadata"]["annotations"] = {GUARD: "true", SOAK: soak} if soak else {}
+        made["metadata"]["annotations"] = {GUARD.key: "true", SOAK.key: soak} if soak else {}
         flags = ("--server-side", "--field-manager=gitops", "--validate=strict", "-f", "-")
         done = self.space.kubectl("apply", *flags, stdin=json.dumps(made), check=False)
         if "not declared in schema" in done.stderr or "no matches for kind" in done.stderr:
@@ -44,7 +44,7 @@ class Hashed:
 
     def gangs(self):
         space = self.space
-        return GangFinder.over(list_owners(space.client, Scope(space.name)), space.all(PODS)).all()
+        return GangFinder(ServerObjects(space.client.list_all, Scope(space.name))).all()
 
     def versions(self):
         """The ready groups by image tag."""
@@ -189,7 +189,7 @@ def test_a_set_is_one_row_and_costs_nothing_at_rest_and_goes_on_once_the_annotat
 def test_under_hash_a_placed_gang_starts_and_its_crashes_add_up_to_a_loop(space):
     space.add_rack("a", 1)
     space.start_controller()
-    annotations = {TOPOLOGY: "rack", RECOVER: "true"} | crashing(1)
+    annotations = {TOPOLOGY.key: "rack", RECOVER.key: "true"} | crashing(1)
     Hashed(space).apply("app:rank-crash", soak=None, annotations=annotations, replicas=1)
     eventually(lambda: len(space.json("gang", "history", "lws/m")["items"]) >= 3, 90)
     row = eventually(lambda: space.json("status", expect=3)["items"][0])
@@ -200,7 +200,7 @@ def test_an_owner_that_overwrites_the_whole_lws_is_not_fought_and_its_bad_versio
     owner = space.create(CONFIG_MAPS.decoded_as(dict), "service")
 
     def overwrite(image):
-        template = space.template(image, annotations={GUARD: "true", SOAK: "2s"}, **GATE)
+        template = space.template(image, annotations={GUARD.key: "true", SOAK.key: "2s"}, **GATE)
         made = space.manifest("m", 2, template, replicas=3)
         made["metadata"]["ownerReferences"] = [
             shapes.controller_reference(owner | {"apiVersion": "v1", "kind": "ConfigMap"})

@@ -1,12 +1,14 @@
-from lwsctl.kube.resources import PODS
-from lwsctl.lws.revisions import CONTROLLER_REVISIONS, own_revisions_scope
-from lwsctl.lws.types import LEADER_WORKER_SETS, RAW_LEADER_WORKER_SETS
-from lwsctl.rollouts.guard.state import HELD, state_of
-from lwsctl.workloads.labels import GUARD, ROLLOUT, SOAK
+from lwsctl.kube.resources import CONTROLLER_REVISIONS, PODS
+from lwsctl.owners.lws import LEADER_WORKER_SETS
+from lwsctl.owners.lws_revisions import own_revisions_scope
+from lwsctl.rollouts.guard.state import HELD
+from lwsctl.workloads.labels import ROLLOUT
+from lwsctl.workloads.settings import GUARD, SOAK
+from tests.support.caches import state_of
 from tests.support.groups import ReadyGroups, crashing
 from tests.support.waiting import eventually
 
-GUARDED = {GUARD: "true", SOAK: "3s"}
+GUARDED = {GUARD.key: "true", SOAK.key: "3s"}
 
 
 def state(space, name="vllm"):
@@ -100,7 +102,7 @@ def test_surge_and_a_change_of_size(space):
     eventually(
         lambda: (
             [
-                (each.size, each.statefulset and each.statefulset.spec.replicas, each.ready)
+                (each.size, each.blueprint.pod_set and each.blueprint.pod_set.replicas, each.ready)
                 for each in space.gangs("vllm").values()
             ]
             == [shape] * 3
@@ -113,7 +115,7 @@ def test_surge_and_a_change_of_size(space):
 
 def test_the_commands_steer_it(space):
     space.start_controller()
-    space.apply("vllm", 1, replicas=2, annotations={GUARD: "true", SOAK: "manual"})
+    space.apply("vllm", 1, replicas=2, annotations={GUARD.key: "true", SOAK.key: "manual"})
     at_rest(space)
     space.lwsctl("rollout", "upgrade", "lws/vllm", "--image", "app:2", "--no-wait")
     eventually(lambda: state(space).phase == "Paused")
@@ -126,7 +128,7 @@ def test_the_commands_steer_it(space):
 
     space.lwsctl("rollout", "pause", "lws/vllm")
     assert "is paused" in space.lwsctl("rollout", "upgrade", "lws/vllm", "--image", "app:3", expect=1).stderr
-    space.kubectl("annotate", "lws", "vllm", f"{GUARD}-")
+    space.kubectl("annotate", "lws", "vllm", f"{GUARD.key}-")
     space.wait_for_versions("vllm", *"33")
     assert ROLLOUT not in space.get(LEADER_WORKER_SETS, "vllm").metadata.annotations
 
@@ -163,11 +165,14 @@ def test_what_cannot_be_guarded_gets_a_warning_and_is_left_alone(space):
 def test_a_successor_that_was_restored_from_a_dump_starts_afresh(space):
     space.start_controller()
     space.apply("vllm", 1, annotations=GUARDED)
-    old, dump = at_rest(space), space.get(RAW_LEADER_WORKER_SETS, "vllm")
+    old, dump = at_rest(space), space.get(LEADER_WORKER_SETS.decoded_as(dict), "vllm")
     space.kubectl("delete", "lws", "vllm")
     dump["spec"]["leaderWorkerTemplate"]["workerTemplate"] = space.template("app:2")
     space.create(
-        RAW_LEADER_WORKER_SETS, "vllm", spec=dump["spec"], metadata={"annotations": dump["metadata"]["annotations"]}
+        LEADER_WORKER_SETS.decoded_as(dict),
+        "vllm",
+        spec=dump["spec"],
+        metadata={"annotations": dump["metadata"]["annotations"]},
     )
     # The real controller may take over its predecessor's pods before they are collected, and roll them.
     space.wait_for_versions("vllm", "2")

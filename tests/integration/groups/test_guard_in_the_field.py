@@ -5,17 +5,18 @@ import random
 
 import pytest
 
-from lwsctl.lws.revisions import CONTROLLER_REVISIONS
-from lwsctl.lws.types import LEADER_WORKER_SETS, RAW_LEADER_WORKER_SETS
+from lwsctl.kube.resources import CONTROLLER_REVISIONS
+from lwsctl.owners.lws import LEADER_WORKER_SETS
 from lwsctl.rollouts.guard.history import GUARDED
-from lwsctl.rollouts.guard.state import state_of
-from lwsctl.workloads.labels import GUARD, ROLLOUT, SOAK
+from lwsctl.workloads.labels import ROLLOUT
+from lwsctl.workloads.settings import GUARD, SOAK
 from tests.support import DATA
+from tests.support.caches import state_of
 from tests.support.groups import crashing
 from tests.support.real_shapes import SHAPES
 from tests.support.waiting import eventually
 
-QUICK = {GUARD: "true", SOAK: "0s"}
+QUICK = {GUARD.key: "true", SOAK.key: "0s"}
 
 
 def state(space, name="vllm"):
@@ -112,14 +113,14 @@ def test_a_write_back_leaves_no_conflict_and_no_field_behind_and_ends_with_the_r
     apply(4, "app:missing")
     space.lwsctl("rollout", "status", "lws/vllm", expect=3)
     eventually(lambda: "rolled back to" in state(space).message)
-    assert [each.statefulset.spec.replicas for each in space.wait_for_versions("vllm", *"11").values()] == [1, 1]
+    assert [each.blueprint.pod_set.replicas for each in space.wait_for_versions("vllm", *"11").values()] == [1, 1]
     assert space.json("status", expect=3)["items"][0]["summary"].startswith("rolled back, and all groups serve")
 
     apply(2, "app:1", dropped="later")
     at_rest(space)
     apply(2, "app:2")
     space.wait_for_versions("vllm", *"22")
-    assert "dropped" not in json.dumps(space.get(RAW_LEADER_WORKER_SETS, "vllm")["spec"])
+    assert "dropped" not in json.dumps(space.get(LEADER_WORKER_SETS.decoded_as(dict), "vllm")["spec"])
 
 
 def test_a_failure_outlasts_kubectl_replace_and_release_ships_no_failed_version(space):
@@ -143,7 +144,7 @@ def test_a_failure_outlasts_kubectl_replace_and_release_ships_no_failed_version(
 
 def test_scaling_while_the_canary_waits_spreads_nothing_and_restarts_nothing(space):
     space.start_controller()
-    space.apply("vllm", 1, replicas=2, annotations={GUARD: "true", SOAK: "manual"})
+    space.apply("vllm", 1, replicas=2, annotations={GUARD.key: "true", SOAK.key: "manual"})
     space.wait_for_versions("vllm", *"11")
     at_rest(space)
     space.lwsctl("rollout", "upgrade", "lws/vllm", "--image", "app:2", "--no-wait")
@@ -190,7 +191,7 @@ def test_a_version_that_can_never_be_placed_fails_at_once_and_costs_no_group(spa
 
 
 def test_a_gpu_fault_on_every_node_fails_the_version_and_a_revert_ends_the_restart_loop(space):
-    annotations = {GUARD: "true", SOAK: "1m"}
+    annotations = {GUARD.key: "true", SOAK.key: "1m"}
     space.start_controller()
     space.apply("vllm", 2, replicas=2, annotations=annotations)
     space.wait_for_versions("vllm", *"11")
@@ -207,14 +208,14 @@ def test_a_gpu_fault_on_every_node_fails_the_version_and_a_revert_ends_the_resta
 def test_what_the_last_release_stored_opens_whole(space):
     """With an `&` in a copy, which that release could not patch."""
     stored = json.loads((DATA / "released" / "guard.json").read_text())
-    space.apply("vllm", 1, space.template("app:2"), annotations={SOAK: "0s"})
+    space.apply("vllm", 1, space.template("app:2"), annotations={SOAK.key: "0s"})
     revision = space.wait_for_versions("vllm", "2")[0].revision
     lws = space.get(LEADER_WORKER_SETS, "vllm")
     text = json.dumps(stored).replace("LWS_UID", lws.metadata.uid).replace("STABLE", revision)
     stored = json.loads(text.replace("NAMESPACE", space.name))
     for copy in stored["revisions"]:
         space.client.create(CONTROLLER_REVISIONS, copy)
-    annotations = {GUARD: "true", ROLLOUT: json.dumps(stored["state"])}
+    annotations = {GUARD.key: "true", ROLLOUT: json.dumps(stored["state"])}
     space.patch(LEADER_WORKER_SETS, "vllm", {"metadata": {"annotations": annotations}})
     space.set_partition("vllm", 1_000_000)
     space.start_controller()

@@ -6,7 +6,7 @@ import pytest
 from lwsctl.incidents.failures import removal_of
 from lwsctl.incidents.model import INCIDENTS, WHOLE_INCIDENTS
 from lwsctl.kube.resources import NODES, PODS
-from lwsctl.lws.labels import RECREATE_GROUP
+from lwsctl.owners.lws_labels import RECREATE_GROUP
 from lwsctl.sandbox.kubelet import LOGS, REPORT_DELAY
 from lwsctl.sandbox.scripts import SCRIPT
 from lwsctl.workloads.labels import GANG

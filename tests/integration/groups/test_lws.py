@@ -1,7 +1,8 @@
 """What lwsctl relies on LeaderWorkerSet to do. The stand-in must do the same as the real controllers."""
 
-from lwsctl.kube.resources import NODES, PODS, STATEFUL_SETS
-from lwsctl.lws.labels import (
+from lwsctl.kube.resources import CONTROLLER_REVISIONS, NODES, PODS
+from lwsctl.owners.lws import LEADER_WORKER_SETS
+from lwsctl.owners.lws_labels import (
     LWS_EXCLUSIVE_TOPOLOGY,
     LWS_GROUP_INDEX,
     LWS_NAME,
@@ -9,8 +10,8 @@ from lwsctl.lws.labels import (
     LWS_WORKER_INDEX,
     RECREATE_GROUP,
 )
-from lwsctl.lws.revisions import CONTROLLER_REVISIONS, resembles_spec
-from lwsctl.lws.types import LEADER_WORKER_SETS
+from lwsctl.owners.lws_revisions import resembles_spec
+from lwsctl.owners.statefulsets import STATEFUL_SETS
 from lwsctl.sandbox import shapes
 from lwsctl.sandbox.jobs import NODE_FAULT
 from tests.support.groups import crashing

@@ -7,13 +7,13 @@ from lwsctl.capacity.needs import needs_of
 from lwsctl.capacity.room import Room
 from lwsctl.capacity.usage import Usage
 from lwsctl.gangs.admission.gate import is_gated
-from lwsctl.gangs.keys import PLACE
 from lwsctl.gangs.placement.plan import pinned_node
 from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS
 from lwsctl.incidents.suspects import find_suspects
 from lwsctl.kube.resources import NODES, PODS, QUOTAS, WHOLE_NODES
 from lwsctl.kube.types.devices import DEVICE_CLASSES, RESOURCE_SLICES, ResourceSlice
 from lwsctl.runtime.clock import REAL_CLOCK
+from lwsctl.workloads.settings import PLACE
 from tests.support.cluster import LWSCTL
 from tests.support.groups import ReadyGroups
 from tests.support.waiting import eventually
@@ -60,7 +60,7 @@ def test_groups_with_an_exclusive_topology_get_a_rack_each(space):
     space.add_rack("r1", 2)
     space.start_cluster_wide_controller()
     exclusive = {"leaderworkerset.sigs.k8s.io/exclusive-topology": "rack"}
-    space.apply("vllm", 2, space.placed_template(annotations={PLACE: "true"}), replicas=3, annotations=exclusive)
+    space.apply("vllm", 2, space.placed_template(annotations={PLACE.key: "true"}), replicas=3, annotations=exclusive)
     assert sorted(map(list, map(space.racks_of, space.ready("vllm", 2)))) == [["r0"], ["r1"]]
 
 

@@ -5,16 +5,15 @@ from pathlib import Path
 import pytest
 import urllib3
 
-from lwsctl.engines.settings import ON_STALL
-from lwsctl.incidents.model import INCIDENTS, KEEP_LOGS
+from lwsctl.incidents.model import INCIDENTS
 from lwsctl.kube import Scope
 from lwsctl.kube.resources import PODS
-from lwsctl.lws.types import LEADER_WORKER_SETS
-from lwsctl.rollouts.guard.settings import PROGRESS_DEADLINE
-from lwsctl.rollouts.guard.state import state_of
+from lwsctl.owners.lws import LEADER_WORKER_SETS
 from lwsctl.sandbox.engines import ENGINE
 from lwsctl.sandbox.processes import free_ports
-from lwsctl.workloads.labels import ENGINE_PORT, GANG, GUARD, SOAK, STALL_AFTER
+from lwsctl.workloads.labels import GANG
+from lwsctl.workloads.settings import ENGINE_PORT, GUARD, KEEP_LOGS, ON_STALL, PROGRESS_DEADLINE, SOAK, STALL_AFTER
+from tests.support.caches import state_of
 from tests.support.cluster import ACCOUNT, LWSCTL
 from tests.support.debian import program_from_debian
 from tests.support.groups import crashing
@@ -42,7 +41,10 @@ def test_a_stall_is_shown_and_its_rank_named_and_an_idle_engine_is_left_alone(sp
     space.start_controller()
     space.apply("m", 3, serving(space))
     space.apply(
-        "idle", 1, serving(space, "app:idle"), annotations={ENGINE_PORT: "8000", STALL_AFTER: "2s", ON_STALL: "Restart"}
+        "idle",
+        1,
+        serving(space, "app:idle"),
+        annotations={ENGINE_PORT.key: "8000", STALL_AFTER.key: "2s", ON_STALL.key: "Restart"},
     )
     before, idle = space.ready("m", 1)[0], space.ready("idle", 1)[0]
     assert "No pod will restart" in space.lwsctl("enable", "lws/m", "--engine-port=8000", "--stall-after=2s").stderr
@@ -62,7 +64,7 @@ def test_a_stall_is_shown_and_its_rank_named_and_an_idle_engine_is_left_alone(sp
 
 def test_gangs_that_stall_together_are_restarted_one_at_a_time_and_three_in_an_hour(space):
     space.start_controller()
-    asked = {ENGINE_PORT: "8000", STALL_AFTER: "2s", ON_STALL: "Restart"}
+    asked = {ENGINE_PORT.key: "8000", STALL_AFTER.key: "2s", ON_STALL.key: "Restart"}
     space.apply("m", 1, serving(space), replicas=4, annotations=asked)
     before = {gang.owner.uid for gang in space.ready("m", 4)}
     for index in range(4):
@@ -84,7 +86,9 @@ def test_the_controller_collects_the_stacks_if_it_may_and_restarts_the_gang_eith
         space.kubectl("create", "role", "stacks", "--verb=patch", "--resource=pods/ephemeralcontainers")
         space.kubectl("create", "rolebinding", "stacks", "--role=stacks", f"--user={ACCOUNT}")
     space.start_controller("--collector-image=lwsctl:test")
-    space.apply("m", 3, serving(space), annotations={ENGINE_PORT: "8000", STALL_AFTER: "1s", ON_STALL: "Restart"})
+    space.apply(
+        "m", 3, serving(space), annotations={ENGINE_PORT.key: "8000", STALL_AFTER.key: "1s", ON_STALL.key: "Restart"}
+    )
     (before,) = space.ready("m", 1)
     hang(space, "m-0-2")
     eventually(lambda: space.events("Serving"))
@@ -101,7 +105,12 @@ def test_the_controller_collects_the_stacks_if_it_may_and_restarts_the_gang_eith
 def test_an_engine_that_cannot_be_dialled_is_no_stall_and_doctor_names_it(space):
     space.start_controller()
     (closed,) = free_ports(1)
-    space.apply("m", 1, serving(space), annotations={ENGINE_PORT: str(closed), STALL_AFTER: "1s", ON_STALL: "Restart"})
+    space.apply(
+        "m",
+        1,
+        serving(space),
+        annotations={ENGINE_PORT.key: str(closed), STALL_AFTER.key: "1s", ON_STALL.key: "Restart"},
+    )
     eventually(lambda: space.events("Unreachable"))
     (check,) = [each for each in space.json("doctor", expect=3)["items"] if each["name"] == "engines"]
     assert ("NetworkPolicy" in check["message"], space.all(INCIDENTS)) == (True, [])
@@ -109,7 +118,7 @@ def test_an_engine_that_cannot_be_dialled_is_no_stall_and_doctor_names_it(space)
 
 def test_a_canary_that_stalls_goes_back(space):
     space.start_controller()
-    annotations = {GUARD: "true", SOAK: "1m", ENGINE_PORT: "8000", STALL_AFTER: "1s"}
+    annotations = {GUARD.key: "true", SOAK.key: "1m", ENGINE_PORT.key: "8000", STALL_AFTER.key: "1s"}
     space.apply("m", 1, serving(space), replicas=2, annotations=annotations)
     space.lwsctl("rollout", "status", "lws/m")
     space.apply("m", 1, serving(space, "app:hang"), replicas=2, annotations=annotations)
@@ -119,14 +128,14 @@ def test_a_canary_that_stalls_goes_back(space):
 
 def test_a_job_that_logs_nothing_is_stalled(space):
     space.start_controller()
-    space.apply("train", 2, annotations={STALL_AFTER: "2s"})
+    space.apply("train", 2, annotations={STALL_AFTER.key: "2s"})
     assert eventually(lambda: space.all(INCIDENTS))[0].report.cause == "Stalled"
 
 
 @pytest.mark.parametrize("at_the_gate", [False, True])
 def test_a_version_that_is_ready_but_fails_or_is_slow_goes_back_and_a_good_one_reaches_all(space, at_the_gate):
     def apply(image, **more):
-        annotations = {GUARD: "true", SOAK: "4s", ENGINE_PORT: "8000"} | more
+        annotations = {GUARD.key: "true", SOAK.key: "4s", ENGINE_PORT.key: "8000"} | more
         template = serving(space, image, **{"schedulingGates": [{"name": GANG}]} if at_the_gate else {})
         space.apply(
             "m", 1, template, replicas=2, annotations=annotations, **{"groupIdentity": "Hash"} if at_the_gate else {}
@@ -149,7 +158,7 @@ def test_a_version_that_is_ready_but_fails_or_is_slow_goes_back_and_a_good_one_r
     assert images() == ["app:2"] * 2
     assert [bool(each["traffic"]) for each in space.json("rollout", "history", "lws/m")["items"]].count(True) == 3
 
-    apply("app:idle", **{PROGRESS_DEADLINE: "12s"})
+    apply("app:idle", **{PROGRESS_DEADLINE.key: "12s"})
     eventually(
         lambda: "soaking on until it has had enough traffic" in state_of(space.get(LEADER_WORKER_SETS, "m")).message
     )
@@ -210,7 +219,7 @@ def test_a_crash_reaches_a_real_alertmanager_and_outlives_its_workload(space, tm
     (row,) = space.json("report", "--by", "node")["items"]
     assert (row["key"], row["downSeconds"] > 0) == (node, True)
 
-    space.apply("m", 1, labels={GANG: "true"}, annotations={KEEP_LOGS: "false"})
+    space.apply("m", 1, labels={GANG: "true"}, annotations={KEEP_LOGS.key: "false"})
     eventually(lambda: "CUDA out of memory" not in space.kubectl("get", "incidents", "-o", "json"))
 
 
@@ -218,7 +227,7 @@ def test_a_crash_line_is_in_the_incident_alone_and_commands_fetch_it(space, tmp_
     server.script(*[Reply({})] * 20)
     (tmp_path / "hook").write_text(server.url)
     controller = space.start_controller("--notify-url-file", tmp_path / "hook")
-    guarded = {GUARD: "true", SOAK: "1m"}
+    guarded = {GUARD.key: "true", SOAK.key: "1m"}
     space.apply("m", 2, replicas=2, annotations=guarded)
     space.lwsctl("rollout", "status", "lws/m")
     space.apply(
@@ -238,7 +247,7 @@ def test_a_crash_line_is_in_the_incident_alone_and_commands_fetch_it(space, tmp_
 
 def test_prepare_uninstall_lets_go_of_a_rollout_and_a_gang(space):
     controller = space.start_controller()
-    space.apply("m", 1, annotations={GUARD: "true"})
+    space.apply("m", 1, annotations={GUARD.key: "true"})
     space.lwsctl("rollout", "status", "lws/m")
     controller.stop()
     space.apply("gated", 1, space.template(annotations={"lwsctl.io/recover": "true"}, schedulingGates=[{"name": GANG}]))
@@ -252,7 +261,7 @@ def test_prepare_uninstall_lets_go_of_a_rollout_and_a_gang(space):
 @pytest.mark.parametrize("keep", ["true", "false"])
 def test_a_termination_message_is_kept_only_in_the_incident_and_masked(space, keep):
     controller = space.start_controller()
-    space.apply("m", 1, space.template("app:manual"), labels={GANG: "true"}, annotations={KEEP_LOGS: keep})
+    space.apply("m", 1, space.template("app:manual"), labels={GANG: "true"}, annotations={KEEP_LOGS.key: keep})
     eventually(lambda: space.get(PODS, "m-0").spec.node_name)
     token = "hf_" + "a" * 30
     ended = {"terminated": {"exitCode": 1, "reason": "Error", "message": f"last words with {token}"}}

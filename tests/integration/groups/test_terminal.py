@@ -3,9 +3,9 @@ import pty
 import re
 import subprocess
 
-from lwsctl.cli.tour import read_to_end
 from lwsctl.incidents.model import INCIDENTS
-from lwsctl.workloads.labels import GUARD
+from lwsctl.sandbox.tour import read_to_end
+from lwsctl.workloads.settings import GUARD
 from tests.support.cluster import LWSCTL
 from tests.support.groups import crashing
 from tests.support.manifests import OPT_IN
@@ -40,7 +40,7 @@ def on_a_terminal(space, command):
 def test_every_default_table_fits_100_columns_and_cuts_no_name(space):
     nodes = [space.add_node(f"gke-us-central1-a3-megagpu-8g-pool-4f9c2d1b-x7k{each}") for each in range(3)]
     space.start_cluster_wide_controller()
-    space.apply("deepseek-r1-decode", 2, space.template(gpus=8), replicas=2, annotations={GUARD: "true"})
+    space.apply("deepseek-r1-decode", 2, space.template(gpus=8), replicas=2, annotations={GUARD.key: "true"})
     space.add_statefulset(
         "finetune",
         1,

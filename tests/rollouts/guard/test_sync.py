@@ -7,25 +7,26 @@ import msgspec
 import pytest
 
 from lwsctl.errors import LwsctlError
-from lwsctl.incidents.model import INCIDENTS
 from lwsctl.inputs.times import later, timestamp
+from lwsctl.kube.decoding import converted
 from lwsctl.kube.errors import Conflict, Forbidden, ServerError
-from lwsctl.kube.resources import STATEFUL_SETS
+from lwsctl.kube.resources import CONTROLLER_REVISIONS
 from lwsctl.kube.types.meta import meta_of
 from lwsctl.kube.types.objects import Event
-from lwsctl.lws.labels import LWS_NAME, LWS_REVISION
-from lwsctl.lws.revisions import CONTROLLER_REVISIONS
-from lwsctl.lws.types import LEADER_WORKER_SETS, as_lws
+from lwsctl.owners.lws import LEADER_WORKER_SETS
+from lwsctl.owners.lws_labels import LWS_NAME, LWS_REVISION
+from lwsctl.owners.statefulsets import STATEFUL_SETS
 from lwsctl.pods.diagnosis import diagnose
-from lwsctl.rollouts.guard.observe import GuardCaches
+from lwsctl.rollouts.guard.holds.partition import partition_patch
 from lwsctl.rollouts.guard.obstacles import obstacle_of
-from lwsctl.rollouts.guard.state import HELD, partition_patch, state_of
+from lwsctl.rollouts.guard.state import HELD
 from lwsctl.rollouts.guard.sync import PATIENCE_SECONDS, GuardReconciler
 from lwsctl.runtime.events import event_body
 from lwsctl.runtime.fakes import FakeClock, FakeLister, FakeRecorder, RecordingClient
 from lwsctl.sandbox import shapes
-from lwsctl.workloads.labels import GUARD, ROLLOUT
-from tests.support.caches import node_cache, pod_cache
+from lwsctl.workloads.labels import ROLLOUT
+from lwsctl.workloads.settings import GUARD
+from tests.support.caches import guarded, node_cache, objects_in, pod_cache, state_of
 from tests.support.manifests import owned_by, recorded
 
 NOT_FOUND = {"waiting": {"reason": "InvalidImageName"}}
@@ -61,7 +62,7 @@ class Server(RecordingClient):
             return self.revisions[obj.metadata.name]
         self.world.lws = super().patch(resource.decoded_as(dict), self.world.lws, changes, **options)
         self.world.lws["metadata"]["generation"] += "spec" in changes
-        return self.world.lws if resource.view is dict else as_lws(self.world.lws)
+        return self.world.lws if resource.view is dict else converted(self.world.lws, LEADER_WORKER_SETS)
 
 
 class World:
@@ -70,14 +71,20 @@ class World:
         self.old_release, self.api = old_release, Server(self)
         self.leaders = self.objects["StatefulSet", "vllm"]
         self.stable = self.revision = self.leaders["metadata"]["labels"][LWS_REVISION]
-        self.key = meta_of(self.leaders).key
+        self.key = "default/lws/vllm"
         self.lws = shapes.leader_worker_set(meta_of(self.leaders).namespace, "vllm", 3, shapes.pod_template("app:1"))
         self.lws["spec"]["replicas"] = 2
-        self.lws["metadata"] |= {"uid": "lws", "resourceVersion": "1", "generation": 1, "annotations": {GUARD: "true"}}
+        self.lws["metadata"] |= {
+            "uid": "lws",
+            "resourceVersion": "1",
+            "generation": 1,
+            "annotations": {GUARD.key: "true"},
+        }
         self.leaders["metadata"]["ownerReferences"] = owned_by("LeaderWorkerSet", self.lws)
-        owners = (FakeLister(LEADER_WORKER_SETS), FakeLister(STATEFUL_SETS))
-        self.caches = GuardCaches(*owners, pod_cache(), FakeLister(INCIDENTS), node_cache())
-        self.guard = GuardReconciler(self.api, self.recorder, self.caches, self.verdict, clock=self.clock)
+        self.sets, self.statefulsets = FakeLister(LEADER_WORKER_SETS), FakeLister(STATEFUL_SETS)
+        self.pods, self.nodes = pod_cache(), node_cache()
+        caches = objects_in(self.sets, self.statefulsets, self.pods, self.nodes)
+        self.guard = GuardReconciler(self.api, self.recorder, caches, self.verdict, clock=self.clock)
         self.settle()
 
     def verdict(self, pod):
@@ -88,11 +95,11 @@ class World:
 
     @property
     def state(self):
-        return state_of(as_lws(self.lws))
+        return state_of(converted(self.lws, LEADER_WORKER_SETS))
 
     @property
     def partition(self):
-        return as_lws(self.lws).rolling_update.partition
+        return converted(self.lws, LEADER_WORKER_SETS).rolling_update.partition
 
     def let_lws_act(self):
         self.leaders["metadata"]["labels"][LWS_REVISION] = self.revision
@@ -102,9 +109,9 @@ class World:
         self.lws["status"] = {} if self.old_release else {"observedGeneration": self.lws["metadata"]["generation"]}
 
     def sync(self):
-        self.caches.sets.add(self.lws)
-        self.caches.statefulsets.add(*self.of_kind("StatefulSet"))
-        self.caches.pods.add(*self.of_kind("Pod"))
+        self.sets.add(self.lws)
+        self.statefulsets.add(*self.of_kind("StatefulSet"))
+        self.pods.add(*self.of_kind("Pod"))
         return self.guard.sync_guard(self.key)
 
     def settle(self):
@@ -156,7 +163,10 @@ def test_it_says_so_when_lws_does_not_act(old_release):
     assert (world.sync().seconds, world.state.blocked) == (PATIENCE_SECONDS, None)
     world.clock.advance(PATIENCE_SECONDS)
     world.sync()
-    assert (obstacle_of(as_lws(world.lws)).reason, world.recorder.reasons) == ("NotSeenByLWS", ["CannotGuard"])
+    assert (obstacle_of(guarded(converted(world.lws, LEADER_WORKER_SETS))).reason, world.recorder.reasons) == (
+        "NotSeenByLWS",
+        ["CannotGuard"],
+    )
     assert (world.settle().state.blocked, world.guard.obstacles()) == (None, {})
 
 
@@ -197,15 +207,15 @@ def test_where_it_cannot_write_its_state_an_event_says_so_until_the_state_change
     world.clock.advance(patience)
     note = world.settle().recorder.notes[-1]
     events = [msgspec.convert(event_body(note, "lwsctl", world.clock.now(), 1), Event)]
-    assert str(error) in obstacle_of(as_lws(world.lws), events).message
+    assert str(error) in obstacle_of(guarded(converted(world.lws, LEADER_WORKER_SETS)), events).message
     world.api.refused.clear()
-    assert obstacle_of(as_lws(world.settle().lws), events) is None
+    assert obstacle_of(guarded(converted(world.settle().lws, LEADER_WORKER_SETS)), events) is None
 
 
 def test_a_spec_that_changed_since_it_was_cached_is_not_acted_on():
     world = World().apply("v2")
     world.let_lws_act()
-    world.caches.sets.add(world.lws)
+    world.sets.add(world.lws)
     world.lws = world.lws | {"metadata": world.lws["metadata"] | {"resourceVersion": "99999999"}}
     world.api.actions.clear()
     with pytest.raises(Conflict):
@@ -233,7 +243,7 @@ RESTARTING = {"restartCount": 3, "state": {"terminated": {"reason": "Error", "ex
 def test_restarts_in_place_for_want_of_a_drained_worker_fail_no_version():
     world = World().apply("v2").settle().start_canary(**RESTARTING)
     worker = world.objects.pop(("Pod", "vllm-1-2"))
-    world.caches.pods.remove(meta_of(worker).namespace, "vllm-1-2")
+    world.pods.remove(meta_of(worker).namespace, "vllm-1-2")
     world.clock.advance(200)
     assert world.settle().state.failure is None
 
@@ -247,7 +257,7 @@ def test_restarts_beside_a_silent_worker_wait_for_word_of_its_node(ready, phase)
     world = World().apply("v2").settle().start_canary(**RESTARTING)
     assert world.settle().state.failure is None
     status = {"conditions": [{"type": "Ready", "status": ready}]}
-    world.caches.nodes.add(
+    world.nodes.add(
         *({"metadata": {"name": pod["spec"]["nodeName"]}, "status": status} for pod in world.of_kind("Pod"))
     )
     world.clock.advance(90)

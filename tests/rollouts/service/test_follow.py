@@ -1,11 +1,11 @@
-from lwsctl.rollouts.service.follow import ServiceFollower
+from lwsctl.rollouts.service.waiting import ServiceJudge
 from lwsctl.rollouts.waiting import Goal
 from lwsctl.sandbox.scripts import Scene
 from tests.support.rollout_world import RolloutWorld
 
 
 def state(world, goal=Goal.ROLLED_OUT, image=None):
-    return ServiceFollower(goal, image).look(world.service, world.pods(), world.clock.now()).state
+    return ServiceJudge(goal, image).look(world.service, world.pods(), world.clock.now()).state
 
 
 def test_an_old_success_never_passes_for_a_new_one():
@@ -38,4 +38,4 @@ def test_a_failure_keeps_its_hint_once_its_pod_is_gone():
     world = RolloutWorld.healthy()
     world.edit("oom")
     world.settle()
-    assert "memory limit" in ServiceFollower(Goal.ROLLED_OUT).look(world.service, world.pods(), world.clock.now()).hint
+    assert "memory limit" in ServiceJudge(Goal.ROLLED_OUT).look(world.service, world.pods(), world.clock.now()).hint

@@ -1,3 +1,0 @@
-"""What lwsctl knows of LeaderWorkerSet: its labels, its types, and how its versions differ."""
-
-__all__: list[str] = []

@@ -1,0 +1,83 @@
+"""What becomes of the recorded incident of lws/failed."""
+
+import pytest
+
+from lwsctl.incidents.archive import Archive
+from lwsctl.incidents.history import TEXT_SECONDS
+from lwsctl.incidents.model import INCIDENTS
+from lwsctl.incidents.upkeep import GONE_SECONDS, Upkeep
+from lwsctl.kube.errors import Forbidden
+from lwsctl.kube.resources import PODS
+from lwsctl.workloads.finder import GangFinder
+from lwsctl.workloads.registry import owner_resources
+from lwsctl.workloads.settings import KEEP_LOGS
+from tests.support.memory import MemoryCluster
+
+
+class World:
+    def __init__(self):
+        self.cluster = MemoryCluster.recorded()
+        self.clock = self.cluster.clock
+        self.place = next(
+            place for place, obj in self.cluster.objects.items() if obj.get("report", {}).get("gang") == "failed-1"
+        )
+        caches = self.cluster.caches(PODS, INCIDENTS, *owner_resources())
+        archive = Archive(self.cluster, caches.lister(INCIDENTS), self.clock)
+        self.upkeep = Upkeep(self.cluster, GangFinder(caches), archive, self.clock)
+
+    @property
+    def report(self):
+        return self.cluster.objects[self.place]["report"]
+
+    def reopen(self):
+        self.report["downSince"] = self.report["lastSeen"]
+
+    def remove(self, *names):
+        for place in [place for place in self.cluster.objects if place[1] in names]:
+            del self.cluster.objects[place]
+
+    def update(self, seconds=0):
+        self.clock.advance(seconds)
+        self.cluster.catch_up()
+        return self.upkeep.update("team/failed-1")
+
+
+def test_an_incident_that_is_over_costs_nothing_until_its_text_expires():
+    world = World()
+    assert (world.update(TEXT_SECONDS - 60), world.cluster.actions) == (None, [])
+    world.update(60)
+    assert (world.report["textDropped"], "CUDA" in str(world.report["members"])) == (True, False)
+
+
+def test_text_goes_as_soon_as_it_is_unwanted():
+    world = World()
+    world.cluster.objects["LeaderWorkerSet", "failed"]["metadata"]["annotations"][KEEP_LOGS.key] = "false"
+    world.update()
+    assert world.report["textDropped"]
+
+
+def test_an_outage_ends_when_the_gang_was_ready_again_and_not_when_that_is_noticed():
+    world = World()
+    world.reopen()
+    before = world.report["downSeconds"]
+    world.update(3600)
+    assert ("downSince" in world.report, world.report["downSeconds"] - before < 10) == (False, True)
+
+
+def test_a_gang_that_is_between_attempts_is_waited_for():
+    world = World()
+    world.reopen()
+    world.remove("failed-1", "failed-1-1")
+    assert (world.update(), "downSince" in world.report) == (GONE_SECONDS, True)
+    world.update(GONE_SECONDS)
+    assert "downSince" not in world.report
+
+
+@pytest.mark.parametrize(("error", "is_over"), [(None, True), (Forbidden("no"), False)])
+def test_only_the_server_can_show_that_the_workload_is_gone(error, is_over):
+    world = World()
+    world.reopen()
+    world.remove("failed", "failed-1", "failed-1-1")
+    world.cluster.refused["list", "LeaderWorkerSet"] = error
+    world.update()
+    assert ("downSince" not in world.report) == is_over
