@@ -78,8 +78,11 @@ def _matches(term: NodeTerm, node: Node) -> bool:
     """An empty term matches nothing."""
     return (
         bool(term.match_expressions or term.match_fields)
-        and all(_holds(each, node.metadata.labels.get(each.key)) for each in term.match_expressions)
-        and all(_holds(each, node.name) for each in term.match_fields)
+        and all(
+            _holds(node_requirement, node.metadata.labels.get(node_requirement.key))
+            for node_requirement in term.match_expressions
+        )
+        and all(_holds(node_requirement, node.name) for node_requirement in term.match_fields)
     )
 
 

@@ -73,7 +73,7 @@ def needs_of(spec: PodSpec, meta: ObjectMeta = _NO_METADATA, *, is_admitted: boo
 
 
 def _host_ports(spec: PodSpec) -> Iterator[tuple[int, Port]]:
-    for container in (*spec.containers, *(each for each in spec.init_containers if each.is_sidecar)):
+    for container in (*spec.containers, *(container for container in spec.init_containers if container.is_sidecar)):
         for port in container.ports:
             if number := port.host_port or (port.container_port if spec.host_network else 0):
                 yield number, port
@@ -86,7 +86,10 @@ def _unknowns(spec: PodSpec) -> Iterator[str]:
     # LWS's exclusive topology is something that a Demand states by itself.
     if not all(map(exclusive_key, terms)):
         yield "pod affinity"
-    if any(each.when_unsatisfiable == "DoNotSchedule" for each in spec.topology_spread_constraints):
+    if any(
+        spread_constraint.when_unsatisfiable == "DoNotSchedule"
+        for spread_constraint in spec.topology_spread_constraints
+    ):
         yield "topology spread"
     if any(port.host_ip not in ("", "0.0.0.0") for _, port in _host_ports(spec)):
         yield "ports on one host address"

@@ -44,7 +44,8 @@ def _charge(spec: PodSpec, name: str) -> int | Fraction:
 
     def at_its_limits(containers: tuple[Container, ...]) -> tuple[Container, ...]:
         return tuple(
-            msgspec.structs.replace(each, resources=Requirements(each.resources.limits)) for each in containers
+            msgspec.structs.replace(container, resources=Requirements(container.resources.limits))
+            for container in containers
         )
 
     limited = PodSpec(at_its_limits(spec.containers), at_its_limits(spec.init_containers), overhead=spec.overhead)

@@ -141,8 +141,8 @@ class _Explainer:
         best = max(
             sorted(domains),
             key=lambda values: (
-                sum(slots.get(each.name, 0) for each in domains[values]),
-                sum(each.name in large_enough for each in domains[values]),
+                sum(slots.get(node.name, 0) for node in domains[values]),
+                sum(node.name in large_enough for node in domains[values]),
             ),
         )
         nodes = [node for node in domains[best] if node.name in large_enough]

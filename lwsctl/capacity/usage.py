@@ -34,7 +34,7 @@ def holds_room(pod: Pod) -> bool:
 def held_by_pod(pod: Pod) -> Footprint:
     """Without its DRA devices, which its claims hold."""
     statuses = pod.status.init_container_statuses + pod.status.container_statuses
-    allocated = {each.name: each.allocated_resources for each in statuses if each.allocated_resources}
+    allocated = {status.name: status.allocated_resources for status in statuses if status.allocated_resources}
     return footprint_of(pod.spec, pod.metadata, allocated)
 
 
@@ -82,7 +82,7 @@ class Usage:
         spec, statuses = pod.spec, pod.status.init_container_statuses + pod.status.container_statuses
         parts = (spec.containers, spec.init_containers, spec.overhead, spec.resources, spec.host_network)
         marks = list(marks_of(spec, pod.metadata.namespace, pod.metadata.labels))
-        shape = msgspec.msgpack.encode((parts, marks, [each.allocated_resources for each in statuses]))
+        shape = msgspec.msgpack.encode((parts, marks, [status.allocated_resources for status in statuses]))
         if shape not in self._shapes:
             if len(self._shapes) >= _REMEMBERED_SHAPES:
                 self._shapes.clear()

@@ -49,16 +49,16 @@ from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.wording import counted
 
 _COLUMNS: dict[str, Callable[[Overview], object]] = {
-    "NAMESPACE": lambda it: it.namespace,
-    "NAME": lambda it: it.name,
-    "SIZE": lambda it: it.size,
-    "PLACED": lambda it: it.placed,
-    "READY": lambda it: it.ready,
-    "COMPLETE": lambda it: "yes" if it.complete else "no",
-    "CAUSE": lambda it: it.cause,
-    "WORKLOAD": lambda it: it.workload,
-    "OPTED IN": lambda it: "yes" if it.opted_in else "no",
-    "SUMMARY": lambda it: it.summary,
+    "NAMESPACE": lambda gang: gang.namespace,
+    "NAME": lambda gang: gang.name,
+    "SIZE": lambda gang: gang.size,
+    "PLACED": lambda gang: gang.placed,
+    "READY": lambda gang: gang.ready,
+    "COMPLETE": lambda gang: "yes" if gang.complete else "no",
+    "CAUSE": lambda gang: gang.cause,
+    "WORKLOAD": lambda gang: gang.workload,
+    "OPTED IN": lambda gang: "yes" if gang.opted_in else "no",
+    "SUMMARY": lambda gang: gang.summary,
 }
 _WIDE_ONLY = {"WORKLOAD", "OPTED IN", "SUMMARY"}
 
@@ -108,7 +108,7 @@ def describe(target: TargetName, output: str | None) -> None:
     snapshot = read_gangs(client, namespace)
     found = overviews(snapshot, given_hardware(), REAL_CLOCK.now(), with_nics=True)
     warn([*snapshot.warnings(), *snapshot.warnings({WHOLE_NODES.kind: "their NICs are not shown"})])
-    by_name = {TargetName(Kind.GANG, each.name): each for each in found}
+    by_name = {TargetName(Kind.GANG, gang.name): gang for gang in found}
     if (gang := by_name.get(target) or by_name.get(one_gang(client, namespace, target))) is None:
         raise InputError(f"{target} has only just been made; try again")
     show(Result(gang, lambda: _tree(gang)), output)

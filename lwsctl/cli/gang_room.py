@@ -58,7 +58,7 @@ def fit_command(words: tuple[str, ...], filenames: tuple[str, ...], output: str 
     accelerators = given_hardware().accelerators
     fits = fits_of(snapshot, client, target, namespace, accelerators)
     show(Result({"items": fits}, lambda: (line for found in fits for line in _in_words(found, accelerators))), output)
-    exit_with_problems_if(any(each.shortage for each in fits))
+    exit_with_problems_if(any(found.shortage for found in fits))
 
 
 def _in_words(found: WorkloadFit, accelerators: Accelerators) -> list[str]:
@@ -67,12 +67,12 @@ def _in_words(found: WorkloadFit, accelerators: Accelerators) -> list[str]:
     )
     rows = [
         (
-            f"{each.role} {each.group}".strip(),
-            "running" if each.placed else "would fit",
-            "/".join(each.domain.values()),
-            some_of(each.nodes, 4),
+            f"{group.role} {group.group}".strip(),
+            "running" if group.placed else "would fit",
+            "/".join(group.domain.values()),
+            some_of(group.nodes, 4),
         )
-        for each in found.groups
+        for group in found.groups
     ]
     lines += table(("GROUP", "STATE", "DOMAIN", "NODES"), rows, indent="  ") if rows else []
     if found.shortage:
@@ -97,7 +97,7 @@ def restart_command(gang: TargetName, avoid: tuple[str, ...], dry_run: str | Non
     client = open_client()
     gang = one_gang(client, one_namespace(client), gang)
     planned = plan_restart(client, one_namespace(client), gang.name)
-    nodes = [parse_target(each, Kind.NODE).name for each in avoid]
+    nodes = [parse_target(node, Kind.NODE).name for node in avoid]
     if nodes and not planned.can_avoid:
         way = f"lwsctl enable {planned.gang.workload_name} --recover adds one"
         raise InputError(f"nothing was restarted, since {gang} has no gate to steer it with; {way}")

@@ -64,7 +64,13 @@ def _sections(incident: WholeIncident, now: datetime) -> Iterator[tuple[str, Seq
     yield "Stacks", report.stacks
     members = sorted(report.members, key=lambda member: member.rank)[:_MOST_MEMBERS]
     ends = ("" if member.exit_code is None else f", exit code {member.exit_code}" for member in members)
-    yield "Members", [f"rank {it.rank}: {it.pod} on {it.node}{end}" for it, end in zip(members, ends, strict=True)]
+    yield (
+        "Members",
+        [
+            f"rank {member_report.rank}: {member_report.pod} on {member_report.node}{end}"
+            for member_report, end in zip(members, ends, strict=True)
+        ],
+    )
     yield "Nodes", [some_of(report.nodes, _MOST_MEMBERS)]
     restarts = [f"Restarted the gang at {timestamp(moment)}" for moment in report.restarts]
     yield "What lwsctl did", restarts or ["Recorded it. Rollbacks and moves are in the workload's Events."]

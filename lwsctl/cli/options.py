@@ -137,7 +137,7 @@ def selector_option(help_text: str) -> Callable[[Any], Any]:
         "-l",
         "--selector",
         multiple=True,
-        callback=lambda _ctx, _option, each: ",".join(each) if each else None,
+        callback=lambda _ctx, _option, selectors: ",".join(selectors) if selectors else None,
         help=help_text,
     )
 

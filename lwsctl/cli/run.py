@@ -117,7 +117,7 @@ def _run(flags: dict[str, Any]) -> None:
                 raise click.ClickException(f"{receiver.name}: {error}") from None
             click.echo(f"{receiver.name}: sent")
         return
-    disabled = {name for each in flags["disable"] for name in each.split(",")}
+    disabled = {name for names in flags["disable"] for name in names.split(",")}
     if unknown := disabled - FEATURE_RIGHTS.keys():
         raise click.UsageError(f"--disable takes {', '.join(FEATURE_RIGHTS)}, and not {min(unknown)!r}")
     election = None
@@ -126,7 +126,7 @@ def _run(flags: dict[str, Any]) -> None:
         if not is_subdomain(name) or (namespace and not is_dns_label(namespace)):
             raise click.UsageError("--leader-elect-name or --leader-elect-namespace is not a valid name")
         term, deadline, period = (
-            flags[f"leader_elect_{each}"] or 0 for each in ("lease_duration", "renew_deadline", "retry_period")
+            flags[f"leader_elect_{timing}"] or 0 for timing in ("lease_duration", "renew_deadline", "retry_period")
         )
         election = Election(namespace, name, LeaseTimings(int(term), deadline, period))
     watched = None if given("all_namespaces") else given_namespace()

@@ -25,13 +25,13 @@ from lwsctl.reports.status import WorkloadStatus, history_notes, statuses
 from lwsctl.runtime.clock import REAL_CLOCK
 
 _COLUMNS: dict[str, Callable[[WorkloadStatus], object]] = {
-    "NAMESPACE": lambda it: it.namespace,
-    "WORKLOAD": lambda it: it.workload,
-    "READY": lambda it: f"{it.ready}/{it.desired}",
-    "REVISION": lambda it: it.revision,
-    "PHASE": lambda it: it.phase,
-    "RESTARTS": lambda it: it.restarts,
-    "CAUSE": lambda it: it.cause,
+    "NAMESPACE": lambda row: row.namespace,
+    "WORKLOAD": lambda row: row.workload,
+    "READY": lambda row: f"{row.ready}/{row.desired}",
+    "REVISION": lambda row: row.revision,
+    "PHASE": lambda row: row.phase,
+    "RESTARTS": lambda row: row.restarts,
+    "CAUSE": lambda row: row.cause,
 }
 
 

@@ -30,12 +30,19 @@ def survey_text(found: Survey, now: datetime, *, wide: bool = False, with_namesp
         hints = [_notes(group[0]) for group in groups]
         lines += [*table(header, cells, [SEVERITY_COLOURS[group[0].severity] for group in groups], notes=hints), ""]
     lines += _gang_lines([gang for gang in found.gangs if gang.own and gang.is_over], with_namespace)
-    tally = Counter(each.cause.lower() if each.severity == Severity.OK else each.severity for each in found.verdicts)
+    tally = Counter(
+        verdict.cause.lower() if verdict.severity == Severity.OK else verdict.severity for verdict in found.verdicts
+    )
     lines.append(f"{counted(len(found.verdicts), 'pod')}: " + ", ".join(f"{n} {what}" for what, n in tally.items()))
     if found.earlier:
         earlier = [
-            (each.node, each.count, ", ".join(f"{cause} x{n}" for cause, n in each.causes.items()), some_of(each.pods))
-            for each in found.earlier
+            (
+                failures.node,
+                failures.count,
+                ", ".join(f"{cause} x{n}" for cause, n in failures.causes.items()),
+                some_of(failures.pods),
+            )
+            for failures in found.earlier
         ]
         lines += ["", "Recent failures of earlier pods:", *table(("NODE", "FAILURES", "CAUSES", "PODS"), earlier)]
     return "\n".join(lines).removesuffix(": ")
@@ -58,7 +65,9 @@ def _gang_lines(gangs: Sequence[GangVerdict], with_namespace: bool) -> list[str]
         alike.setdefault((gang.cause, gang.severity, gang.summary), []).append(gang)
     lines = []
     for first, *others in alike.values():
-        names = some_of([f"{each.namespace}/{each.gang}" if with_namespace else each.gang for each in (first, *others)])
+        names = some_of(
+            [f"{verdict.namespace}/{verdict.gang}" if with_namespace else verdict.gang for verdict in (first, *others)]
+        )
         lines.append(f"{coloured(first.name, SEVERITY_COLOURS[first.severity])}  gang {printable(names)}")
         lines += folded(first.summary, "  ") + (folded(first.hint, "  -> ") if first.hint else [])
     return [*lines, ""] if lines else []
@@ -66,11 +75,12 @@ def _gang_lines(gangs: Sequence[GangVerdict], with_namespace: bool) -> list[str]
 
 def _row(group: list[Verdict], now: datetime, with_namespace: bool) -> tuple[object, ...]:
     names = sorted(
-        (f"{each.namespace}/{each.pod}" if with_namespace else each.pod for each in group), key=natural_order
+        (f"{verdict.namespace}/{verdict.pod}" if with_namespace else verdict.pod for verdict in group),
+        key=natural_order,
     )
-    nodes = sorted({each.node for each in group if each.node}, key=natural_order)
-    since = min((each.since for each in group if each.since), default=None)
-    others = len({each.summary for each in group}) - 1
+    nodes = sorted({verdict.node for verdict in group if verdict.node}, key=natural_order)
+    since = min((verdict.since for verdict in group if verdict.since), default=None)
+    others = len({verdict.summary for verdict in group}) - 1
     summary = group[0].summary + (f" ({others} more in -o wide)" if others else "")
     return (
         group[0].cause,

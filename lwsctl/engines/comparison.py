@@ -125,7 +125,7 @@ def _chance_of_so_many(ours: float, of_ours: float, theirs: float, of_theirs: fl
     # The terms fall fast, since the canary's share is at least twice the stable one.
     counts = range(max(seen, drawn + errors - everything), min(drawn, errors, seen + 1000) + 1)
     logs = (log_choose(errors, count) + log_choose(everything - errors, drawn - count) for count in counts)
-    return sum(math.exp(each - log_choose(everything, drawn)) for each in logs)
+    return sum(math.exp(log - log_choose(everything, drawn)) for log in logs)
 
 
 def _is_slower(own: Histogram, ours: float, other: Histogram, theirs: float, load: float, allowed: float) -> bool:

@@ -24,7 +24,7 @@ _FIRST_PROBE_SHARE = 0.75
 _RISES_THAT_ARE_GROWTH = 2
 
 
-class Asker(Protocol):
+class EngineClient(Protocol):
     """One gang's engine."""
 
     def now(self) -> float: ...
@@ -166,37 +166,37 @@ def _has_moved(before: Part | None, part: Part) -> bool:
     return before is None or part.progress != before.progress or part.cache > before.cache
 
 
-def take_pulse(pulse: ProgressTracker, engine: Asker, stall_after: float) -> ProgressTracker:
+def look_for_progress(progress: ProgressTracker, engine: EngineClient, stall_after: float) -> ProgressTracker:
     """One round: a scrape, and a probe if one is due."""
-    pulse = pulse.after_scrape(engine.scrape(SCRAPE_SECONDS), engine.now())
-    due = pulse.next_probe_at(stall_after)
+    progress = progress.after_scrape(engine.scrape(SCRAPE_SECONDS), engine.now())
+    due = progress.next_probe_at(stall_after)
     is_due = due is not None and engine.now() >= due
-    is_doubted = pulse.standing is Standing.STALLED or (pulse.standing is Standing.SUSPECT and is_due)
-    if is_doubted or pulse.is_clogged(stall_after, engine.now()):
-        return _confirm(pulse, engine, stall_after)
+    is_doubted = progress.standing is Standing.STALLED or (progress.standing is Standing.SUSPECT and is_due)
+    if is_doubted or progress.is_clogged(stall_after, engine.now()):
+        return _confirm(progress, engine, stall_after)
     if is_due:
-        return pulse.after_probe(_probe(pulse, engine, min(PROBE_SECONDS, stall_after)), engine.now())
-    return pulse
+        return progress.after_probe(_probe(progress, engine, min(PROBE_SECONDS, stall_after)), engine.now())
+    return progress
 
 
-def _confirm(pulse: ProgressTracker, engine: Asker, stall_after: float) -> ProgressTracker:
-    pulse = pulse.after_probe(_probe(pulse, engine, min(LONG_PROBE_SECONDS, 2 * stall_after)), engine.now())
-    pulse = pulse.after_scrape(engine.scrape(LONG_SCRAPE_SECONDS), engine.now())
-    has_evidence = pulse.standing is Standing.SUSPECT or pulse.is_clogged(stall_after, engine.now())
-    return replace(pulse, standing=Standing.STALLED) if has_evidence else pulse
+def _confirm(progress: ProgressTracker, engine: EngineClient, stall_after: float) -> ProgressTracker:
+    progress = progress.after_probe(_probe(progress, engine, min(LONG_PROBE_SECONDS, 2 * stall_after)), engine.now())
+    progress = progress.after_scrape(engine.scrape(LONG_SCRAPE_SECONDS), engine.now())
+    has_evidence = progress.standing is Standing.SUSPECT or progress.is_clogged(stall_after, engine.now())
+    return replace(progress, standing=Standing.STALLED) if has_evidence else progress
 
 
-def _probe(pulse: ProgressTracker, engine: Asker, seconds: float) -> Answer:
+def _probe(progress: ProgressTracker, engine: EngineClient, seconds: float) -> Answer:
     """Asks in the safest way that the engine has."""
-    if pulse.sample is None:
+    if progress.sample is None:
         return Answer.NOTHING
-    kind = pulse.sample.engine
-    if kind.has_health_route and (kind.tells_when_it_rests or not pulse.may_rest):
+    kind = progress.sample.engine
+    if kind.has_health_route and (kind.tells_when_it_rests or not progress.may_rest):
         answer = engine.ask_for_health(seconds)
         if answer is not None:
             return answer
-    is_surely_awake = not pulse.may_rest and (kind.awake is None or pulse.sample.awake)
+    is_surely_awake = not progress.may_rest and (kind.awake is None or progress.sample.awake)
     # A completion goes to any one part, so its fate says nothing of the others.
-    if kind.takes_a_completion and is_surely_awake and len(pulse.sample.parts) == 1:
+    if kind.takes_a_completion and is_surely_awake and len(progress.sample.parts) == 1:
         return engine.ask_for_a_token(seconds)
     return Answer.NOTHING

@@ -50,7 +50,7 @@ def _relevant_fields(gang: Gang | None) -> object:
             pod.spec.node_name,
             pod.status.pod_ip,
             pod.metadata.annotations.get(CONFIG_MAP.key),
-            [each.state.running is not None for each in pod.status.container_statuses],
+            [status.state.running is not None for status in pod.status.container_statuses],
         )
         for pod in gang.pods.values()
     ]

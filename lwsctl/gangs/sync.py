@@ -14,9 +14,9 @@ from lwsctl.gangs.peers.delivery import deliveries, nudges
 from lwsctl.gangs.peers.peerlist import PeerList, build_peer_list
 from lwsctl.gangs.peers.publisher import Publisher
 from lwsctl.gangs.placement.allocator import Allocator
+from lwsctl.gangs.placement.executor import PlacementExecutor
 from lwsctl.gangs.placement.record import PlacementRecords
 from lwsctl.gangs.placement.recovery import RecoveryAdvice
-from lwsctl.gangs.placement.steering import Steering
 from lwsctl.gangs.pod_writer import PodWriter
 from lwsctl.gangs.settings import peer_settings, placement_of
 from lwsctl.hardware.site import DEFAULT_HARDWARE, Hardware
@@ -76,7 +76,9 @@ class GangReconciler:
         self._publisher = Publisher(api, config_maps, confirm, clock)
         self._admitter = Admitter(api, self._pods, objects.lister(POD_GROUPS), has_pod_groups, confirm, clock)
         records = PlacementRecords(api, config_maps, clock)
-        self._steering = Steering(api, pods, self._nodes, records, allocator, advise, confirm, recorder, clock)
+        self._placement = PlacementExecutor(
+            api, pods, self._nodes, records, allocator, advise, confirm, recorder, clock
+        )
         self._reporter = WarningReporter(recorder)
         self._states: dict[str, tuple[str, str, str]] = {}
 
@@ -94,7 +96,7 @@ class GangReconciler:
         if gang is None:
             self._states.pop(key, None)
             self._reporter.forget(key)
-            self._steering.forget(key)
+            self._placement.forget(key)
             self._publisher.withdraw(key, None)
             self._admitter.clear(key)
             return None
@@ -158,9 +160,9 @@ class GangReconciler:
     def _admit(self, gang: Gang, warnings: list[ConfigWarning]) -> float | None:
         admission = decide(gang, warnings, default_scheduler_ok=self._default_scheduler_ok)
         if admission.due and self._is_held_back(gang):
-            self._steering.forget(gang.key)
+            self._placement.forget(gang.key)
             return _RECHECK_GUARD_SECONDS
-        gate = self._steering.steer(gang, admission.due, placement_of(gang, warnings), warnings)
+        gate = self._placement.steer(gang, admission.due, placement_of(gang, warnings), warnings)
         if gate.held:
             return gate.look_again_in
         outcome = self._admitter.admit(gang, admission, gate.narrow)

@@ -61,11 +61,7 @@ def lost_accelerators(node: Node, accelerators: Accelerators) -> int:
 
 def faults_of(node: Node, accelerators: Accelerators) -> list[NodeFault]:
     faults = [
-        NodeFault(
-            each.type, f"its condition {each.type} is {each.status}: {brief(each.message or each.reason)}".rstrip(": ")
-        )
-        for each in node.status.conditions
-        if is_faulty(each)
+        NodeFault(condition.type, _in_words(condition)) for condition in node.status.conditions if is_faulty(condition)
     ]
     labels = node.metadata.labels
     faults += [
@@ -90,3 +86,8 @@ def device_faults(slices: Iterable[SliceSpec]) -> dict[str, list[NodeFault]]:
                     words = f"its device {device.name} has the taint {taint}"
                     faults.setdefault(spec.node_name, []).append(NodeFault(taint.key, words))
     return faults
+
+
+def _in_words(condition: Condition) -> str:
+    detail = brief(condition.message or condition.reason)
+    return f"its condition {condition.type} is {condition.status}" + (f": {detail}" if detail else "")

@@ -87,7 +87,10 @@ class Archive:
             recent = before.recent[:-1]
             last_seen = recent[-1] if recent else before.first_seen
             changes: Json = {"count": before.count - 1, "recent": recent, "lastSeen": last_seen, "firstFailure": None}
-            changes |= {"downSince": None, "restarts": [each for each in before.restarts if each < report.last_seen]}
+            changes |= {
+                "downSince": None,
+                "restarts": [moment for moment in before.restarts if moment < report.last_seen],
+            }
             self.lister.wrote(self._api.patch(INCIDENTS, stored, {"report": changes}, if_unchanged=True))
 
     def amend(self, incident: Incident, changes: Json, metadata: Json | None = None) -> None:
@@ -108,23 +111,29 @@ class Archive:
 
     def drop_text(self, incident: Incident, why: str) -> None:
         if whole := self.read_whole(incident):
-            members = [msgspec.structs.replace(each, log=None, log_missing=why) for each in whole.members]
+            members = [
+                msgspec.structs.replace(member_report, log=None, log_missing=why) for member_report in whole.members
+            ]
             changes: Json = {"members": members, "evidence": None, "stacks": None, "textDropped": True}
             self.amend(incident, changes | ({"culprit": {"line": None}} if whole.culprit else {}))
 
     def prune(self, gang_key: str) -> float | None:
         """Deletes what the gang's workload has too much of. Returns the seconds until the gang's next one expires."""
         own, now = self.lister.by_index(by_gang_key, gang_key), self._clock.now()
-        for workload in {key for each in own for key in by_workload(each)}:
+        for workload in {key for incident in own for key in by_workload(incident)}:
             for incident in surplus(self.lister.by_index(by_workload, workload), now, self._kept_seconds):
                 meta = incident.metadata
                 # A repeat that the cache has not seen would make it worth keeping.
                 live = self._api.list_all(INCIDENTS, named(meta.namespace, meta.name))
-                if [each.metadata.resource_version for each in live] == [meta.resource_version]:
+                if [incident.metadata.resource_version for incident in live] == [meta.resource_version]:
                     with suppress(NotFound, Conflict):
                         self._api.delete(INCIDENTS, incident)
                     self.lister.deleted(incident)
-        ends = [later(each.report.last_seen, seconds) for each in own for seconds in (self._kept_seconds, TEXT_SECONDS)]
+        ends = [
+            later(incident.report.last_seen, seconds)
+            for incident in own
+            for seconds in (self._kept_seconds, TEXT_SECONDS)
+        ]
         return min(((end - now).total_seconds() for end in ends if end > now), default=None)
 
 

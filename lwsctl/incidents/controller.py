@@ -132,7 +132,7 @@ class IncidentTracking:
         if self._recorder.is_deciding(gang):
             return RecoveryAdvice(pending=True)
         advice = advice_from(past_of(gang, self.lister), gang, REAL_CLOCK.now())
-        return replace(advice, avoid=advice.avoid.union(each.name for each in self.suspects()))
+        return replace(advice, avoid=advice.avoid.union(suspect.name for suspect in self.suspects()))
 
     def read_log(self, pod: Pod, container: str, previous: bool, lines: int) -> LogEvidence:
         if "incident-logs" in self._manager.disabled:
@@ -156,13 +156,13 @@ class IncidentTracking:
 
     def _gangs_behind(self, incidents: Sequence[Incident]) -> Iterator[Gang]:
         """Those of the workloads that have had one."""
-        for namespace, workload in {(each.metadata.namespace, each.report.workload) for each in incidents}:
+        for namespace, workload in {(incident.metadata.namespace, incident.report.workload) for incident in incidents}:
             yield from self._finder.gangs_of(namespace, workload)
 
     def restart_loops(self) -> list[Incident]:
         """The latest incident of each gang that is in one."""
         now, loops = REAL_CLOCK.now(), []
-        recent = [each for each in self.lister.list() if now < later(each.report.last_seen, LOOP_SECONDS)]
+        recent = [incident for incident in self.lister.list() if now < later(incident.report.last_seen, LOOP_SECONDS)]
         successors = {
             gang.key
             for gang in self._gangs_behind(
@@ -187,11 +187,21 @@ class IncidentTracking:
 
     def _metrics(self) -> Iterator[Metric]:
         incidents, suspects = self.lister.list(), self.suspects()
-        looping = Counter({(each.metadata.namespace,): 0 for each in incidents})
-        looping.update((each.metadata.namespace,) for each in self.restart_loops())
+        looping = Counter({(incident.metadata.namespace,): 0 for incident in incidents})
+        looping.update((incident.metadata.namespace,) for incident in self.restart_loops())
         yield gauge_family("lwsctl_restart_loops", "Gangs that are in a restart loop.", ("namespace",), looping)
         yield gauge_family("lwsctl_suspect_nodes", "Nodes that the evidence points at.", (), {(): len(suspects)})
-        yield gauge_family("lwsctl_suspect_node", "1 for each of those.", ("node",), {(it.name,): 1 for it in suspects})
-        workloads = {(it.metadata.namespace, str(it.target)) for it in self._finder.workloads() if it.opts_in}
-        workloads |= {(it.metadata.namespace, it.report.workload) for it in incidents if self._has_its_workload(it)}
+        yield gauge_family(
+            "lwsctl_suspect_node", "1 for each of those.", ("node",), {(suspect.name,): 1 for suspect in suspects}
+        )
+        workloads = {
+            (workload.metadata.namespace, str(workload.target))
+            for workload in self._finder.workloads()
+            if workload.opts_in
+        }
+        workloads |= {
+            (incident.metadata.namespace, incident.report.workload)
+            for incident in incidents
+            if self._has_its_workload(incident)
+        }
         yield from self._counters.collect(incidents, workloads, REAL_CLOCK.now())

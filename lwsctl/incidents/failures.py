@@ -58,8 +58,8 @@ def failures_of(pod: Pod, now: datetime) -> list[MemberFailure]:
     ]
     if pod.spec.node_name and not pod.ready and (taken := _taken_away(pod, now)):
         # Its containers end because it was taken, whatever their clocks say.
-        return [replace(taken, at=min([taken.at, *(each.at for each in found if not each.restarted)])), *found]
-    return sorted(found, key=lambda each: each.at)
+        return [replace(taken, at=min([taken.at, *(failure.at for failure in found if not failure.restarted)])), *found]
+    return sorted(found, key=lambda failure: failure.at)
 
 
 def _deaths(pod: Pod, status: ContainerStatus, now: datetime, *, is_init: bool) -> Iterator[MemberFailure]:
@@ -111,7 +111,7 @@ def removal_of(pod: Pod) -> datetime | None:
     began = pod.metadata.deletion_began
     if began is None or pod.metadata.deletion_grace_period_seconds:
         return began
-    ends = (each.state.terminated for each in pod.status.container_statuses)
+    ends = (status.state.terminated for status in pod.status.container_statuses)
     return min([began, *(end.finished_at for end in ends if end and end.finished_at)])
 
 
@@ -185,8 +185,8 @@ def _follows_removal(failure: MemberFailure, removal: datetime) -> bool:
 
 def _lacks_removed_peer(failure: MemberFailure, pod: Pod, gang: Gang, removals: Collection[datetime]) -> bool:
     """Whether a survivor died of a member's removal: it was talking to it, or has been waiting for its replacement."""
-    removed_at = max((each for each in removals if _follows_removal(failure, each)), default=None)
+    removed_at = max((moment for moment in removals if _follows_removal(failure, moment)), default=None)
     if failure.container is None or removed_at is None or (pod.metadata.creation_timestamp or LONG_AGO) >= removed_at:
         return False
     was_talking = failure.started <= removed_at and failure.at < later(removed_at, _AFTERMATH_SECONDS)
-    return was_talking or sum(each.status.phase == "Running" for each in gang.pods.values()) < gang.size
+    return was_talking or sum(other.status.phase == "Running" for other in gang.pods.values()) < gang.size

@@ -22,7 +22,7 @@ KEPT_AT_MOST = 256
 
 def times_of(incidents: Iterable[Incident]) -> list[datetime]:
     """When each failure happened, oldest first, as far back as is kept."""
-    return sorted(moment for each in incidents for moment in each.report.recent or (each.report.last_seen,))
+    return sorted(moment for incident in incidents for moment in incident.report.recent or (incident.report.last_seen,))
 
 
 def past_of(gang: Gang, incidents: Lister[Incident]) -> list[Incident]:
@@ -43,8 +43,10 @@ def past_of(gang: Gang, incidents: Lister[Incident]) -> list[Incident]:
 
 def count_since(incidents: Iterable[Incident], since: datetime) -> int:
     return sum(
-        each.report.count if each.report.first_seen >= since else sum(moment >= since for moment in times_of([each]))
-        for each in incidents
+        incident.report.count
+        if incident.report.first_seen >= since
+        else sum(moment >= since for moment in times_of([incident]))
+        for incident in incidents
     )
 
 
@@ -62,7 +64,7 @@ def of_present_revision(incidents: Sequence[Incident], gang: Gang | None) -> lis
     """A gang's incidents, without those of versions that it no longer runs. Between incarnations, the latest counts."""
     latest = latest_of(incidents)
     revision = (gang.revision if gang else "") or (latest.report.revision if latest else "")
-    return [each for each in incidents if each.report.revision in (revision, "")]
+    return [incident for incident in incidents if incident.report.revision in (revision, "")]
 
 
 def has_healed(gang: Gang | None, last_failure: datetime, now: datetime) -> bool:
@@ -84,7 +86,7 @@ def surplus(incidents: Iterable[Incident], now: datetime, kept_seconds: float = 
     """
     latest: dict[str, Incident] = {}
     earlier, expired = [], []
-    for incident in sorted(incidents, key=lambda each: each.report.last_seen, reverse=True):
+    for incident in sorted(incidents, key=lambda incident: incident.report.last_seen, reverse=True):
         if now >= later(incident.report.last_seen, kept_seconds):
             expired.append(incident)
         elif latest.setdefault(incident.report.gang, incident) is not incident:

@@ -168,7 +168,7 @@ def by_workload(incident: Incident) -> Iterable[str]:
 
 
 def latest_of(incidents: Iterable[Incident]) -> Incident | None:
-    return max(incidents, key=lambda each: each.report.last_seen, default=None)
+    return max(incidents, key=lambda incident: incident.report.last_seen, default=None)
 
 
 def line_of(incident_id: str | None, incidents: Iterable[Incident]) -> str | None:

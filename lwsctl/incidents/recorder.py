@@ -120,14 +120,15 @@ class IncidentRecorder:
         """Returns the keys of the gangs whose Incident may now be due."""
         pod = change.sides[-1]
         has_died = any(
-            each.last_state.terminated for each in pod.status.container_statuses + pod.status.init_container_statuses
+            status.last_state.terminated
+            for status in pod.status.container_statuses + pod.status.init_container_statuses
         )
         if (pod.ready and not has_died) or not pod.spec.node_name:
             return ()
         keys = self._finder.keys_for(pod)
         now = self._clock.now()
-        known = {each.identity for each in failures_of(change.old, now)} if change.old and change.new else set()
-        has_failed = any(each.identity not in known for each in failures_of(pod, now))
+        known = {failure.identity for failure in failures_of(change.old, now)} if change.old and change.new else set()
+        has_failed = any(failure.identity not in known for failure in failures_of(pod, now))
         was_terminating = len(change.sides) == 2 and change.sides[0].metadata.terminating
         removal = None if was_terminating else removal_of(pod)
         with self._lock:
@@ -156,11 +157,11 @@ class IncidentRecorder:
         judged, removals = past.judged, past.removals
         if is_in_order:
             # The watch showed the removals first, which settles a tie between times that are whole seconds.
-            removals = {each - timedelta(microseconds=1) for each in removals}
+            removals = {moment - timedelta(microseconds=1) for moment in removals}
         else:
             judged |= failures_beside_replacements(gang, now)
         found = first_new_failure(gang, now, last=self._last_incident(key), judged=judged, removals=removals)
-        past.judged = frozenset(each.identity for _, pod in gang.ranked_pods for each in failures_of(pod, now))
+        past.judged = frozenset(failure.identity for _, pod in gang.ranked_pods for failure in failures_of(pod, now))
         if found:
             rank, failure = found
             as_it_was = gang.as_seen_by(failure.pod_uid, failure.at)
@@ -229,7 +230,7 @@ class IncidentRecorder:
         with self._lock:
             skimmed_in_vain = [] if recording.may_be_explained_by_the_first else recording.want_skimmed_logs_whole()
         if skimmed_in_vain or (is_first and not recording.is_decided):
-            for other in (each for each in recording.members.values() if each.wanted):
+            for other in (member_record for member_record in recording.members.values() if member_record.wanted):
                 self._queue_for(recording, other).add(_read_key(key, other))
 
     def sync_incident(self, key: str) -> RequeueAfter | None:

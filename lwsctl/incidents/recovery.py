@@ -29,7 +29,11 @@ def advice_from(incidents: Iterable[Incident], gang: Gang, now: datetime) -> Rec
 
 def advise(incidents: Iterable[Incident], revision: str, now: datetime) -> RecoveryAdvice:
     """Only this revision's own crashes count, and only since it last had a spell of health."""
-    crashes = [each for each in incidents if each.report.revision == revision and each.report.cause not in TAKEN_AWAY]
+    crashes = [
+        incident
+        for incident in incidents
+        if incident.report.revision == revision and incident.report.cause not in TAKEN_AWAY
+    ]
     streak: list[datetime] = []
     for moment in [*times_of(crashes), now]:
         if streak and moment > later(streak[-1], wait_after(len(streak)) + HEALED_SECONDS):
@@ -38,11 +42,13 @@ def advise(incidents: Iterable[Incident], revision: str, now: datetime) -> Recov
     if not (streak := streak[:-1]):
         return RecoveryAdvice()
     newest_first = sorted(
-        (each.report for each in crashes if each.report.last_seen >= streak[0]),
-        key=lambda each: each.last_seen,
+        (incident.report for incident in crashes if incident.report.last_seen >= streak[0]),
+        key=lambda report: report.last_seen,
         reverse=True,
     )
-    nodes = list(dict.fromkeys(each.culprit.node for each in newest_first if each.culprit and each.culprit.node))
+    nodes = list(
+        dict.fromkeys(report.culprit.node for report in newest_first if report.culprit and report.culprit.node)
+    )
     until = later(streak[-1], wait_after(len(streak)))
     return RecoveryAdvice(
         frozenset(nodes[:_CULPRITS_AVOIDED]), until if len(streak) > 1 and until > now else None, len(streak)

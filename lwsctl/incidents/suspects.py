@@ -26,7 +26,6 @@ from lwsctl.kube.types.node import Node
 from lwsctl.pods.verdict import Cause
 from lwsctl.wording import some_of
 from lwsctl.workloads.model import Gang
-from lwsctl.workloads.registry import split_workload
 
 CLEARED = "lwsctl.io/cleared"
 
@@ -52,11 +51,20 @@ class Suspect(msgspec.Struct, frozen=True):
     incidents: int
 
 
+class _Version(NamedTuple):
+    namespace: str
+    workload: str
+    revision: str
+
+
 class _NodeFailure(NamedTuple):
-    version: tuple[str, str, str]
-    """Namespace, workload and revision."""
+    """The repeats of one incident whose culprit ran on one node."""
+
+    node: str
+    version: _Version
     rank: int
-    failure: tuple[str, str | None]
+    cause: str
+    signature: str | None
     times: int
 
 
@@ -75,104 +83,113 @@ def find_suspects(
     slices: Iterable[ResourceSlice] = (),
 ) -> list[Suspect]:
     """`nodes` are the whole fleet. `gangs` is called only if there are incidents to weigh."""
-    by_name = {node.name: node for node in nodes}
-    failures: defaultdict[str, list[_NodeFailure]] = defaultdict(list)
-    seen_on: defaultdict[object, set[str]] = defaultdict(set)
-    for incident in incidents:
+    evidence = _Evidence(incidents, nodes, gangs, now)
+    faults_of_devices = device_faults(current_slices(slices))
+    faults: dict[str, list[NodeFault]] = {}
+    for node in nodes:
+        found = [*faults_of(node, accelerators), *faults_of_devices.get(node.name, []), *evidence.against(node.name)]
+        if found:
+            faults[node.name] = found
+    fleet_wide = _fleet_wide_signals(faults, nodes, accelerators) if faults else set()
+
+    suspects = []
+    for name, found in faults.items():
+        if reasons := [fault.words for fault in found if fault.signal not in fleet_wide]:
+            suspects.append(Suspect(name, reasons, _count(evidence.failures.get(name, ()))))
+    return sorted(suspects, key=lambda suspect: (-suspect.incidents, natural_order(suspect.name)))
+
+
+def _fleet_wide_signals(
+    faults: Mapping[str, Sequence[NodeFault]], nodes: Sequence[Node], accelerators: Accelerators
+) -> set[str]:
+    """What most nodes show at once is a fault of the cluster's, or of whatever reports it."""
+    with_devices = sum(any(map(accelerators.counts_devices, node.status.capacity)) for node in nodes)
+    spread: Counter[str] = Counter()
+    for found in faults.values():
+        spread.update({fault.signal for fault in found})
+    half = (with_devices or len(nodes)) / 2
+    return {signal for signal, count in spread.items() if count >= _FEWEST_IN_A_STORM and count > half}
+
+
+class _Evidence:
+    """Where each version has failed lately, and where it runs well."""
+
+    def __init__(
+        self, incidents: Iterable[Incident], nodes: Sequence[Node], gangs: Callable[[], Iterable[Gang]], now: datetime
+    ) -> None:
+        self.failures: defaultdict[str, list[_NodeFailure]] = defaultdict(list)
+        self._failed_on: defaultdict[_Version, set[str]] = defaultdict(set)
+        self._failed_alike_on: defaultdict[tuple[_Version, str, str | None], set[str]] = defaultdict(set)
+        self._runs_well_on: defaultdict[tuple[_Version, int], set[str]] = defaultdict(set)
+        by_name = {node.name: node for node in nodes}
+        for incident in incidents:
+            self._add_incident(incident, by_name, now)
+        if self.failures:
+            for gang in gangs():
+                self._add_gang(gang, now)
+
+    def _add_incident(self, incident: Incident, nodes: Mapping[str, Node], now: datetime) -> None:
         report, culprit = incident.report, incident.report.culprit
-        if (
-            culprit is None
-            or not culprit.node
-            or not _SAYS_NOTHING_OF_A_NODE.isdisjoint((report.cause, report.signature))
-        ):
-            continue
-        version, failure = (
-            (incident.metadata.namespace, report.workload, report.revision),
-            (report.cause, report.signature),
-        )
+        if culprit is None or not culprit.node or _SAYS_NOTHING_OF_A_NODE & {report.cause, report.signature}:
+            return
+        version = _Version(incident.metadata.namespace, report.workload, report.revision)
         if report.last_seen >= now - _WINDOW:
-            seen_on[version, failure].add(culprit.node)
-            seen_on[version].add(culprit.node)
-        if (node := by_name.get(culprit.node)) and (times := count_since([incident], counts_since(node, now))):
-            failures[node.name].append(_NodeFailure(version, culprit.rank, failure, times))
+            self._failed_on[version].add(culprit.node)
+            self._failed_alike_on[version, report.cause, report.signature].add(culprit.node)
+        node = nodes.get(culprit.node)
+        if node and (times := count_since([incident], counts_since(node, now))):
+            failure = _NodeFailure(node.name, version, culprit.rank, report.cause, report.signature, times)
+            self.failures[node.name].append(failure)
 
-    proven = _proven_places(gangs(), now) if failures else {}
-    of_devices = device_faults(current_slices(slices))
-    faults = {
-        node.name: found
-        for node in nodes
-        if (
-            found := faults_of(node, accelerators)
-            + of_devices.get(node.name, [])
-            + _from_failures(node.name, failures.get(node.name, []), seen_on, proven)
-        )
-    }
-    fleet = sum(any(map(accelerators.counts_devices, node.status.capacity)) for node in nodes) if faults else 0
-    spread = Counter(signal for found in faults.values() for signal in {each.signal for each in found})
-    storms = {
-        signal for signal, count in spread.items() if count >= _FEWEST_IN_A_STORM and count > (fleet or len(nodes)) / 2
-    }
-    suspects = (
-        Suspect(
-            name,
-            [each.words for each in found if each.signal not in storms],
-            sum(each.times for each in failures.get(name, ())),
-        )
-        for name, found in faults.items()
-    )
-    return sorted(
-        (each for each in suspects if each.reasons), key=lambda each: (-each.incidents, natural_order(each.name))
-    )
-
-
-def _proven_places(gangs: Iterable[Gang], now: datetime) -> dict[object, set[str]]:
-    """For each version and rank, the nodes on which it has been running well."""
-    places: dict[object, set[str]] = {}
-    for gang in gangs:
+    def _add_gang(self, gang: Gang, now: datetime) -> None:
         if has_healed(gang, LONG_AGO, now):
+            version = _Version(gang.namespace, str(gang.workload_name), gang.revision)
             for rank, pod in gang.pods.items():
-                places.setdefault(((gang.namespace, str(gang.workload_name), gang.revision), rank), set()).add(
-                    pod.spec.node_name
-                )
-    return places
+                self._runs_well_on[version, rank].add(pod.spec.node_name)
 
-
-def _from_failures(
-    node: str, failures: Sequence[_NodeFailure], seen_on: Mapping[object, set[str]], proven: Mapping[object, set[str]]
-) -> list[NodeFault]:
-    def runs_well_elsewhere(failed: _NodeFailure) -> bool:
-        return bool(proven.get((failed.version, failed.rank), set()) - {node})
-
-    def is_only_here(failed: _NodeFailure) -> bool:
-        return seen_on[failed.version, failed.failure] == {node}
-
-    def points_at_the_gpu(failed: _NodeFailure) -> bool:
-        """While nothing says whose a GPU fault is, the only node that shows it is worth a look."""
-        blame = blame_for(
-            Circumstances(
-                *failed.failure,
-                nodes_with_this_failure=len(seen_on[failed.version, failed.failure]),
-                nodes_with_any_failure=len(seen_on[failed.version]),
-                runs_well_elsewhere=runs_well_elsewhere(failed),
-            )
-        )
-        return blame is Blame.CLUSTER or (blame is Blame.UNKNOWN and is_only_here(failed))
-
-    gpu_faults = [each for each in failures if each.failure[1] == Signature.GPU_FAULT and points_at_the_gpu(each)]
-    if gpu_faults:
-        times = sum(each.times for each in gpu_faults)
-        how_often = "once" if times == 1 else f"{times} times"
-        return [NodeFault(Signature.GPU_FAULT, f"GPUFault {how_often}, in {_workloads(gpu_faults)}")]
-    own = [each for each in failures if is_only_here(each)]
-    if (times_here := sum(each.times for each in own)) < _ENOUGH_FAILURES:
+    def against(self, node: str) -> list[NodeFault]:
+        failures = self.failures.get(node, ())
+        if gpu_faults := list(filter(self._points_at_the_gpu, failures)):
+            how_often = "once" if _count(gpu_faults) == 1 else f"{_count(gpu_faults)} times"
+            return [NodeFault(Signature.GPU_FAULT, f"GPUFault {how_often}, in {_workloads(gpu_faults)}")]
+        own = list(filter(self._is_only_there, failures))
+        if _count(own) < _ENOUGH_FAILURES:
+            return []
+        held = f"it held the culprit of {_count(own)} incidents of {_workloads(own)}"
+        if len({(failure.version.namespace, failure.version.workload) for failure in own}) > 1:
+            return [NodeFault("incidents", held)]
+        if _count(filter(self._runs_well_elsewhere, own)) >= _ENOUGH_FAILURES:
+            return [NodeFault("incidents", f"{held}, and the same rank of that revision runs well elsewhere")]
         return []
-    held = f"it held the culprit of {times_here} incidents of {_workloads(own)}"
-    if len({each.version[:2] for each in own}) > 1:
-        return [NodeFault("incidents", held)]
-    if sum(each.times for each in own if runs_well_elsewhere(each)) >= _ENOUGH_FAILURES:
-        return [NodeFault("incidents", f"{held}, and the same rank of that revision runs well elsewhere")]
-    return []
+
+    def _nodes_with(self, failure: _NodeFailure) -> set[str]:
+        return self._failed_alike_on[failure.version, failure.cause, failure.signature]
+
+    def _is_only_there(self, failure: _NodeFailure) -> bool:
+        return self._nodes_with(failure) == {failure.node}
+
+    def _runs_well_elsewhere(self, failure: _NodeFailure) -> bool:
+        return bool(self._runs_well_on[failure.version, failure.rank] - {failure.node})
+
+    def _points_at_the_gpu(self, failure: _NodeFailure) -> bool:
+        """While nothing says whose a GPU fault is, the only node that shows it is worth a look."""
+        if failure.signature != Signature.GPU_FAULT:
+            return False
+        around = Circumstances(
+            failure.cause,
+            failure.signature,
+            nodes_with_this_failure=len(self._nodes_with(failure)),
+            nodes_with_any_failure=len(self._failed_on[failure.version]),
+            runs_well_elsewhere=self._runs_well_elsewhere(failure),
+        )
+        blame = blame_for(around)
+        return blame is Blame.CLUSTER or (blame is Blame.UNKNOWN and self._is_only_there(failure))
+
+
+def _count(failures: Iterable[_NodeFailure]) -> int:
+    return sum(failure.times for failure in failures)
 
 
 def _workloads(failures: Iterable[_NodeFailure]) -> str:
-    return some_of(sorted({f"{each.version[0]}/{split_workload(each.version[1])[1]}" for each in failures}))
+    versions = {failure.version for failure in failures}
+    return some_of(sorted({f"{version.namespace}/{version.workload.partition('/')[2]}" for version in versions}))

@@ -46,7 +46,7 @@ class Upkeep:
     def update(self, key: str) -> float | None:
         """For the incidents of the gang `namespace/name`. Returns the seconds until it should look again."""
         now, again = self._clock.now(), None
-        for name in [each.metadata.name for each in self._archive.lister.by_index(by_gang_key, key)]:
+        for name in [incident.metadata.name for incident in self._archive.lister.by_index(by_gang_key, key)]:
             if incident := self._archive.lister.get(split_key(key)[0], name):
                 again = self._update(incident, now) or again
         if again is None:
@@ -90,7 +90,7 @@ class Upkeep:
         report = incident.report
         if (gang := self._successor(incident)) is None:
             return self._gone_for_good_since(incident, now)
-        later_failures = [each.report.last_seen for each in past_of(gang, self._archive.lister)]
+        later_failures = [other.report.last_seen for other in past_of(gang, self._archive.lister)]
         if later_failures := [moment for moment in later_failures if moment > report.last_seen]:
             return min(later_failures)
         if gang.phase.is_at_rest:
@@ -111,9 +111,9 @@ class Upkeep:
         if report.slot != report.gang and (gang is None or gang.terminating):
             siblings = self._finder.gangs_of(namespace, report.workload)
             later_ones = (
-                each for each in siblings if each.born and each.born >= report.last_seen and each.name != report.gang
+                gang for gang in siblings if gang.born and gang.born >= report.last_seen and gang.name != report.gang
             )
-            gang = min(later_ones, key=lambda each: (not each.ready, each.born), default=None)
+            gang = min(later_ones, key=lambda gang: (not gang.ready, gang.born), default=None)
         if gang is None or (gang.workload and not incident.is_of(gang.workload.metadata.uid)):
             return None
         self._gone_since.pop(join_key(namespace, report.gang), None)

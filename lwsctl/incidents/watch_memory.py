@@ -29,7 +29,7 @@ class WatchMemory:
         past = self._pasts.pop(gang.key, None)
         if past is None or past.attempt != gang.attempt:
             past = GangPast(gang.attempt, now, past.judged if past else frozenset())
-        past.touched, past.removals = now, {each for each in past.removals if each > oldest}
+        past.touched, past.removals = now, {moment for moment in past.removals if moment > oldest}
         # Put in last, so that the longest unused come first.
         self._pasts[gang.key] = past
         while self._pasts[first := next(iter(self._pasts))].touched < oldest:

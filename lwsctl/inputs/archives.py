@@ -33,9 +33,9 @@ class Unpacker:
         """Each file's name and content. Raises InputError, which names the file."""
         path = None if filename == "-" else Path(filename)
         if path and path.is_dir():
-            for each in sorted(path.rglob("*")):
-                if self._wants(each.relative_to(path).as_posix()) and each.is_file():
-                    yield from self.read(str(each))
+            for other in sorted(path.rglob("*")):
+                if self._wants(other.relative_to(path).as_posix()) and other.is_file():
+                    yield from self.read(str(other))
             return
         with naming_input(filename):
             data = read_bytes(path, self._limit)
@@ -71,14 +71,21 @@ class Unpacker:
             return [(name, gzip.decompress(data))]
         if data.startswith(_ZIP_MAGIC):
             with zipfile.ZipFile(packed) as zipped:
-                entries = [each for each in zipped.infolist() if self._wants(each.filename)]
-                self._within_limit(sum(each.file_size for each in entries))
-                return [(f"{name}: {each.filename}", zipped.open(each).read(each.file_size)) for each in entries]
+                entries = [zip_info for zip_info in zipped.infolist() if self._wants(zip_info.filename)]
+                self._within_limit(sum(zip_info.file_size for zip_info in entries))
+                return [
+                    (f"{name}: {zip_info.filename}", zipped.open(zip_info).read(zip_info.file_size))
+                    for zip_info in entries
+                ]
         if data.startswith(_TAR_MAGIC, _TAR_MAGIC_AT):
             with tarfile.open(fileobj=packed) as tar:
-                files = [each for each in tar if self._wants(each.name) and each.isfile()]
-                self._within_limit(sum(each.size for each in files))
-                return [(f"{name}: {each.name}", stream.read()) for each in files if (stream := tar.extractfile(each))]
+                files = [tar_info for tar_info in tar if self._wants(tar_info.name) and tar_info.isfile()]
+                self._within_limit(sum(tar_info.size for tar_info in files))
+                return [
+                    (f"{name}: {tar_info.name}", stream.read())
+                    for tar_info in files
+                    if (stream := tar.extractfile(tar_info))
+                ]
         return None
 
     def _within_limit(self, size: int) -> int:

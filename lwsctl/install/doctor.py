@@ -56,9 +56,11 @@ def check_cluster(client: Client, namespace: str, now: datetime) -> list[Check]:
     if leases.gap:
         leases = try_listing(lambda: client.list_all(LEASES, Scope(USUAL_NAMESPACE)))
     ours = [
-        each for each in leases.items if each.metadata.name == MANAGER or RUNNING_VERSION in each.metadata.annotations
+        lease
+        for lease in leases.items
+        if lease.metadata.name == MANAGER or RUNNING_VERSION in lease.metadata.annotations
     ]
-    leaders = [each for each in ours if is_held(each, now)]
+    leaders = [lease for lease in ours if is_held(lease, now)]
     checks = [_kubernetes(client), _lws(client), _crds(client)]
     if leases.gap:
         checks.append(Check("controller", "note", "you may not list Leases, so it is not known whether one runs"))
@@ -107,9 +109,11 @@ def _lws(client: Client) -> Check:
     managers = try_listing(
         lambda: client.list_all(DEPLOYMENTS.decoded_as(dict), Scope(labels="app.kubernetes.io/name=lws"))
     ).items
-    images = [container["image"] for each in managers for container in each["spec"]["template"]["spec"]["containers"]]
+    images = [
+        container["image"] for manager in managers for container in manager["spec"]["template"]["spec"]["containers"]
+    ]
     version = images[0].partition("@")[0].rpartition(":")[2] if images else "is installed; its version cannot be seen"
-    if managers and not any(each.get("status", {}).get("readyReplicas") for each in managers):
+    if managers and not any(manager.get("status", {}).get("readyReplicas") for manager in managers):
         fix = f"kubectl get pods -n {managers[0]['metadata']['namespace']} says why."
         return Check("LWS", "problem", f"{version} has no ready controller", fix)
     if (numbers := re.match(r"v?0\.([0-9]{1,3})\.", version)) and int(numbers[1]) < 7:
@@ -119,7 +123,7 @@ def _lws(client: Client) -> Check:
 
 def _crds(client: Client) -> Check:
     ours: tuple[Resource[Any], ...] = (ROLLING_SERVICES, INCIDENTS)
-    if missing := [each.kind for each in ours if not client.serves(each)]:
+    if missing := [resource.kind for resource in ours if not client.serves(resource)]:
         return Check("CRDs", "problem", f"{' and '.join(missing)} missing", f"Install them: {INSTALL}")
     return Check("CRDs", "ok", "RollingService, Incident" + (", PodGroup" if client.serves(POD_GROUPS) else ""))
 

@@ -20,4 +20,4 @@ FEATURE_RIGHTS: dict[str, dict[str, tuple[str, ...] | None]] = {
 
 def is_needed(resource: str, verb: str, disabled: Collection[str]) -> bool:
     rights = (FEATURE_RIGHTS[name] for name in disabled if name in FEATURE_RIGHTS)
-    return not any(resource in each and verb in (each[resource] or (verb,)) for each in rights)
+    return not any(resource in right and verb in (right[resource] or (verb,)) for right in rights)

@@ -53,8 +53,8 @@ class WorkloadEdit:
     def _plan(self) -> tuple[Json, Json]:
         before = self._api.get(self._resource, self._namespace, self._target.name)
         self._change(after := copy.deepcopy(before))
-        for each in (before, after):
-            each["metadata"].setdefault("annotations", {})  # so that the patch names our key, and not the section
+        for manifest in (before, after):
+            manifest["metadata"].setdefault("annotations", {})  # so that the patch names our key, and not the section
         patch = difference(before, after)
         if isinstance(self._owner, Guardable) and GUARD.key in patch.get("metadata", {}).get("annotations", {}):
             _mind_the_guard(self._api, self._owner, before, after)

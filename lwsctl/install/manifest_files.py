@@ -27,19 +27,21 @@ def changed_manifest(text: str, target: TargetName | None, change: Callable[[Jso
     if re.search(r"^( *)[^\s#-].*:\s*\n\1  - ", text, re.MULTILINE):
         writer.indent(mapping=2, sequence=4, offset=2)
     try:
-        documents = [each for each in writer.load_all(text.replace("\r\n", "\n")) if each is not None]
+        documents = [document for document in writer.load_all(text.replace("\r\n", "\n")) if document is not None]
     except (YAMLError, ValueError):
         raise InputError("not valid YAML or JSON") from None
-    workloads = [each for document in documents for each in _workloads(document) if target in (None, _name(each))]
+    workloads = [
+        workload for document in documents for workload in _workloads(document) if target in (None, _name(workload))
+    ]
     if not workloads:
         raise InputError(f"it holds no {target or kinds_in_words(Editable)}")
     writer.dump_all(documents, unchanged := io.StringIO())
-    before = [repr(templates_of(each)) for each in workloads]
+    before = [repr(templates_of(workload)) for workload in workloads]
     for workload in workloads:
         change(workload)
         for holder in (workload, *templates_of(workload)):
             _quote_ours(holder.get("metadata") or {})
-    restarts = before != [repr(templates_of(each)) for each in workloads]
+    restarts = before != [repr(templates_of(workload)) for workload in workloads]
     if text.lstrip().startswith("{") and len(documents) == 1:
         return json.dumps(documents[0], indent=2, default=str) + "\n", restarts
     writer.dump_all(documents, written := io.StringIO())

@@ -148,7 +148,7 @@ class Client:
             found = self._transport.fetch(Request("GET", resource.path().rpartition("/")[0], timeout=self._timeout))
         except NotFound:
             return False
-        return any(each["name"] == resource.plural for each in msgspec.json.decode(found)["resources"])
+        return any(served["name"] == resource.plural for served in msgspec.json.decode(found)["resources"])
 
     def version(self) -> str:
         """The API server's, such as `v1.34.3`."""

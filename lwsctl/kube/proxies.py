@@ -21,7 +21,7 @@ def proxy_for(server: str, proxy_url: str | None, environ: Mapping[str, str]) ->
     host, port = target.hostname or "", target.port or (443 if target.scheme == "https" else 80)
     if not proxy_url:
         exceptions = setting("no_proxy").lower().split(",")
-        if _is_loopback(host) or any(_covers(each.strip(), host, port) for each in exceptions):
+        if _is_loopback(host) or any(_covers(exception.strip(), host, port) for exception in exceptions):
             return None
         if not (proxy_url := setting(f"{target.scheme}_proxy")):
             return None

@@ -80,11 +80,11 @@ def drain(
     if plan.blockers:
         raise InputError(f"cannot drain: {'; '.join(plan.blockers)}")
     cordons = editor.apply([(node, NodeEdit(unschedulable=True, reason=reason)) for node in plan.nodes], "cordon")
-    results = [DrainResult(each.node, error=each.error) for each in cordons if each.error]
-    for each in cordons:
-        if not each.error:
-            done = ["cordoned", *each.remarks] if each.changes else each.remarks
-            tell(f"node/{each.node} {'; '.join(done)}")
+    results = [DrainResult(result.node, error=result.error) for result in cordons if result.error]
+    for node_result in cordons:
+        if not node_result.error:
+            done = ["cordoned", *node_result.remarks] if node_result.changes else node_result.remarks
+            tell(f"node/{node_result.node} {'; '.join(done)}")
     nodes = [node for node, cordon in zip(plan.nodes, cordons, strict=True) if not cordon.error]
     # Pods may have landed, and gangs may have failed, while the plan was being read.
     fresh = plan_drain(
@@ -157,11 +157,11 @@ class _Evictor:
             self._clock.sleep(_POLL_SECONDS, threading.Event())
 
     def _form_waves(self) -> list[Wave]:
-        unplaceable = {each.gang for each in self._plan.gangs if each.move.prospect is Prospect.NOWHERE}
+        unplaceable = {impact.gang for impact in self._plan.gangs if impact.move.prospect is Prospect.NOWHERE}
         pools: dict[object, list[Gang]] = {}
         for gang in self._plan.moving:
             pools.setdefault(gang.pool, []).append(gang)
-        evictions, waves = {each.pod.metadata.uid: each for each in self._evictions}, []
+        evictions, waves = {eviction.pod.metadata.uid: eviction for eviction in self._evictions}, []
         for gangs in pools.values():
             at_once = groups_at_once(gangs[0], self._plan.max_unavailable)
             waves.append(wave := Wave(gangs, at_once, unplaceable, self._turns, self._tell))
@@ -182,21 +182,25 @@ class _Evictor:
                 eviction.has_failed = bool(eviction.wave.stopped)
 
     def result(self, node: Node, *, dry: bool) -> DrainResult:
-        mine = [each for each in self._evictions if each.pod.spec.node_name == node.name]
-        remaining = [each for each in mine if not (each.gone or (dry and (each.accepted or not each.due)))]
-        evicted = [each.pod.metadata.key for each in mine if each.accepted]
+        mine = [eviction for eviction in self._evictions if eviction.pod.spec.node_name == node.name]
+        remaining = [
+            eviction for eviction in mine if not (eviction.gone or (dry and (eviction.accepted or not eviction.due)))
+        ]
+        evicted = [eviction.pod.metadata.key for eviction in mine if eviction.accepted]
         not_back = {
-            join_key(each.wave.namespace, each.gang): each.wave.why_waiting
-            for each in mine
-            if each.wave and each.gone and each.gang in each.wave.expected_back
+            join_key(eviction.wave.namespace, eviction.gang): eviction.wave.why_waiting
+            for eviction in mine
+            if eviction.wave and eviction.gone and eviction.gang in eviction.wave.expected_back
         }
-        states = {each.pod.metadata.key: each.state for each in remaining}
+        states = {eviction.pod.metadata.key: eviction.state for eviction in remaining}
         return DrainResult(node.name, evicted, states, not_back=not_back)
 
     def evict_due(self) -> None:
         now = self._clock.monotonic()
-        standing = (each for each in self._open() if not (each.accepted or each.pod.metadata.terminating))
-        due = [each for each in standing if each.due <= now and each.has_its_turn]
+        standing = (
+            eviction for eviction in self._open() if not (eviction.accepted or eviction.pod.metadata.terminating)
+        )
+        due = [eviction for eviction in standing if eviction.due <= now and eviction.has_its_turn]
         with ThreadPoolExecutor(PARALLEL) as pool:
             for eviction, state in zip(due, pool.map(self._evict, due), strict=True):
                 self._set(eviction, state)
@@ -204,7 +208,7 @@ class _Evictor:
                     eviction.wave.stopped = f"left running, since gang {eviction.gang} cannot be moved"
 
     def _open(self) -> list[_Eviction]:
-        return [each for each in self._evictions if not (each.gone or each.has_failed)]
+        return [eviction for eviction in self._evictions if not (eviction.gone or eviction.has_failed)]
 
     def _set(self, eviction: _Eviction, state: str) -> None:
         if eviction.state != state:
@@ -230,12 +234,12 @@ class _Evictor:
         return "terminating"
 
     def _look(self) -> None:
-        for name in sorted({each.pod.spec.node_name for each in self._open()}):
+        for name in sorted({eviction.pod.spec.node_name for eviction in self._open()}):
             present = {
                 pod.metadata.uid: pod for pod in self._client.list_all(PODS, Scope(fields=f"spec.nodeName={name}"))
             }
             leaving = []
-            for eviction in (each for each in self._open() if each.pod.spec.node_name == name):
+            for eviction in (eviction for eviction in self._open() if eviction.pod.spec.node_name == name):
                 if (pod := present.get(eviction.pod.metadata.uid)) is None:
                     eviction.gone = True
                     self._set(eviction, "gone")

@@ -120,7 +120,7 @@ def decide(
     blockers = []
     for pod in (pod for pod in evict if pod.active):
         # /dev/shm is in memory in nearly every GPU pod, and would not survive a restart of the node either.
-        on_disk = [each.name for each in pod.spec.volumes if each.empty_dir and not each.empty_dir.medium]
+        on_disk = [volume.name for volume in pod.spec.volumes if volume.empty_dir and not volume.empty_dir.medium]
         if on_disk and not delete_emptydir_data:
             blockers.append(
                 f"{pod.metadata.key} has local data in {', '.join(on_disk)} (--delete-emptydir-data allows it)"

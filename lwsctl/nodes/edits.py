@@ -57,7 +57,9 @@ class NodeEdit:
 
     @property
     def protected_keys(self) -> list[str]:
-        return list(filter(is_protected, (*self.labels, *(each.key for each in self.add_taints + self.remove_taints))))
+        return list(
+            filter(is_protected, (*self.labels, *(taint.key for taint in self.add_taints + self.remove_taints)))
+        )
 
 
 class Change(msgspec.Struct, frozen=True):

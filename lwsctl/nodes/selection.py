@@ -36,7 +36,7 @@ def select_nodes(api: Api, targets: Sequence[str] | None = None, *, selector: st
 def resolve(api: Api, targets: Sequence[str]) -> list[Node]:
     """One node for each target, in order. A name wins over another node's address."""
     nodes: list[Node] = []
-    targets = [parse_target(each, Kind.NODE).name if "/" in each else each for each in targets]
+    targets = [parse_target(target, Kind.NODE).name if "/" in target else target for target in targets]
     if len(targets) <= _FEW and not any(map(is_ip, targets)):
         for name in filter(is_subdomain, set(targets)):
             with suppress(NotFound):

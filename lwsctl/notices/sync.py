@@ -64,7 +64,7 @@ class Notifier:
         notices = {notice.key: notice for notice in self._notices(told.since)}
         news = [notice for key, notice in notices.items() if key not in told.keys]
         try:
-            sent = self._receiver.send(news, [each for each in notices.values() if each.lasts], self._clock.now())
+            sent = self._receiver.send(news, [notice for notice in notices.values() if notice.lasts], self._clock.now())
         except (NotDelivered, InputError) as error:
             self.failures += 1
             log.warning(

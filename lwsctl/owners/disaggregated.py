@@ -48,7 +48,9 @@ class DisaggregatedSet(Object, frozen=True):
     def groups_of(self, role: Role) -> int:
         """In all slices. Where an autoscaler sets the number, it is what runs."""
         if role.scaling.mode == "External":
-            return next((each.replicas for each in self.status.role_statuses if each.name == role.name), 0)
+            return next(
+                (role_status.replicas for role_status in self.status.role_statuses if role_status.name == role.name), 0
+            )
         return role.spec.replicas * self.spec.slices
 
 

@@ -103,7 +103,10 @@ class LeaderWorkerSet(Object, frozen=True):
 
     @property
     def has_stopped_a_group(self) -> bool:
-        return any(each.type in ("Failed", "Degraded") and each.status == "True" for each in self.status.conditions)
+        return any(
+            condition.type in ("Failed", "Degraded") and condition.status == "True"
+            for condition in self.status.conditions
+        )
 
     @property
     def exclusive_topology(self) -> str | None:

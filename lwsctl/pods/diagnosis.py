@@ -56,7 +56,7 @@ _WEIGHED = frozenset({"FailedScheduling", "Unhealthy", "Failed", "BackOff", "Nod
 
 
 def _with_newest_warning(given: RuleInput, found: Finding) -> Finding:
-    warnings = (each for each in given.events if each.type == "Warning" and each.reason not in _WEIGHED)
+    warnings = (event for event in given.events if event.type == "Warning" and event.reason not in _WEIGHED)
     if (event := next(warnings, None)) is None or event.text == found.evidence.message:
         return found
     writer = f" from {event.origin.component}" if event.origin.component else ""

@@ -163,4 +163,4 @@ GENERAL_HINTS = {
 
 
 def general_hint(cause: str) -> str:
-    return next((hint for each, hint in GENERAL_HINTS.items() if each == cause), "")
+    return next((hint for other, hint in GENERAL_HINTS.items() if other == cause), "")

@@ -11,9 +11,9 @@ from lwsctl.incidents.model import KEPT_TIMES, Incident
 from lwsctl.wording import counted, some_of
 
 KEYS: dict[str, Callable[[Incident], str]] = {
-    "workload": lambda it: f"{it.metadata.namespace}/{it.report.workload}",
-    "cause": lambda it: it.report.signature or it.report.cause,
-    "node": lambda it: (it.report.culprit and it.report.culprit.node) or "(none named)",
+    "workload": lambda incident: f"{incident.metadata.namespace}/{incident.report.workload}",
+    "cause": lambda incident: incident.report.signature or incident.report.cause,
+    "node": lambda incident: (incident.report.culprit and incident.report.culprit.node) or "(none named)",
 }
 
 
@@ -52,11 +52,11 @@ def undercounts(incidents: Sequence[Incident], since: datetime) -> list[str]:
     full = [
         name
         for name, own in by_workload.items()
-        if len(own) >= min(KEPT_AT_MOST, KEPT_BESIDES_LATEST + len({each.report.gang for each in own}))
-        or any(each.report.count > KEPT_TIMES and each.report.first_seen < since for each in own)
+        if len(own) >= min(KEPT_AT_MOST, KEPT_BESIDES_LATEST + len({incident.report.gang for incident in own}))
+        or any(incident.report.count > KEPT_TIMES and incident.report.first_seen < since for incident in own)
     ]
     notes = [f"this is an undercount for {some_of(sorted(full))}, at the limit of kept incidents"] if full else []
-    recent = (each.report for each in incidents if each.report.last_seen >= since)
+    recent = (incident.report for incident in incidents if incident.report.last_seen >= since)
     if untimed := sum(not (report.down_seconds or report.down_since or report.accelerators) for report in recent):
         notes.append(f"{counted(untimed, 'incident')} had no downtime recorded")
     return notes

@@ -69,7 +69,11 @@ def with_service(found: Survey, service: RolloutView, snapshot: Snapshot, now: d
     controller = f"{meta.name}-{service.update_revision}"
     name = failure.pod if failure and failure.pod else controller
     blank = diagnose(Pod(ObjectMeta(name, meta.namespace)), (), now)
-    if failure and failure.cause != ABORTED and not any(each.pod == name and each.failing for each in found.verdicts):
+    if (
+        failure
+        and failure.cause != ABORTED
+        and not any(verdict.pod == name and verdict.failing for verdict in found.verdicts)
+    ):
         known = Cause(failure.cause) if failure.cause in set(Cause) else None
         verdict = msgspec.structs.replace(
             blank,
@@ -81,11 +85,11 @@ def with_service(found: Survey, service: RolloutView, snapshot: Snapshot, now: d
         )
     elif is_refused_pods(service, snapshot.objects) and (
         refusals := [
-            each for each in snapshot.events if each.reason == "FailedCreate" and each.about.name == controller
+            event for event in snapshot.events if event.reason == "FailedCreate" and event.about.name == controller
         ]
     ):
-        verdict = refused_creation(blank, max(refusals, key=lambda each: each.last_seen))
+        verdict = refused_creation(blank, max(refusals, key=lambda event: event.last_seen))
     else:
         return found
-    others = [each for each in found.verdicts if each.pod != name]
+    others = [verdict for verdict in found.verdicts if verdict.pod != name]
     return replace(found, verdicts=sorted([verdict, *others], key=root_cause_first))

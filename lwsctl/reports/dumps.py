@@ -60,7 +60,7 @@ def read_dump(filenames: Sequence[str]) -> Snapshot:
     """As `read_saved`, but raises InputError if there is nothing to diagnose."""
     snapshot = read_saved(filenames)
     # An Event may be all that there is of a pod whose creation was refused.
-    if not (snapshot.pods or snapshot.incidents or any(each.reason == "FailedCreate" for each in snapshot.events)):
+    if not (snapshot.pods or snapshot.incidents or any(event.reason == "FailedCreate" for event in snapshot.events)):
         with naming_input(some_of(filenames)):
             raise InputError(snapshot.unreadable[0] if snapshot.unreadable else f"it holds no pods; {_RIGHT_COMMAND}")
     return snapshot

@@ -67,7 +67,7 @@ def earlier_failures(
         EarlierFailures(node, seen.total(), dict(seen.most_common()), sorted(names[node]))
         for node, seen in causes.items()
     ]
-    return sorted(found, key=lambda each: (-each.count, each.node or ""))
+    return sorted(found, key=lambda failures: (-failures.count, failures.node or ""))
 
 
 def _from_incidents(
@@ -91,7 +91,8 @@ def _from_events(
 ) -> Iterator[tuple[str, str, str | None, str, int]]:
     born = {pod.metadata.uid: pod.metadata.creation_timestamp or LONG_AGO for pod in pods}
     current = {
-        (each.namespace, each.pod, each.node, str(each.cause)): born.get(each.uid, LONG_AGO) for each in verdicts
+        (verdict.namespace, verdict.pod, verdict.node, str(verdict.cause)): born.get(verdict.uid, LONG_AGO)
+        for verdict in verdicts
     }
     recorded: set[tuple[str, str, str | None]] = set()
     from_kubelets: dict[str, tuple[str, str, str | None, str]] = {}

@@ -34,15 +34,15 @@ def read_exit_logs(client: Client, snapshot: Snapshot, verdicts: Iterable[Verdic
     for verdict in filter(_wants_its_log, verdicts):
         turns[gang := (verdict.namespace, verdict.gang or verdict.pod)] += 1
         ranked.append((turns[gang], verdict))
-    keys = [_key(verdict) for _, verdict in sorted(ranked, key=lambda each: each[0])[:MOST_LOGS]]
+    keys = [_key(verdict) for _, verdict in sorted(ranked, key=lambda pair: pair[0])[:MOST_LOGS]]
     ended = {_key(verdict) for _, verdict in ranked if verdict.cause in _ENDED}
     pods = {pod.metadata.key: pod for pod in snapshot.pods} if keys else {}
 
     def read(key: LogKey) -> str | None:
         pod, container = pods[join_key(*key[:2])], key[2]
         statuses = pod.status.init_container_statuses + pod.status.container_statuses
-        own = [each for each in statuses if each.name == container]
-        previous = key in ended and not any(each.state.terminated for each in own)
+        own = [status for status in statuses if status.name == container]
+        previous = key in ended and not any(status.state.terminated for status in own)
         found = read_evidence(client, pod, container, previous=previous, lines=_LINES).excerpt
         return found.within(MIB) if found else None
 

@@ -78,8 +78,8 @@ def holders_of(snapshot: Snapshot, shortfall: Shortfall) -> list[Holder]:
 
 def held_in_words(holders: Sequence[Holder], resource: str | None, accelerators: Accelerators) -> str:
     named_ones = [
-        f"{each.workload} in {each.namespace} ({amount_in_words(resource or '', each.amount, accelerators)})"
-        for each in holders
+        f"{holder.workload} in {holder.namespace} ({amount_in_words(resource or '', holder.amount, accelerators)})"
+        for holder in holders
     ]
     return f"Held by {some_of(named_ones)}." if holders else ""
 
@@ -104,11 +104,11 @@ def workload_fit(snapshot: Snapshot, room: Room, workload: Workload, accelerator
     groups: dict[tuple[str, int], GroupFit] = {}
     replaced: list[PodSpec] = []
     for role, shape in shapes.items():
-        kept, released = _keep_or_release(room, [each for each in gangs if each.role == role], shape, demands[role])
+        kept, released = _keep_or_release(room, [gang for gang in gangs if gang.role == role], shape, demands[role])
         groups |= {(role, group.group): group for group in kept}
         replaced += released
     unknown = [
-        each for demand in demands.values() for needs, _ in demand.kinds for each in room.counted(needs).unknowns
+        unknown for demand in demands.values() for needs, _ in demand.kinds for unknown in room.counted(needs).unknowns
     ]
     unknown += [] if room.sees_all_pods else [OTHER_NAMESPACES]
     quotas = [quota for quota in snapshot.objects.all(QUOTAS) if quota.metadata.namespace in ("", meta.namespace)]
@@ -206,7 +206,7 @@ def fits_of(
             else f"the files hold no {kinds_in_words(Placeable)}"
         )
     room = room_of(snapshot)
-    return [workload_fit(snapshot, room, each, accelerators) for each in workloads]
+    return [workload_fit(snapshot, room, workload, accelerators) for workload in workloads]
 
 
 def _workloads_in(snapshot: Snapshot, target: TargetName | None, namespace: str | None) -> list[Workload]:

@@ -120,6 +120,6 @@ _SAYS_NOTHING_OF_ROOM = (
 
 def with_room(verdicts: Sequence[Verdict], misfit: Finding | None) -> Finding | None:
     """The misfit, unless something other than room holds the gang up, or a node is on its way."""
-    waiting = [each for each in verdicts if each.node is None]
-    is_passing = any(not each.failing and each.cause not in _SAYS_NOTHING_OF_ROOM for each in waiting)
+    waiting = [verdict for verdict in verdicts if verdict.node is None]
+    is_passing = any(not verdict.failing and verdict.cause not in _SAYS_NOTHING_OF_ROOM for verdict in waiting)
     return None if is_passing or not waiting else misfit

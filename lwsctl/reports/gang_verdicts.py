@@ -257,7 +257,7 @@ def _from_incidents(snapshot: Snapshot, gangs: Mapping[str, Gang], now: datetime
     for key, recorded in snapshot.incidents_by_gang.items():
         if not (incidents := of_present_revision(recorded, gangs.get(key))):
             continue
-        report = max((each.report for each in incidents), key=lambda each: each.last_seen)
+        report = max((incident.report for incident in incidents), key=lambda report: report.last_seen)
         cause = Cause(report.cause) if report.cause in set(Cause) else Cause.EXITED_WITH_ERROR
         hint = f"{report.hint} lwsctl gang logs -n {split_key(key)[0]} {report.gang} shows the log.".strip()
         pasts[key] = _Past(

@@ -63,4 +63,6 @@ def _has_the_images_of(gang: Gang, workload: Workload | None) -> bool:
     shape, first = workload.shapes.get(gang.role) if workload else None, gang.pods.get(0)
     if shape is None or first is None:
         return True
-    return {each.image for each in shape.first.spec.containers} <= {each.image for each in first.spec.containers}
+    return {container.image for container in shape.first.spec.containers} <= {
+        container.image for container in first.spec.containers
+    }

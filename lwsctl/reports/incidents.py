@@ -43,7 +43,9 @@ def read_history(
         return is_named and is_there and (since is None or report.last_seen >= since)
 
     return sorted(
-        (each for each in incidents if is_chosen(each.report)), key=lambda each: each.report.last_seen, reverse=True
+        (incident for incident in incidents if is_chosen(incident.report)),
+        key=lambda incident: incident.report.last_seen,
+        reverse=True,
     )
 
 
@@ -56,7 +58,7 @@ def read_incidents(client: Client, resource: Resource[T], namespace: str | None)
 
 def with_id(history: Sequence[WholeIncident], wanted: str) -> WholeIncident:
     """The start of an ID will do, if only one has it."""
-    found = [each for each in history if wanted and each.id.startswith(wanted.lower())]
+    found = [incident for incident in history if wanted and incident.id.startswith(wanted.lower())]
     if len(found) != 1:
         why = "several incidents start with" if found else "no incident here has"
         raise InputError(f"{why} the ID {quoted(wanted)}; lwsctl gang history -A lists them")
@@ -73,7 +75,7 @@ def kept_log(history: Sequence[WholeIncident], gang: TargetName, rank: int | Non
     if not history:
         raise InputError(f"{gang} has no incident; the controller records those of gangs that opted in")
     report = history[0].report
-    member = next((each for each in report.members if rank in (None, each.rank)), None)
+    member = next((member_report for member_report in report.members if rank in (None, member_report.rank)), None)
     if member is None:
         raise InputError(f"that incident of {gang} has no rank {rank}")
     if member.log is None:

@@ -41,13 +41,19 @@ def one_gang(client: Client, namespace: str | None, target: TargetName) -> Targe
 def _resolve(target: TargetName, known: _Known, namespace: str | None) -> TargetName:
     if target in known:
         return target
-    namesakes = sorted(each for each in known if each.name == target.name and each.kind is not Kind.GANG)
+    namesakes = sorted(
+        target_name for target_name in known if target_name.name == target.name and target_name.kind is not Kind.GANG
+    )
     if target.kind is Kind.GANG and len(namesakes) == 1:
         return namesakes[0]
     if target.kind is Kind.GANG and namesakes:
         raise InputError(f"{target.name} could be {' or '.join(map(str, namesakes))}; say which")
-    nearest = get_close_matches(target.name, {each.name for each in known}, n=1)
-    offered = [each.name if each.kind is Kind.GANG else str(each) for each in known if [each.name] == nearest]
+    nearest = get_close_matches(target.name, {target_name.name for target_name in known}, n=1)
+    offered = [
+        target_name.name if target_name.kind is Kind.GANG else str(target_name)
+        for target_name in known
+        if [target_name.name] == nearest
+    ]
     way = f"did you mean {min(offered)}?" if offered else "lwsctl gang list shows those there are"
     raise UnknownName(f"{target} was not found{Selection(namespace).where}; {way}")
 

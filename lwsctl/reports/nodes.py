@@ -61,7 +61,10 @@ class NodeDescription:
             "recentChanges": self.recent_changes,
             "incidents": None
             if self.incidents is None
-            else [{"namespace": each.metadata.namespace} | msgspec.to_builtins(each.report) for each in self.incidents],
+            else [
+                {"namespace": incident.metadata.namespace} | msgspec.to_builtins(incident.report)
+                for incident in self.incidents
+            ],
             "suspectReasons": self.suspect_reasons,
         }
 
@@ -113,16 +116,18 @@ def summaries_of(
     summaries = summarise(
         nodes, snapshot.pods if snapshot.objects.has_all(PODS) else None, gangs, hardware, snapshot.devices
     )
-    names = {each.name for each in suspects}
-    return [msgspec.structs.replace(each, suspect=True) if each.name in names else each for each in summaries]
+    names = {suspect.name for suspect in suspects}
+    return [
+        msgspec.structs.replace(summary, suspect=True) if summary.name in names else summary for summary in summaries
+    ]
 
 
 def descriptions_of(
     nodes: Sequence[Node], snapshot: Snapshot, hardware: Hardware, suspects: Sequence[Suspect]
 ) -> list[NodeDescription]:
-    reasons = {each.name: each.reasons for each in suspects}
+    reasons = {suspect.name: suspect.reasons for suspect in suspects}
     incidents: defaultdict[str | None, list[Incident]] = defaultdict(list)
-    for incident in sorted(snapshot.incidents, key=lambda each: each.report.last_seen, reverse=True):
+    for incident in sorted(snapshot.incidents, key=lambda incident: incident.report.last_seen, reverse=True):
         incidents[incident.report.culprit.node if incident.report.culprit else None].append(incident)
     gang_of = {pod.metadata.uid: gang.name for gang in snapshot.gangs for pod in gang.pods.values()}
     pods: defaultdict[str, list[PodOnNode]] = defaultdict(list)
@@ -141,9 +146,9 @@ def descriptions_of(
             pods[node.name] if snapshot.objects.has_all(PODS) else None,
             changes[node.name] if snapshot.objects.has_all(EVENTS) else None,
             [
-                each
-                for each in incidents[node.name]
-                if each.report.last_seen >= (node.metadata.creation_timestamp or LONG_AGO)
+                incident
+                for incident in incidents[node.name]
+                if incident.report.last_seen >= (node.metadata.creation_timestamp or LONG_AGO)
             ]
             if snapshot.objects.has_all(INCIDENTS)
             else None,

@@ -100,7 +100,9 @@ def _of_gangs(
 ) -> WorkloadStatus:
     namespace, _, name = key.partition("/")
     desired = workload.shape.gangs if workload else len(gangs)
-    stalled = {each.gang for each in verdicts if each.cause is Cause.STALLED and each.severity is Severity.FAILING}
+    stalled = {
+        verdict.gang for verdict in verdicts if verdict.cause is Cause.STALLED and verdict.severity is Severity.FAILING
+    }
     ready = sum(gang.ready and not gang.size_is_disputed and gang.name not in stalled for gang in gangs)
     revisions = list(dict.fromkeys(gang.revision for gang in reversed(gangs) if gang.revision))
     row = WorkloadStatus(
@@ -110,7 +112,7 @@ def _of_gangs(
         desired=desired,
         revision=next(iter(revisions), None),
         phase=Phase.HEALTHY,
-        restarts=sum(each.restarts for each in verdicts),
+        restarts=sum(verdict.restarts for verdict in verdicts),
         roles=tuple(
             RoleStatus(role, sum(gang.ready for gang in gangs if gang.role == role), shape.gangs)
             for role, shape in (workload.roles.items() if workload else ())

@@ -44,8 +44,8 @@ class Survey:
 
     @property
     def failing(self) -> bool:
-        return any(each.failing for each in self.verdicts) or any(
-            each.severity is Severity.FAILING for each in self.gangs
+        return any(verdict.failing for verdict in self.verdicts) or any(
+            verdict.severity is Severity.FAILING for verdict in self.gangs
         )
 
 

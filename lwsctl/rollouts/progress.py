@@ -46,7 +46,7 @@ def advance(progress: Progress, target: RevisionHealth, now: datetime, *, held: 
         held_since = held_since or now
     elif held_since:
         since, held_since = later(since, (now - held_since).total_seconds()), None
-    suspects = [each.pod for each in target.symptoms if each.level is Gravity.SUSPECT]
+    suspects = [symptom.pod for symptom in target.symptoms if symptom.level is Gravity.SUSPECT]
     if progress.suspect_pod not in suspects:
         progress = replace(
             progress, suspect_pod=suspects[0] if suspects else None, suspect_since=now if suspects else None

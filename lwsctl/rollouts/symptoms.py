@@ -69,7 +69,7 @@ def symptom_of(pod: Pod, verdict: Verdict, around: Circumstances | None = None) 
         return None
     cause, summary, hint = verdict.cause, verdict.summary, lasting_hint(verdict)
     statuses = pod.status.init_container_statuses + pod.status.container_statuses
-    keeps_restarting = any(each.restart_count >= FATAL_RESTARTS for each in statuses if not each.ready)
+    keeps_restarting = any(status.restart_count >= FATAL_RESTARTS for status in statuses if not status.ready)
     if keeps_restarting:
         level = Gravity.FATAL if blame is Blame.VERSION else Gravity.SLOW
         if not verdict.failing:

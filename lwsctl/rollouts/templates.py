@@ -69,7 +69,9 @@ def with_images(template: Json, images: Sequence[str]) -> Json:
         raise InputError(f"the template is not valid: {error}") from None
     changed: Json = copy.deepcopy(without_nulls(template))
     main = changed.get("spec", {}).get("containers", [])
-    by_name = {each.get("name", ""): each for each in main + changed.get("spec", {}).get("initContainers", [])}
+    by_name = {
+        container.get("name", ""): container for container in main + changed.get("spec", {}).get("initContainers", [])
+    }
     named: set[str] = set()
     for container, image in map(split_image, images):
         name = container or (main[0].get("name", "") if len(main) == 1 else None)
@@ -97,4 +99,4 @@ def container_names(template: Json) -> list[str]:
         spec = read_template(template).spec
     except msgspec.ValidationError:
         return []
-    return [each.name for each in spec.containers + spec.init_containers]
+    return [container.name for container in spec.containers + spec.init_containers]

@@ -65,7 +65,7 @@ class Controller:
         self._reconcile = reconcile
         self._workers = workers
         self._outcomes = {
-            each: RECONCILES.labels(name, each) for each in ("success", "requeue_after", "requeue", "error")
+            outcome: RECONCILES.labels(name, outcome) for outcome in ("success", "requeue_after", "requeue", "error")
         }
         self._errors, self._seconds = RECONCILE_ERRORS.labels(name), RECONCILE_SECONDS.labels(name)
         self._synced: list[threading.Event] = []

@@ -149,8 +149,8 @@ class SharedInformer(Generic[T]):
         """Takes a snapshot from the reflector. Deletes are announced first, and unchanged objects not at all."""
         fresh = {key_of(obj): obj for obj in objects}
         with self._lock:
-            self._unreadable = {each.meta.key: each for each in unreadable}
-            fresh |= {key: old for key, each in self._unreadable.items() if (old := self._last_readable(each.meta))}
+            self._unreadable = {other.meta.key: other for other in unreadable}
+            fresh |= {key: old for key, other in self._unreadable.items() if (old := self._last_readable(other.meta))}
             for mirror in self._mirrors:
                 for obj in fresh.values():
                     mirror.observe(obj)

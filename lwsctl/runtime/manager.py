@@ -64,7 +64,11 @@ class ManagedController(Controller):
 
     def __init__(self, name: str, reconcile: Reconciler, *, workers: int, queue: WorkQueue) -> None:
         def unless_blind(key: str) -> RequeueAfter | None:
-            return RequeueAfter(_REVIEW_SECONDS) if any(each.forbidden for each in self._needed) else reconcile(key)
+            return (
+                RequeueAfter(_REVIEW_SECONDS)
+                if any(informer.forbidden for informer in self._needed)
+                else reconcile(key)
+            )
 
         super().__init__(name, unless_blind, workers=workers, queue=queue)
         self.informers: list[SharedInformer[Any]] = []
@@ -90,7 +94,9 @@ class ManagedController(Controller):
 
     @property
     def is_on(self) -> bool:
-        return all(each.synced.is_set() for each in self.informers) and all(each.available for each in self._needed)
+        return all(informer.synced.is_set() for informer in self.informers) and all(
+            informer.available for informer in self._needed
+        )
 
     def start(self, group: ThreadGroup) -> None:
         for connect in self._connect:
@@ -227,10 +233,10 @@ class Manager:
             self._elector.require_leadership()
 
     def _can_work(self) -> bool:
-        return any(each.is_on for each in self._controllers)
+        return any(controller.is_on for controller in self._controllers)
 
     def _is_settled(self) -> bool:
-        return all(each.synced.is_set() or each.forbidden for each in self.informers.all())
+        return all(informer.synced.is_set() or informer.forbidden for informer in self.informers.all())
 
     def _is_ready(self) -> bool:
         return self._is_settled() and self._can_work()
@@ -260,7 +266,7 @@ class Manager:
         """A standby's watches may lag, and it would then undo what the last leader wrote. So it lists afresh."""
         self.leading = True
         self.recorder.start(group)
-        fresh = {each: each.refresh() if catch_up else each.synced for each in self.informers.all()}
+        fresh = {informer: informer.refresh() if catch_up else informer.synced for informer in self.informers.all()}
         self._start([task for task in self._tasks if not task.on_standby], fresh, group)
 
     def _start(
@@ -282,7 +288,7 @@ class Manager:
         return off
 
     def _report_unreadable(self) -> None:
-        found = [pair for each in self.informers.all() for pair in each.unreadable()] if self.leading else []
+        found = [pair for informer in self.informers.all() for pair in informer.unreadable()] if self.leading else []
         for about, why in found:
             self._unreadable.report(about.uid, about, [ConfigWarning("Unreadable", f"lwsctl skips it: {brief(why)}")])
         self._unreadable.keep_only({about.uid for about, _ in found})
@@ -292,7 +298,7 @@ class Manager:
         yield gauge_family(
             "lwsctl_feature_enabled", "0 while a CRD or a permission is missing.", ("feature",), features
         )
-        skipped = {(str(each.resource),): len(each.unreadable()) for each in self.informers.all()}
+        skipped = {(str(informer.resource),): len(informer.unreadable()) for informer in self.informers.all()}
         yield gauge_family("lwsctl_unreadable_objects", "Objects that are skipped.", ("resource",), skipped)
         for collect in self._metrics if self.leading else ():
             yield from collect()

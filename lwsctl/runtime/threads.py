@@ -117,7 +117,9 @@ class ThreadGroup:
         """Names a thread that has died or is wedged."""
         now = time.monotonic()
         with self._lock:
-            stuck = [each.name for each in self._threads if now - _busy_since.get(each.ident or 0, now) > wedged_after]
+            stuck = [
+                thread.name for thread in self._threads if now - _busy_since.get(thread.ident or 0, now) > wedged_after
+            ]
         return self._failure or (f"thread {stuck[0]} is wedged" if stuck else None)
 
     def wait(self) -> None:

@@ -157,7 +157,7 @@ class Sandbox:
 
         def established() -> bool:
             conditions = self.client.get(CRDS, None, name)["status"].get("conditions") or ()
-            return any((each["type"], each["status"]) == ("Established", "True") for each in conditions)
+            return any((condition["type"], condition["status"]) == ("Established", "True") for condition in conditions)
 
         wait_until(f"CRD {name}", established)
 

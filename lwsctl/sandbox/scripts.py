@@ -94,12 +94,16 @@ def pod_status(pod: Pod, scene: Scene, addresses: list[str], now: datetime) -> J
             condition("Initialized", True),
             condition("ContainersReady", ready),
             condition("Ready", ready and is_group_ready(pod)),
-            *(msgspec.to_builtins(each) for each in pod.status.conditions if each.type == GROUP_READY),
+            *(msgspec.to_builtins(condition) for condition in pod.status.conditions if condition.type == GROUP_READY),
         ],
         "initContainerStatuses": [
-            _container(each, Scene("ready" if each.is_sidecar else "done"), at) for each in pod.spec.init_containers
+            _container(container, Scene("ready" if container.is_sidecar else "done"), at)
+            for container in pod.spec.init_containers
         ],
-        "containerStatuses": [_container(first, scene, at), *(_container(each, Scene("ready"), at) for each in others)],
+        "containerStatuses": [
+            _container(first, scene, at),
+            *(_container(container, Scene("ready"), at) for container in others),
+        ],
     }
 
 

@@ -112,7 +112,9 @@ class Tour:
         train = self._client.create(
             shapes.LEADER_WORKER_SETS, shapes.leader_worker_set(_NAMESPACE, "train", 4, template)
         )
-        wait_until("a restart loop", lambda: any(each.report.count >= 3 for each in self._client.list_all(INCIDENTS)))
+        wait_until(
+            "a restart loop", lambda: any(incident.report.count >= 3 for incident in self._client.list_all(INCIDENTS))
+        )
         self._lwsctl("status", expect=ExitCode.FOUND_PROBLEMS)
         self._lwsctl("gang", "history", "lws/train")
         self._client.delete(shapes.LEADER_WORKER_SETS, train)
@@ -154,7 +156,9 @@ class Tour:
         self._client.patch(
             PODS, self._client.get(PODS, _NAMESPACE, "chat-0-2"), {"metadata": {"annotations": {ENGINE: "hang"}}}
         )
-        wait_until("the stall", lambda: any(each.report.gang == "chat-0" for each in self._client.list_all(INCIDENTS)))
+        wait_until(
+            "the stall", lambda: any(incident.report.gang == "chat-0" for incident in self._client.list_all(INCIDENTS))
+        )
         self._lwsctl("status", expect=ExitCode.FOUND_PROBLEMS)
         self._lwsctl("gang", "stacks", "chat", "--yes", "--image=lwsctl")
         self._client.delete(shapes.LEADER_WORKER_SETS, chat)

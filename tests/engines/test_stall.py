@@ -5,7 +5,7 @@ import pytest
 
 from lwsctl.engines.dial import Answer, Trouble
 from lwsctl.engines.sample import Part, Sample
-from lwsctl.engines.stall import ProgressTracker, Standing, take_pulse
+from lwsctl.engines.stall import ProgressTracker, Standing, look_for_progress
 from lwsctl.engines.table import ENGINES
 
 STALL_AFTER = 120
@@ -20,7 +20,7 @@ class Engine:
         self.kind, self.old, self.keyed, self.tokens = KINDS[kind], old, keyed, tokens
         self.time, self.cache, self.queue, self.rests = 0.0, 0.0, 0, 0
         self.mood, self.completions, self.health_checks = "busy", [], []
-        self.pulse = ProgressTracker()
+        self.progress = ProgressTracker()
 
     def now(self):
         return self.time
@@ -64,8 +64,8 @@ class Engine:
         self.mood, began = mood, self.time
         while self.time < began + seconds:
             next_round = self.time + 10
-            self.pulse = take_pulse(self.pulse, self, STALL_AFTER)
-            if self.pulse.standing is Standing.STALLED:
+            self.progress = look_for_progress(self.progress, self, STALL_AFTER)
+            if self.progress.standing is Standing.STALLED:
                 return self.time - began
             self.time = max(self.time, next_round)
         return None
@@ -89,7 +89,7 @@ def test_a_server_that_answers_nothing_at_all_is_stalled():
 def test_where_no_probe_gets_in_only_a_growing_queue_is_evidence(mood, is_stalled):
     engine = Engine(old=True, keyed=True)
     assert (engine.after_serving(mood) is not None) is is_stalled
-    assert engine.pulse.is_unclear(STALL_AFTER, engine.time) is not is_stalled
+    assert engine.progress.is_unclear(STALL_AFTER, engine.time) is not is_stalled
 
 
 @pytest.mark.parametrize("mood", HEALTHY)
@@ -142,7 +142,7 @@ def test_a_stall_ends_when_the_engine_serves_and_not_when_it_is_out_of_sight_for
     serves = []
     for mood in ("policy", "hung", "hung", "busy"):
         engine.run(mood, 1)
-        serves.append(engine.pulse.serves)
+        serves.append(engine.progress.serves)
     assert serves == [False, False, False, True]
 
 

@@ -256,9 +256,9 @@ def test_each_attempt_tries_a_domain_that_has_not_refused_it_though_the_controll
 def test_a_plan_of_release_0_1_is_carried_on():
     world = PlacingWorld(racks(2, 2))
     owner = world.add_gang("a", 2)
-    carrier = world.gated(owner, 0)
+    plan_holder = world.gated(owner, 0)
     stored = '{"version":1,"nodes":{"0":"r1-1","1":"r1-0"},"domain":{"rack":"r1"},"pinned":true}'
-    carrier["metadata"]["annotations"] = carrier["metadata"].get("annotations", {}) | {keys.PLAN: stored}
-    world.add(carrier)
+    plan_holder["metadata"]["annotations"] = plan_holder["metadata"].get("annotations", {}) | {keys.PLAN: stored}
+    world.add(plan_holder)
     world.settle("a")
     assert world.pins("a") == ["r1-1", "r1-0"]

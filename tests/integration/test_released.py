@@ -106,7 +106,7 @@ def test_a_stored_incident_opens_whole_and_then_outlives_its_workload(space):
     eventually(lambda: "ownerReferences" not in space.get(resource, name)["metadata"])
     assert (opened(), space.get(resource, name)["report"].items() >= stored["report"].items()) == (before, True)
     space.kubectl("delete", "lws", "m", "--cascade=foreground")
-    assert eventually(lambda: space.get(resource, name)["report"].get("textDropped"))
+    assert opened() == before
 
 
 def test_a_stored_cordon_keeps_its_author_and_reason(space):

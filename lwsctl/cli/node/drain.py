@@ -73,7 +73,7 @@ def command(
         client, nodes, force=force, delete_emptydir_data=delete_emptydir_data, max_unavailable=flags["max_unavailable"]
     )
     _show(plan)
-    counted_on = {node for each in plan.gangs for node, _ in each.move.spots}
+    counted_on = {node for impact in plan.gangs for node, _ in impact.move.spots}
     for suspect in read_suspects(client, read_use(client), DEFAULT_HARDWARE) if counted_on else ():
         if suspect.name in counted_on:
             click.echo(one_line(f"Warning: the room on {suspect.name} is a suspect's: {'; '.join(suspect.reasons)}"))
@@ -114,17 +114,17 @@ def _show(plan: DrainPlan) -> None:
     if plan.gangs:
         rows = [
             (
-                each.gang,
-                each.workload,
-                each.here,
-                each.elsewhere,
-                "restarts" if each.restarts else "is incomplete for a time",
+                impact.gang,
+                impact.workload,
+                impact.here,
+                impact.elsewhere,
+                "restarts" if impact.restarts else "is incomplete for a time",
             )
-            for each in plan.gangs
+            for impact in plan.gangs
         ]
-        notes = [[_move_in_words(each)] for each in plan.gangs]
+        notes = [[_move_in_words(impact)] for impact in plan.gangs]
         click.echo("\n".join(table(("GANG", "WORKLOAD", "PODS HERE", "ELSEWHERE", "EFFECT"), rows, notes=notes)))
-        elsewhere = sum(each.elsewhere for each in plan.gangs if each.restarts)
+        elsewhere = sum(impact.elsewhere for impact in plan.gangs if impact.restarts)
         click.echo(f"That takes down {counted(elsewhere, 'pod')} on other nodes.")
     for prefix, lines in (("Warning", plan.concerns.values()), ("Blocked", plan.blockers)):
         for line in lines:

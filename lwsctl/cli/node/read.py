@@ -56,17 +56,17 @@ def _free_of_total(node: NodeSummary) -> str:
 
 
 _COLUMNS: dict[str, Callable[[NodeSummary], object]] = {
-    "NAME": lambda it: it.name,
-    "IP": lambda it: it.internal_ip,
-    "STATUS": lambda it: f"{it.status},Suspect" if it.suspect else it.status,
-    "SCHEDULABLE": lambda it: "no" if it.unschedulable else "yes",
-    "ROLES": lambda it: ",".join(it.roles),
-    "ACCELERATOR": lambda it: it.accelerator_model,
+    "NAME": lambda summary: summary.name,
+    "IP": lambda summary: summary.internal_ip,
+    "STATUS": lambda summary: f"{summary.status},Suspect" if summary.suspect else summary.status,
+    "SCHEDULABLE": lambda summary: "no" if summary.unschedulable else "yes",
+    "ROLES": lambda summary: ",".join(summary.roles),
+    "ACCELERATOR": lambda summary: summary.accelerator_model,
     "FREE/TOTAL": _free_of_total,
-    "TAINTS": lambda it: ",".join(map(str, it.taints)),
-    "NICS": lambda it: ",".join(nic.ip for nic in it.nics),
-    "GANGS": lambda it: some_of(it.gangs),
-    "CORDON REASON": lambda it: it.cordon and it.cordon.reason,
+    "TAINTS": lambda summary: ",".join(map(str, summary.taints)),
+    "NICS": lambda summary: ",".join(nic.ip for nic in summary.nics),
+    "GANGS": lambda summary: some_of(summary.gangs),
+    "CORDON REASON": lambda summary: summary.cordon and summary.cordon.reason,
 }
 
 
@@ -157,9 +157,13 @@ def _describe(it: NodeDescription) -> Iterable[str]:
     yield from _section("NICs", ("INDEX", "IP", "NAME"), map(msgspec.structs.astuple, summary.nics))
     pods = None if it.pods is None else map(msgspec.structs.astuple, it.pods)
     yield from _section("Pods", ("NAMESPACE", "NAME", "PHASE", "ACCELERATORS", "GANG"), pods)
-    images = (((each.names or ("",))[-1], f"{each.size_bytes / 2**20:.0f}Mi") for each in node.status.images)
+    images = (((image.names or ("",))[-1], f"{image.size_bytes / 2**20:.0f}Mi") for image in node.status.images)
     yield from _section("Images", ("NAME", "SIZE"), images)
-    changes = None if it.recent_changes is None else [(age(each.time), each.message) for each in it.recent_changes]
+    changes = (
+        None
+        if it.recent_changes is None
+        else [(age(recent_change.time), recent_change.message) for recent_change in it.recent_changes]
+    )
     yield from _section("Recent changes through lwsctl", ("AGE", "CHANGE"), changes)
 
 

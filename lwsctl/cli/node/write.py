@@ -138,7 +138,7 @@ def uncordon(targets: tuple[str, ...], force: bool, **flags: Any) -> None:
     client = open_client()
     nodes = chosen_to_change(client, targets, flags)
     suspects = (
-        {each.name for each in read_suspects(client, read_use(client), DEFAULT_HARDWARE) if each.incidents}
+        {suspect.name for suspect in read_suspects(client, read_use(client), DEFAULT_HARDWARE) if suspect.incidents}
         if targets
         else ()
     )

@@ -46,7 +46,9 @@ def nudges(gang: Gang, peers: PeerList, config_maps: Collection[str]) -> list[tu
     if not peers.complete:
         return []
     distinct = {pod.spec.volumes for pod in gang.pods.values()}
-    mounting = {each for each in distinct if any(name in config_maps for volume in each for name in volume.config_maps)}
+    mounting = {
+        volumes for volumes in distinct if any(name in config_maps for volume in volumes for name in volume.config_maps)
+    }
     nudge = {"metadata": {"annotations": {keys.NUDGED: peers.revision}}}
     return [
         (pod, nudge)

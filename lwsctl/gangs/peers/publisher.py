@@ -116,8 +116,8 @@ class Publisher:
     def _keep_only(self, key: str, gang: Gang | None, names: tuple[str, ...]) -> list[str]:
         """Deletes the gang's other ConfigMaps, and returns the names of those that are left."""
         own = self._children.of(key)
-        self._children.delete(key, gang, [each for each in own if each.metadata.name not in names])
-        return [each.metadata.name for each in own if each.metadata.name in names]
+        self._children.delete(key, gang, [config_map for config_map in own if config_map.metadata.name not in names])
+        return [config_map.metadata.name for config_map in own if config_map.metadata.name in names]
 
 
 def _in_the_way(name: str, gang: Gang) -> ConfigWarning:

@@ -212,8 +212,8 @@ class Allocator:
                 continue
             nodes: dict[int, str] = {}
             if stored := stored_plan(gang):
-                carrier, plan = stored
-                if plan.deadline or now < later(carrier.metadata.creation_timestamp or now, _PROMISE_SECONDS):
+                plan_holder, plan = stored
+                if plan.deadline or now < later(plan_holder.metadata.creation_timestamp or now, _PROMISE_SECONDS):
                     nodes = dict(plan.nodes)
             offer = offers.get(key)
             if offer and isinstance(offer.answer, Placement) and offer.request.owner == gang.owner.uid:

@@ -44,8 +44,10 @@ def is_placed_by_lwsctl(workload: Workload) -> bool:
     labels = (label for obj in (workload, *templates) for label in obj.metadata.labels)
     return (
         workload.shape.size <= MOST_MEMBERS
-        and all(each.spec.has_gate(GANG) and each.spec.scheduler_name == DEFAULT_SCHEDULER for each in templates)
-        and any(placement_settings(each.metadata.annotations, []).place for each in templates)
+        and all(
+            template.spec.has_gate(GANG) and template.spec.scheduler_name == DEFAULT_SCHEDULER for template in templates
+        )
+        and any(placement_settings(template.metadata.annotations, []).place for template in templates)
         and not any(label.startswith(_KUEUE_PREFIX) for label in labels)
     )
 
@@ -63,7 +65,9 @@ def member_needs(gang: Gang, rank: int, *, afresh: bool = False) -> Needs:
             pod.spec, affinity=spec.affinity, node_selector=spec.node_selector, tolerations=tolerations
         )
     elif gang.leader and (leaders := gang.blueprint.template_for(0)):
-        added = tuple(each for each in gang.leader.spec.tolerations if each not in leaders.spec.tolerations)
+        added = tuple(
+            toleration for toleration in gang.leader.spec.tolerations if toleration not in leaders.spec.tolerations
+        )
         spec = msgspec.structs.replace(spec, tolerations=spec.tolerations + added)
     shape = gang.workload.shape._replace(size=gang.size) if gang.workload else None
     is_admitted = pod is not None and bool(pod.spec.tolerations)

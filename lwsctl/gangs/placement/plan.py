@@ -46,9 +46,9 @@ def stored_plan(gang: Gang) -> tuple[Pod, GangPlan] | None:
     return None
 
 
-def _with_placed_ranks(plan: GangPlan, gang: Gang, carrier: Pod) -> GangPlan:
-    """Release 0.1 stored none, and could list members that were already running. Those are older than the carrier."""
-    planned_at = carrier.metadata.creation_timestamp or LONG_AGO
+def _with_placed_ranks(plan: GangPlan, gang: Gang, plan_holder: Pod) -> GangPlan:
+    """Release 0.1 stored none, and could list members that were already running. Those are older than its holder."""
+    planned_at = plan_holder.metadata.creation_timestamp or LONG_AGO
 
     def was_running(pod: Pod | None) -> bool:
         return (
@@ -66,8 +66,19 @@ def plan_patch(plan: GangPlan | None) -> Json:
 
 def pinned_node(pod: Pod) -> str | None:
     required = pod.spec.affinity.node_affinity.required if pod.spec.affinity else None
-    fields = (each for term in (required.node_selector_terms[:1] if required else ()) for each in term.match_fields)
-    return next((each.values[0] for each in fields if each.operator == "In" and each.values), None)
+    fields = (
+        node_requirement
+        for term in (required.node_selector_terms[:1] if required else ())
+        for node_requirement in term.match_fields
+    )
+    return next(
+        (
+            node_requirement.values[0]
+            for node_requirement in fields
+            if node_requirement.operator == "In" and node_requirement.values
+        ),
+        None,
+    )
 
 
 def narrowing(

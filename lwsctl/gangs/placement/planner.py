@@ -57,19 +57,19 @@ class Situation:
 
 
 @dataclass
-class Steps:
+class PlacementSteps:
     """What to do, in the order of these fields. Without a `request`, any earlier one is withdrawn.
 
-    A plan comes off the pod `finished`, and `plan` goes on `carrier`. Unless the gang is `held`, its due pods
+    A plan comes off the pod `finished`, and `plan` goes on `plan_holder`. Unless the gang is `held`, its due pods
     are let through: to where `settled` says, and away from the nodes to `avoid`.
     """
 
     record: PlacementRecord | None = None
     finished: Pod | None = None
-    carrier: Pod | None = None
+    plan_holder: Pod | None = None
     plan: GangPlan | None = None
-    give_back: list[Pod] = field(default_factory=list)
-    why_given_back: str = ""
+    release: list[Pod] = field(default_factory=list)
+    why_released: str = ""
     request: PlacementRequest | None = None
     is_running: bool = False
     held: bool = False
@@ -83,7 +83,7 @@ def is_placed_here(gang: Gang, settings: PlacementSettings) -> bool:
     return settings.place and can_be_held and other_placer(gang) is None
 
 
-def plan_placement(situation: Situation, warnings: list[ConfigWarning]) -> Steps:
+def plan_placement(situation: Situation, warnings: list[ConfigWarning]) -> PlacementSteps:
     return _Planner(situation, warnings).decide()
 
 
@@ -92,16 +92,16 @@ class _Planner:
         self.given, self.warnings = situation, warnings
         self.gang, self.now, self.record = situation.gang, situation.now, situation.record
         stored = stored_plan(self.gang)
-        self.carrier: Pod | None = stored[0] if stored else None
+        self.plan_holder: Pod | None = stored[0] if stored else None
         self.plan: GangPlan | None = stored[1] if stored else None
-        self.steps = Steps()
+        self.steps = PlacementSteps()
 
-    def decide(self) -> Steps:
+    def decide(self) -> PlacementSteps:
         gang, given, steps = self.gang, self.given, self.steps
         if gang.terminating:
             return steps
         if self.plan and not self._unbound(self.plan):
-            steps.finished, self.plan = self.carrier, None
+            steps.finished, self.plan = self.plan_holder, None
         is_ours = is_placed_here(gang, given.settings)
         if is_ours and gang.size and all(has_node(gang, rank) for rank in range(gang.size)):
             self._note_running()
@@ -113,8 +113,8 @@ class _Planner:
             steps.held = True
             steps.wake_at.append(advice.not_before or later(self.now, _PENDING_SECONDS))
             return steps
-        wish = avoid_requests(gang.workload.metadata if gang.workload else None, self.now).get(gang.slot)
-        steps.avoid = frozenset() if other == KUEUE else advice.avoid.union(wish.nodes if wish else ())
+        asked = avoid_requests(gang.workload.metadata if gang.workload else None, self.now).get(gang.slot)
+        steps.avoid = frozenset() if other == KUEUE else advice.avoid.union(asked.nodes if asked else ())
         if given.settings.place and other:
             message = f"{other} places its pods, so {PLACE.key} and {TOPOLOGY.key} are ignored"
             self.warnings.append(ConfigWarning("PlacedByAnother", message))
@@ -125,8 +125,8 @@ class _Planner:
         if given.due:
             steps.settled = self._settle(timeout)
             steps.held = steps.settled is None
-        if self.plan and self.carrier:
-            self._mind_deadline(self.carrier, self.plan, timeout)
+        if self.plan and self.plan_holder:
+            self._mind_deadline(self.plan_holder, self.plan, timeout)
         return steps
 
     def _unbound(self, plan: GangPlan) -> list[int]:
@@ -166,7 +166,7 @@ class _Planner:
         if isinstance(answer, Placement):
             plan = self._plan_from(answer)
             if self._still_fits(plan, list(answer.nodes)):
-                self._store(self.carrier if self.plan and self.carrier else due[0], plan)
+                self._store(self.plan_holder if self.plan and self.plan_holder else due[0], plan)
                 return plan
         self.steps.request = request  # also where what was offered a while ago has since been taken, or lost
         return None
@@ -182,7 +182,7 @@ class _Planner:
         return PlacementRequest(gang.key, gang.owner.uid, demand, priority, created, timeout, record.has_run)
 
     def _plan_from(self, answer: Placement) -> GangPlan:
-        """It takes over from an earlier plan, and adopts pods that were pinned by one which went with its carrier."""
+        """It takes over from an earlier plan, and adopts pods that were pinned by one which went with its holder."""
         before = self.plan
         unbound = ((rank, pod) for rank, pod in self.gang.pods.items() if pod.active and not pod.spec.node_name)
         nodes = {rank: pin for rank, pod in unbound if not is_gated(pod) and (pin := pinned_node(pod))}
@@ -192,8 +192,8 @@ class _Planner:
         deadline = before.deadline if before else None
         return GangPlan(PLAN_VERSION, nodes, dict(answer.domain), answer.exact, tuple(sorted(nodes)), deadline)
 
-    def _store(self, carrier: Pod, plan: GangPlan) -> None:
-        self.carrier = self.steps.carrier = carrier
+    def _store(self, plan_holder: Pod, plan: GangPlan) -> None:
+        self.plan_holder = self.steps.plan_holder = plan_holder
         self.plan = self.steps.plan = plan
 
     def _still_fits(self, plan: GangPlan, ranks: Sequence[int]) -> bool:
@@ -210,35 +210,35 @@ class _Planner:
             room.take(plan.nodes[rank], needs.footprint)
         return True
 
-    def _mind_deadline(self, carrier: Pod, plan: GangPlan, timeout: int) -> None:
+    def _mind_deadline(self, plan_holder: Pod, plan: GangPlan, timeout: int) -> None:
         gang = self.gang
         leader_is_starting = gang.blueprint.leader_goes_first and has_node(gang, 0) and gang.blueprint.pod_set is None
         is_untimed = leader_is_starting and not gang.pods[0].ready
         deadline = None if is_untimed else plan.deadline or later(self.now, timeout)
         if deadline != plan.deadline:
-            self._store(carrier, msgspec.structs.replace(plan, deadline=deadline))
+            self._store(plan_holder, msgspec.structs.replace(plan, deadline=deadline))
         # Pods that are let through just now get their chance first.
         if deadline and self.now >= deadline and self.steps.settled is None:
-            self._give_back(carrier, plan, timeout)
+            self._release(plan_holder, plan, timeout)
         self.steps.wake_at.append(deadline and max(deadline, later(self.now, 1)))
 
-    def _give_back(self, carrier: Pod, plan: GangPlan, timeout: int) -> None:
+    def _release(self, plan_holder: Pod, plan: GangPlan, timeout: int) -> None:
         """Deletes the pods that this plan placed, and no member that was running before it."""
         gang, steps, unbound = self.gang, self.steps, self._unbound(plan)
         placed = plan.placed or ()
         if gang.leader and 0 in placed:
-            steps.give_back = [gang.leader]
+            steps.release = [gang.leader]
         else:
             ours = (pod for rank, pod in gang.pods.items() if rank in placed and pod.active)
-            released = [pod for pod in ours if not is_gated(pod) and pod is not carrier]
-            steps.give_back = [*released, carrier]  # the plan goes last, so that a successor can finish
+            released = [pod for pod in ours if not is_gated(pod) and pod is not plan_holder]
+            steps.release = [*released, plan_holder]  # the plan goes last, so that a successor can finish
         steps.held, steps.request = True, None
         names = some_of([gang.pod_name(rank) for rank in unbound])
-        steps.why_given_back = f"{names} got no node in {span(timeout)}, so gang {gang.name} gives its nodes back"
-        if self.record.given_back != carrier.metadata.uid:
-            steps.record = self._after_timeout(carrier, plan, unbound)
+        steps.why_released = f"{names} got no node in {span(timeout)}, so gang {gang.name} gives its nodes back"
+        if self.record.given_back != plan_holder.metadata.uid:
+            steps.record = self._after_timeout(plan_holder, plan, unbound)
 
-    def _after_timeout(self, carrier: Pod, plan: GangPlan, unbound: Sequence[int]) -> PlacementRecord:
+    def _after_timeout(self, plan_holder: Pod, plan: GangPlan, unbound: Sequence[int]) -> PlacementRecord:
         """Without pins, it is only known that the domain would not do."""
         record, revision = self.record, self.gang.revision
         nodes, domains = (record.refused_nodes, record.refused_domains) if record.revision == revision else ((), ())
@@ -248,7 +248,13 @@ class _Planner:
             domains = _with_refused(domains, [tuple(plan.domain.values())])
         wait = min(_LONGEST_BACKOFF_SECONDS, _FIRST_BACKOFF_SECONDS << min(record.attempts, 16))
         return PlacementRecord(
-            record.has_run, record.attempts + 1, carrier.metadata.uid, later(self.now, wait), revision, nodes, domains
+            record.has_run,
+            record.attempts + 1,
+            plan_holder.metadata.uid,
+            later(self.now, wait),
+            revision,
+            nodes,
+            domains,
         )
 
 

@@ -29,5 +29,7 @@ class AvoidRequest(Slim, frozen=True):
 def avoid_requests(workload: ObjectMeta | None, now: datetime) -> dict[str, AvoidRequest]:
     """By gang, those that `lwsctl gang restart --avoid` left on a workload and that have not run out."""
     stored = workload.annotations.get(AVOID_NODES) if workload else None
-    wishes = read_stored(stored, dict[str, AvoidRequest]) or {}
-    return {gang: wish for gang, wish in wishes.items() if now < wish.until and all(map(is_subdomain, wish.nodes))}
+    requests = read_stored(stored, dict[str, AvoidRequest]) or {}
+    return {
+        gang: asked for gang, asked in requests.items() if now < asked.until and all(map(is_subdomain, asked.nodes))
+    }

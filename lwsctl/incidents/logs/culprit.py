@@ -154,24 +154,31 @@ def _ended_from_outside(ranks: Ranks) -> LogVerdict | None:
 
 
 def _silent_death(ranks: Ranks, *, killed_only: bool) -> LogVerdict | None:
-    mute = [rank for rank in ranks if not (rank.complains or rank.was_stopped or rank.signal in TOLD_TO_STOP)]
-    killed = [rank for rank in mute if rank.signal or rank.clue(Role.KILLED)]
-    named = named_ranks(ranks, Role.LOST_PEER)
+    """A rank that ended without a complaint, though nobody had told it to stop."""
+    silent = [rank for rank in ranks if not (rank.complains or rank.was_stopped or rank.signal in TOLD_TO_STOP)]
+    missed_by_peers = named_ranks(ranks, Role.LOST_PEER)
+    killed = [rank for rank in silent if rank.signal or rank.clue(Role.KILLED)]
     # An unread log may hold a victim's complaint, so its exit code proves nothing unless a peer points at it.
-    exited = [rank for rank in mute if rank.exit_code and (rank.scan or rank.rank in named or len(ranks) == 1)]
+    exited = [
+        rank for rank in silent if rank.exit_code and (rank.scan or rank.rank in missed_by_peers or len(ranks) == 1)
+    ]
     dead = killed if killed_only else exited
     if not dead:
         return None
-    dead = [rank for rank in dead if rank.rank in named] or dead
-    complaints = [clue for role in reversed(CONSEQUENCES) for _, clue in findings_of(ranks, role)]
-    complaint = next(iter(complaints), None)
+    dead = [rank for rank in dead if rank.rank in missed_by_peers] or dead
+    complaints = (clue for role in reversed(CONSEQUENCES) for _, clue in findings_of(ranks, role))
+    complaint = next(complaints, None)
+
     position = position_of_earliest([rank.died for rank in dead])
-    if position is None:
+    if position is None:  # they died together, so none can be named
         return LogVerdict(True, complaint.signature if complaint else SIGNATURES.get(dead[0].signal or ""))
     first = dead[position]
-    signature = Signature.PEER_LOST if killed and len(ranks) > 1 else None
-    signature = signature or (complaint.signature if complaint and len(ranks) > 1 else None)
-    return LogVerdict(True, SIGNATURES.get(first.signal or "", signature), first.rank, _last_words(first, complaint))
+    signature = SIGNATURES.get(first.signal or "")
+    if signature is None and len(ranks) > 1:
+        # How it died says nothing, so the verdict is what that did to its peers.
+        of_peers = complaint.signature if complaint else None
+        signature = Signature.PEER_LOST if killed else of_peers
+    return LogVerdict(True, signature, first.rank, _last_words(first, complaint))
 
 
 def _last_words(dead: RankEvidence, complaint: Clue | None) -> str | None:

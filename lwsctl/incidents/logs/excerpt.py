@@ -58,7 +58,7 @@ def lines_to_keep(lines: Sequence[str]) -> tuple[str, ...]:
 
 
 def excerpt_of(text: str, scan: Scan) -> Excerpt:
-    """The lines around the most telling clue, and the last few."""
+    """The lines around the most relevant clue, and the last few."""
     lines = unwrapped(text.encode(errors="replace")).decode(errors="replace").rstrip().split("\n")
     clue = scan.best_clue
     focus = min(clue.number, len(lines) - 1) if clue else len(lines) - 1

@@ -420,7 +420,7 @@ def _expanded(phrase: str) -> list[str]:
     if choice is None:
         return [phrase]
     options = re.split(r",(?! )", choice[1])
-    return [each for option in options for each in _expanded(phrase.replace(choice[0], option, 1))]
+    return [spelling for option in options for spelling in _expanded(phrase.replace(choice[0], option, 1))]
 
 
 PHRASES = tuple(

@@ -69,7 +69,7 @@ class RankEvidence:
         return next(filter(None, said), None) or signal_of_exit(self.exit_code)
 
     def block(self, most: int, around: str | None = None) -> list[str]:
-        """The line `around`, or else its most telling failure, with the lines beside it. Or else how its log ends."""
+        """The line `around`, or else its most relevant failure, with the lines beside it. Or else how its log ends."""
         clues = list(filter(None, map(self.clue, Role)))
         if clue := next((clue for clue in clues if clue.line == around), next(iter(clues), None)):
             return block_of(clue.before, clue.line, clue.after, most)
@@ -157,11 +157,11 @@ _DIGITS = re.compile(r"\d+")
 
 def block_of(before: Sequence[str], line: str, after: Sequence[str], most: int) -> list[str]:
     """At most `most` lines: the failure, what leads to it, and what goes on from it until a launcher takes over."""
-    closing = next((at for at, each in enumerate(after) if _CLOSING.search(each)), len(after))
+    closing = next((at for at, text in enumerate(after) if _CLOSING.search(text)), len(after))
     following = _distinct(after[:closing])[: min(_FRAMES_AFTER, (most - 1) // 2)]
-    frames = [at for at, each in enumerate(before) if is_frame(each) and "Traceback" not in each]
+    frames = [at for at, text in enumerate(before) if is_frame(text) and "Traceback" not in text]
     outer = set(frames[:-_LAST_FRAME_LINES])
-    leading = _distinct([each for at, each in enumerate(before) if at not in outer][::-1])
+    leading = _distinct([text for at, text in enumerate(before) if at not in outer][::-1])
     return [*leading[: most - 1 - len(following)][::-1], line, *following]
 
 

@@ -78,7 +78,7 @@ class Scanner:
         self._shapes_in_burst: set[str] = set()
         self._last_clue_at = 0
         self._steps_since_clue = 0
-        # An outline is a line without its numbers and IDs. A piece that has only dull ones is not searched at all.
+        # An outline is a line without its numbers and IDs. A piece that has only ignored ones is not searched at all.
         self._dull_outlines: set[bytes] = set()
         self._telling_outlines: set[bytes] = set()
         self._lines_read = 0

@@ -7,7 +7,7 @@ from typing import IO
 import msgspec
 
 MAX_LINE = 4096
-# Small enough that most of a kubelet's log comes after its dull lines are known.
+# Small enough that most of a kubelet's log comes after its ignored lines are known.
 PIECE = 64 * 1024
 
 STAMP = r"\d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[+-]\d\d:\d\d)"

@@ -72,7 +72,9 @@ def add_stall_watch(
 
     def metrics() -> Iterator[Metric]:
         stalled = Counter(
-            (it.metadata.namespace, it.report.workload) for it in incidents.lister.list() if is_open_stall(it)
+            (incident.metadata.namespace, incident.report.workload)
+            for incident in incidents.lister.list()
+            if is_open_stall(incident)
         )
         yield gauge_family(
             "lwsctl_stalled_gangs", "Gangs that stalled, and do not serve yet.", ("namespace", "workload"), stalled

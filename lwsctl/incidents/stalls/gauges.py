@@ -8,7 +8,7 @@ from lwsctl.engines import dial
 from lwsctl.engines.dial import Answer, Trouble
 from lwsctl.engines.sample import Sample
 from lwsctl.engines.settings import EngineSettings
-from lwsctl.engines.stall import ProgressTracker, Standing, take_pulse
+from lwsctl.engines.stall import ProgressTracker, Standing, look_for_progress
 from lwsctl.engines.trial import TrafficTotals, traffic_between
 from lwsctl.errors import LwsctlError
 from lwsctl.kube.types.pod import Pod
@@ -63,32 +63,34 @@ class LogGauge:
 
 
 class EngineGauge:
-    """Asks rank 0's engine. For a guarded gang, it enters the traffic that it sees in the `book`."""
+    """Asks rank 0's engine. For a guarded gang, it enters the traffic that it sees in the `totals`."""
 
     _gang: Gang
     _settings: EngineSettings
 
-    def __init__(self, book: TrafficTotals, clock: Clock) -> None:
+    def __init__(self, totals: TrafficTotals, clock: Clock) -> None:
         self.now = clock.monotonic
-        self._book = book
-        self._pulse = ProgressTracker()
+        self._totals = totals
+        self._progress = ProgressTracker()
         self._sampled: tuple[float, Sample] | None = None
         self._probes_since_sample = 0
         self._troubles: list[Trouble] = []
 
     def read(self, gang: Gang, settings: EngineSettings) -> Reading:
         self._gang, self._settings = gang, settings
-        pulse = self._pulse = take_pulse(self._pulse, self, settings.stall_after)
-        if pulse.standing is Standing.STALLED:
-            return Reading(stalled_for=self.now() - pulse.stalled_since)
-        return Reading(serves=pulse.serves, warning=self._warning(), due=pulse.next_probe_at(settings.stall_after))
+        progress = self._progress = look_for_progress(self._progress, self, settings.stall_after)
+        if progress.standing is Standing.STALLED:
+            return Reading(stalled_for=self.now() - progress.stalled_since)
+        return Reading(
+            serves=progress.serves, warning=self._warning(), due=progress.next_probe_at(settings.stall_after)
+        )
 
     def _warning(self) -> ConfigWarning | None:
         where = f"port {self._settings.port} of gang {self._gang.name}"
-        if len(self._troubles) >= _FAILURES_BEFORE_A_WARNING and self._pulse.standing is not Standing.SUSPECT:
+        if len(self._troubles) >= _FAILURES_BEFORE_A_WARNING and self._progress.standing is not Standing.SUSPECT:
             reason = UNREACHABLE if self._troubles[-1] is Trouble.UNREACHABLE else UNREADABLE
             return ConfigWarning(reason, f"{where} {self._troubles[-1].value}, so it is not judged")
-        if self._pulse.is_unclear(self._settings.stall_after, self.now()):
+        if self._progress.is_unclear(self._settings.stall_after, self.now()):
             why = "it makes no progress, but refuses a probe or cannot safely be sent one"
             return ConfigWarning(CANNOT_TELL, f"lwsctl cannot tell whether the engine on {where} is stalled: {why}")
         return None
@@ -114,7 +116,7 @@ class EngineGauge:
         if self._sampled:
             then, before = self._sampled
             if change := traffic_between(before, sample, now - then, self._probes_since_sample):
-                self._book.add(self._gang.pool, self._gang.revision, change, now)
+                self._totals.add(self._gang.pool, self._gang.revision, change, now)
         self._sampled, self._probes_since_sample = (now, sample), 0
 
     def ask_for_health(self, seconds: float) -> Answer | None:

@@ -139,7 +139,7 @@ class StallResponse:
 
         with ThreadPoolExecutor(16) as pool:
             found = with_evidence(LogVerdict(True), list(pool.map(read, members)))
-        return tuple(EvidenceBlock(each.rank, lines_to_keep(each.lines)) for each in found.evidence)
+        return tuple(EvidenceBlock(rank_lines.rank, lines_to_keep(rank_lines.lines)) for rank_lines in found.evidence)
 
     def _collect_stacks(self, gang: Gang) -> ConfigWarning | None:
         if (image := self._options.collector_image) is None:

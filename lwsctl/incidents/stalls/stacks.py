@@ -119,8 +119,10 @@ def _grouped(members: Mapping[int, Collected]) -> Iterator[str]:
     ranks: defaultdict[str, dict[str, None]] = defaultdict(dict)
     for rank, member in sorted(members.items()):
         processes = member.looks[-1] if member.looks else ()
-        telling = [process for process in processes if _is_an_engine_worker(process.main_stack) or process.state == "T"]
-        for process in telling or processes or (Process(),):
+        relevant = [
+            process for process in processes if _is_an_engine_worker(process.main_stack) or process.state == "T"
+        ]
+        for process in relevant or processes or (Process(),):
             stack = " < ".join(frame.name for frame in process.main_stack[:_SHOWN_FRAMES]) or "no Python stack"
             ranks[brief(stack, 300) + (" (stopped)" if process.state == "T" else "")][str(rank)] = None
     for stack, own in sorted(ranks.items(), key=lambda item: len(item[1]))[:_MOST_GROUPS]:

@@ -142,7 +142,7 @@ def require_shallow(value: Any) -> None:
     """For the `__post_init__` of a view that keeps free-form JSON, which code then walks by recursion."""
     level = [value]
     for _ in range(MAX_DEPTH):
-        containers = (each.values() if isinstance(each, dict) else each for each in level)
+        containers = (holder.values() if isinstance(holder, dict) else holder for holder in level)
         level = [item for items in containers for item in items if isinstance(item, dict | list)]
         if not level:
             return

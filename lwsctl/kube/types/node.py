@@ -75,7 +75,7 @@ class Node(Object, frozen=True):
 
     @property
     def internal_ips(self) -> list[str]:
-        return [each.address for each in self.status.addresses if each.type == "InternalIP"]
+        return [address.address for address in self.status.addresses if address.type == "InternalIP"]
 
     @property
     def readiness(self) -> Literal["Ready", "NotReady", "Unknown"]:
@@ -105,7 +105,7 @@ class Node(Object, frozen=True):
         notes = self.metadata.annotations
         # kubectl uncordon leaves our annotations behind. The system's taint shows when the present cordon began.
         began = next(
-            (each.time_added for each in self.spec.taints if each.key == "node.kubernetes.io/unschedulable"), None
+            (taint.time_added for taint in self.spec.taints if taint.key == "node.kubernetes.io/unschedulable"), None
         )
         noted = parse_time(notes.get(CORDONED_AT, ""))
         if began and noted and began > later(noted, _CLOCK_SLACK_SECONDS):

@@ -82,7 +82,9 @@ class Volume(Slim, frozen=True):
 
     @property
     def config_maps(self) -> list[str]:
-        sources = [each.config_map for each in self.projected.sources] if self.projected else [self.config_map]
+        sources = (
+            [projection.config_map for projection in self.projected.sources] if self.projected else [self.config_map]
+        )
         return [source.name for source in sources if source]
 
 

@@ -10,7 +10,9 @@ from lwsctl.kube.types.quantity import parse_quantity
 def requested_names(spec: PodSpec) -> set[str]:
     wants = [container.resources for container in spec.containers + spec.init_containers]
     wants += filter(None, [spec.resources])
-    return {name for each in wants for name in (*each.requests, *each.limits)}.union(spec.overhead or ())
+    return {name for requirements in wants for name in (*requirements.requests, *requirements.limits)}.union(
+        spec.overhead or ()
+    )
 
 
 def effective_request(

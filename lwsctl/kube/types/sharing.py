@@ -48,8 +48,8 @@ class NodeSharer(_Sharer):
     def __call__(self, node: Node) -> Node:
         meta, status, shared = node.metadata, node.status, self._shared
         conditions = tuple(
-            Condition(each.type, each.status) if each.type in _KUBELET_CONDITIONS else each
-            for each in status.conditions
+            Condition(condition.type, condition.status) if condition.type in _KUBELET_CONDITIONS else condition
+            for condition in status.conditions
         )
         return Node(
             replace(meta, labels={sys.intern(key): value for key, value in meta.labels.items()}),

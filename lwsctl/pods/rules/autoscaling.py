@@ -40,7 +40,7 @@ _NO_POOL_FITS = (
 
 def with_autoscaler(given: RuleInput, refused: Finding) -> Finding:
     """Adds the autoscaler's last word, which says more than the scheduler's where there is one."""
-    event = next((each for each in given.events if each.reason in _ASKED + _GAVE_UP or is_karpenters(each)), None)
+    event = next((event for event in given.events if event.reason in _ASKED + _GAVE_UP or is_karpenters(event)), None)
     if event is None:
         return refused
     if event.reason not in _ASKED:

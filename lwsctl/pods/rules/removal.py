@@ -84,7 +84,10 @@ def ended_by_node(given: RuleInput) -> Finding | None:
     evidence = Evidence(status.reason, status.message)
     cause = _look_up(_STATUS_REASONS, evidence)
     if cause is None and status.phase == "Failed":
-        ran = any(each.state.terminated and each.state.terminated.started_at for each in status.container_statuses)
+        ran = any(
+            container_status.state.terminated and container_status.state.terminated.started_at
+            for container_status in status.container_statuses
+        )
         cause = Cause.EVICTED if ran else Cause.ADMISSION_REJECTED
     if (
         cause is Cause.ADMISSION_REJECTED
@@ -98,9 +101,11 @@ def ended_by_node(given: RuleInput) -> Finding | None:
 
 def _init_with_devices(given: RuleInput) -> str | None:
     asking = (
-        each for each in given.pod.spec.init_containers if any(map(given.accelerators.includes, each.resources.limits))
+        container
+        for container in given.pod.spec.init_containers
+        if any(map(given.accelerators.includes, container.resources.limits))
     )
-    return next((each.name for each in asking), None)
+    return next((container.name for container in asking), None)
 
 
 def disrupted(given: RuleInput) -> Finding | None:
@@ -165,7 +170,7 @@ def _node_is_silent(given: RuleInput) -> bool:
     if pod.finished or _looks_ready(given):
         return False
     containers = pod.status.container_statuses
-    if ready and ready.reason in ("", "NodeNotReady") and containers and all(each.ready for each in containers):
+    if ready and ready.reason in ("", "NodeNotReady") and containers and all(status.ready for status in containers):
         return True
     return bool(given.events) and given.events[0].reason == "NodeNotReady" and not (ready and ready.reason)
 

@@ -143,7 +143,7 @@ def read_scheduler_message(message: str, accelerators: Accelerators) -> Schedule
     ranked = sorted(reasons, key=lambda reason: (-reason.filter, -(reason.nodes or 0)))
     short = [reason for reason in ranked if reason.filter is Filter.RESOURCES]
     # The nodes that have the resource are the tainted ones; those that are short of it never had any.
-    guarding = [reason for reason in ranked if any(_guards(reason, each, accelerators) for each in short)]
+    guarding = [reason for reason in ranked if any(_guards(reason, other, accelerators) for other in short)]
     if guarding:
         cause, deciding = Cause.UNTOLERATED_TAINT, guarding
     elif ranked[0].filter is Filter.RESOURCES:

@@ -76,17 +76,17 @@ def unscheduled(given: RuleInput) -> Finding | None:
 
 def _bind_refused(given: RuleInput) -> Finding | None:
     """A scheduler chose a node, and the API server would not have it."""
-    for each in given.pod.status.conditions:
-        if each.status == "False" and (each.type == "PodBound" or _BIND_FAILED.search(each.message)):
-            is_denied = "denied" in each.message or "forbidden" in each.message
+    for condition in given.pod.status.conditions:
+        if condition.status == "False" and (condition.type == "PodBound" or _BIND_FAILED.search(condition.message)):
+            is_denied = "denied" in condition.message or "forbidden" in condition.message
             return Finding(
                 Cause.ADMISSION_REJECTED if is_denied else Cause.UNSCHEDULABLE,
-                f"has a node chosen, but cannot be bound to it: {brief(each.message, 400)}",
+                f"has a node chosen, but cannot be bound to it: {brief(condition.message, 400)}",
                 "Change the pod, or the webhook or policy that denies the bind."
                 if is_denied
                 else "See the scheduler's log.",
-                Evidence(each.reason, each.message),
-                each.last_transition_time,
+                Evidence(condition.reason, condition.message),
+                condition.last_transition_time,
             )
     return None
 

@@ -41,7 +41,7 @@ def failed_setup(given: RuleInput) -> Finding | None:
     """Volumes, devices and the sandbox come before any container, and their failures show only in Events."""
     pod = given.pod
     if pod.finished or any(
-        each.state.running for each in pod.status.init_container_statuses + pod.status.container_statuses
+        status.state.running for status in pod.status.init_container_statuses + pod.status.container_statuses
     ):
         return None
     sandbox, progress = pod.condition("PodReadyToStartContainers"), given.latest(_PAST_SETUP)
@@ -77,7 +77,7 @@ def unready(given: RuleInput) -> Finding:
     if pod.status.phase == "Failed":
         return Finding(Cause.EXITED_WITH_ERROR, "failed, and no container says why", "See the kubelet's log.", evidence)
     sidecars = {container.name for container in pod.spec.init_containers if container.is_sidecar}
-    serving = [each for each in pod.status.init_container_statuses if each.name in sidecars]
+    serving = [status for status in pod.status.init_container_statuses if status.name in sidecars]
     serving += pod.status.container_statuses
     for status in serving:
         if status.state.running and not status.ready and _has_had_its_time(given, status):
@@ -90,19 +90,19 @@ def unready(given: RuleInput) -> Finding:
                 container=status.name,
             )
     waited = given.seconds_since(ready.last_transition_time if ready else None)
-    starting = any(each.state.waiting or (each.state.running and not each.ready) for each in serving)
+    starting = any(status.state.waiting or (status.state.running and not status.ready) for status in serving)
     if pod.status.phase == "Running" and not starting and waited >= _READINESS_PATIENCE_SECONDS:
         summary = f"is not ready: {brief(evidence.message or evidence.reason or 'no reason is given')}"
         return Finding(Cause.NOT_READY, summary, "Check its readiness gates and finished containers.", evidence)
     hint = f"It has been starting for {span(waited)}; check its log and Events." if waited > _SLOW_START_SECONDS else ""
-    is_idle = not any(each.state.running for each in (*pod.status.init_container_statuses, *serving))
+    is_idle = not any(status.state.running for status in (*pod.status.init_container_statuses, *serving))
     pull = given.latest({"Pulling"})
     overdue = is_idle and (given.seconds_since(pull.last_seen) if pull else waited) >= _CREATION_PATIENCE_SECONDS
     return _endless_init(given, evidence) or Finding(Cause.STARTING, _activity(given), hint, evidence, overdue=overdue)
 
 
 def _endless_init(given: RuleInput, evidence: Evidence) -> Finding | None:
-    specs = {each.name: each for each in given.pod.spec.init_containers if not each.is_sidecar}
+    specs = {container.name: container for container in given.pod.spec.init_containers if not container.is_sidecar}
     for status in given.pod.status.init_container_statuses:
         if (spec := specs.get(status.name)) and status.state.running:
             ran = given.seconds_since(status.state.running.started_at)
@@ -119,7 +119,7 @@ def _endless_init(given: RuleInput, evidence: Evidence) -> Finding | None:
 
 
 def workers_refused(given: RuleInput) -> Finding | None:
-    if (event := next((each for each in given.events if refuses_workers_of(each, given.pod)), None)) is None:
+    if (event := next((event for event in given.events if refuses_workers_of(event, given.pod)), None)) is None:
         return None
     return Finding(
         refusal_cause(event.text),
@@ -149,13 +149,13 @@ def _has_had_its_time(given: RuleInput, status: ContainerStatus) -> bool:
 
 def _activity(given: RuleInput) -> str:
     status = given.pod.status
-    for each in status.init_container_statuses:
-        if each.state.running and not each.ready:
-            return f"init container {each.name} is running"
-    for each in status.container_statuses:
-        if each.state.running and not each.ready:
-            miss = given.latest({"Unhealthy"}, container=each.name)
-            return f"container {each.name} is starting{f': {brief(miss.text)}' if miss else ''}"
+    for container_status in status.init_container_statuses:
+        if container_status.state.running and not container_status.ready:
+            return f"init container {container_status.name} is running"
+    for other in status.container_statuses:
+        if other.state.running and not other.ready:
+            miss = given.latest({"Unhealthy"}, container=other.name)
+            return f"container {other.name} is starting{f': {brief(miss.text)}' if miss else ''}"
     if given.events and given.events[0].reason == "Pulling":
         return brief(given.events[0].text)
     return "its containers are being created" if status.container_statuses else "waiting for its node to start it"

@@ -54,13 +54,13 @@ def crashes_of(seen: Observed, state: GuardState, now: datetime) -> list[Crash]:
     incidents = list(_of_this_rollout(seen, state))
     faulty_nodes = _nodes_with_gpu_faults(incidents)
     faulty_for_stable = _nodes_with_gpu_faults(
-        [each for each in seen.incidents if each.report.revision == state.stable_revision]
+        [incident for incident in seen.incidents if incident.report.revision == state.stable_revision]
     )
     runs_well = state.canary_passed and any(group.ready for group in seen.new)
     stable_stalls_too = any(
-        (each.report.cause, each.report.revision) == (Cause.STALLED, state.stable_revision)
-        and each.report.last_seen >= (state.started or now)
-        for each in seen.incidents
+        (incident.report.cause, incident.report.revision) == (Cause.STALLED, state.stable_revision)
+        and incident.report.last_seen >= (state.started or now)
+        for incident in seen.incidents
     )
     crashes = []
     for incident in incidents:
@@ -106,7 +106,7 @@ def failure_by_pods(
         return None
     members = (member for group in seen.groups if group.gang for member in group.gang.pods.items())
     rank = next((rank for rank, pod in members if pod.metadata.name == found.pod), None)
-    hint = next((each.hint for each in target.symptoms if each.pod == found.pod), "")
+    hint = next((symptom.hint for symptom in target.symptoms if symptom.pod == found.pod), "")
     message = found.message if rank is None else f"rank {rank}, {found.message}"
     return GuardFailure(found.cause, message, found.pod, found.revision, rank, hint=hint)
 
@@ -118,7 +118,7 @@ def _of_this_rollout(seen: Observed, state: GuardState) -> Iterator[Incident]:
 
 
 def _nodes_with_gpu_faults(incidents: list[Incident]) -> set[str]:
-    culprits = (each.report.culprit for each in incidents if each.report.signature == Signature.GPU_FAULT)
+    culprits = (incident.report.culprit for incident in incidents if incident.report.signature == Signature.GPU_FAULT)
     return {culprit.node for culprit in culprits if culprit and culprit.node}
 
 

@@ -52,7 +52,9 @@ def kept_revisions(api: Api, guarded: GuardedWorkload) -> list[KeptRevision]:
 
 
 def kept_revision(api: Api, guarded: GuardedWorkload, revision: str | None) -> KeptRevision | None:
-    return next((each for each in kept_revisions(api, guarded) if each.hash == revision), None)
+    return next(
+        (kept_revision for kept_revision in kept_revisions(api, guarded) if kept_revision.hash == revision), None
+    )
 
 
 def recorded_state(api: Api, guarded: GuardedWorkload) -> GuardState | None:
@@ -64,10 +66,10 @@ def recorded_state(api: Api, guarded: GuardedWorkload) -> GuardState | None:
 def keep(api: Api, guarded: GuardedWorkload, specs: Mapping[str, Json], state: GuardState) -> None:
     """Copies the stable and the current revision from `specs`, records the state, and deletes the oldest copies."""
     record = _read_record(api, guarded)
-    kept = {each.hash: each for each in _kept(api, guarded, record)}
+    kept = {revision.hash: revision for revision in _kept(api, guarded, record)}
     in_use = list(dict.fromkeys(filter(None, (state.stable_revision, state.update_revision))))
     for revision in in_use:
-        newest = max((each.number for each in kept.values()), default=0)
+        newest = max((revision.number for revision in kept.values()), default=0)
         if revision not in kept and revision in specs:
             copy = api.create(CONTROLLER_REVISIONS, _copy(guarded, revision, specs[revision], newest + 1))
             kept[revision] = KeptRevision(revision, newest + 1, False, copy, specs[revision])
@@ -76,11 +78,11 @@ def keep(api: Api, guarded: GuardedWorkload, specs: Mapping[str, Json], state: G
 
     standings = {
         revision: _Standing(
-            each.number,
-            each.was_healthy or revision == state.stable_revision,
-            (revision == state.update_revision and state.traffic) or each.traffic,
+            kept_revision.number,
+            kept_revision.was_healthy or revision == state.stable_revision,
+            (revision == state.update_revision and state.traffic) or kept_revision.traffic,
         )
-        for revision, each in kept.items()
+        for revision, kept_revision in kept.items()
     }
     annotations = {
         ROLLOUT: as_stored(lasting_part(state)),
@@ -94,7 +96,9 @@ def keep(api: Api, guarded: GuardedWorkload, specs: Mapping[str, Json], state: G
     else:
         api.patch(CONTROLLER_REVISIONS, record, {"metadata": {"annotations": annotations}})
 
-    spent = sorted((each for each in kept.values() if each.hash not in in_use), key=lambda each: each.number)
+    spent = sorted(
+        (revision for revision in kept.values() if revision.hash not in in_use), key=lambda revision: revision.number
+    )
     for oldest in spent[: max(0, len(kept) - KEPT_REVISIONS)]:
         with suppress(NotFound):
             api.delete(CONTROLLER_REVISIONS, oldest.copy)
@@ -102,7 +106,14 @@ def keep(api: Api, guarded: GuardedWorkload, specs: Mapping[str, Json], state: G
 
 def _read_record(api: Api, guarded: GuardedWorkload) -> ControllerRevision | None:
     found = api.list_all(CONTROLLER_REVISIONS, named(guarded.metadata.namespace, _name(guarded, "state")))
-    return next((each for each in found if guarded.metadata.uid in by_owner_uid(each)), None)
+    return next(
+        (
+            controller_revision
+            for controller_revision in found
+            if guarded.metadata.uid in by_owner_uid(controller_revision)
+        ),
+        None,
+    )
 
 
 def _kept(api: Api, guarded: GuardedWorkload, record: ControllerRevision | None) -> list[KeptRevision]:
@@ -119,7 +130,7 @@ def _kept(api: Api, guarded: GuardedWorkload, record: ControllerRevision | None)
             standing = standings.get(revision, own)
             spec = guarded.owner.version_in(next(iter(mappings_in(copy.data, "spec")), {}))
             kept.append(KeptRevision(revision, standing.number, standing.was_healthy, copy, spec, standing.traffic))
-    return sorted(kept, key=lambda each: each.number)
+    return sorted(kept, key=lambda revision: revision.number)
 
 
 def _name(guarded: GuardedWorkload, what: str) -> str:
@@ -136,7 +147,7 @@ def _copy(guarded: GuardedWorkload, revision: str, spec: Json, number: int) -> J
 
 def changes_between(before: KeptRevision, after: KeptRevision) -> list[str]:
     """Each field that differs, such as `workerTemplate.spec.containers[main].image: a -> b`."""
-    old, new = (dict(_fields(each.spec, "")) for each in (before, after))
+    old, new = (dict(_fields(revision.spec, "")) for revision in (before, after))
     return [
         f"{path[1:].removeprefix('leaderWorkerTemplate.')}: {old.get(path, '(none)')} -> {new.get(path, '(none)')}"
         for path in sorted(old.keys() | new.keys())
@@ -151,7 +162,7 @@ def _fields(value: Any, path: str) -> Iterator[tuple[str, str]]:
     elif isinstance(value, list) and all(isinstance(item, dict) and "name" in item for item in value):
         for item in value:
             yield from _fields(
-                {key: each for key, each in item.items() if key != "name"} or "present", f"{path}[{item['name']}]"
+                {key: part for key, part in item.items() if key != "name"} or "present", f"{path}[{item['name']}]"
             )
     else:
         yield path, value if isinstance(value, str) else json.dumps(value)

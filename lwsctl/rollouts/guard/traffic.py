@@ -28,8 +28,8 @@ class CanaryTraffic:
 class CanaryAnalyses:
     """Calls for one workload must not overlap."""
 
-    def __init__(self, book: TrafficTotals) -> None:
-        self._book = book
+    def __init__(self, totals: TrafficTotals) -> None:
+        self._totals = totals
         self._open: dict[str, tuple[Hashable, dict[str, CanaryAnalysis]]] = {}
 
     def look(
@@ -44,7 +44,16 @@ class CanaryAnalyses:
     ) -> CanaryTraffic | None:
         """None unless a canary that is ready has an engine. One that was unready meanwhile begins a new trial."""
         ready = [(gang, settings) for gang in canaries if gang.ready and (settings := settings_of(gang))]
-        if not (by_role := {gang.role: (gang, it) for gang, it in ready if it.port or it.errors}) or stable is None:
+        if (
+            not (
+                by_role := {
+                    gang.role: (gang, engine_settings)
+                    for gang, engine_settings in ready
+                    if engine_settings.port or engine_settings.errors
+                }
+            )
+            or stable is None
+        ):
             self._open.pop(uid, None)
             return None
         since = min(now, max(gang.ready_since or now for gang, _ in ready))
@@ -58,7 +67,7 @@ class CanaryAnalyses:
             trial = self._open[uid][1].setdefault(
                 role, CanaryAnalysis(since, _SOAK_WHEN_MANUAL if soak is None else soak)
             )
-            ours, theirs = (self._book.total(gang.pool, revision) for revision in (gang.revision, stable))
+            ours, theirs = (self._totals.total(gang.pool, revision) for revision in (gang.revision, stable))
             results[role] = trial.look(ours, theirs, settings, now, has_stable_groups=role in stable_roles)
         of_roles = (settings for _, settings in by_role.values())
         strictest = max(of_roles, key=lambda settings: list(NoTraffic).index(settings.on_no_traffic))

@@ -88,7 +88,11 @@ class UnguardedJudge:
     ) -> Failure | None:
         for gang in new:
             self._note_crash(gang, now)
-            own = [each for each in incidents if (each.report.gang, each.report.revision) == (gang.name, revision)]
+            own = [
+                incident
+                for incident in incidents
+                if (incident.report.gang, incident.report.revision) == (gang.name, revision)
+            ]
             if (latest := latest_of(own)) and is_in_restart_loop(times_of(own), gang, now):
                 return Failure(latest.report.cause, f"group {gang.name} is in a restart loop: {latest.report.story}")
         allowed = 1 if self._soak else FATAL_RESTARTS
@@ -97,7 +101,7 @@ class UnguardedJudge:
             min(map(_as_symptom, reports), key=RevisionSymptom.order) for reports in crashed if len(reports) >= allowed
         ]
         templates = (msgspec.convert(msgspec.to_builtins(template), Template) for template in workload.templates)
-        deadline = math.ceil(self._deadline or max(each.default_deadline() for each in templates))
+        deadline = math.ceil(self._deadline or max(template.default_deadline() for template in templates))
         is_soaking = not old and all(gang.ready for gang in new) and len(new) >= workload.shape.gangs
         held = is_soaking or any(gang.terminating and not self._reports_of(gang.revision, gang.name) for gang in old)
         symptoms = looping
@@ -132,7 +136,7 @@ class UnguardedJudge:
             last = _as_symptom(reports[-1])
             return f"old group {gang.name} crashes, which holds the rollout up ({last.cause}: {last.message})"
         verdicts = (diagnose(pod, (), now) for pod in gang.pods.values() if pod.active and not pod.ready)
-        worst = min((each for each in verdicts if each.failing), key=root_cause_first, default=None)
+        worst = min((verdict for verdict in verdicts if verdict.failing), key=root_cause_first, default=None)
         return (
             f"old group {gang.name} holds the rollout up ({worst.cause}: pod {worst.pod}: {worst.summary})"
             if worst

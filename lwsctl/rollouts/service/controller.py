@@ -44,7 +44,11 @@ def add_service_controller(
             controller.queue.add(key)
 
     def metrics() -> Iterator[Metric]:
-        phases = ((each.metadata.namespace, each.status.phase) for each in services.lister.list() if each.status.phase)
+        phases = (
+            (service.metadata.namespace, service.status.phase)
+            for service in services.lister.list()
+            if service.status.phase
+        )
         yield gauge_family("lwsctl_rollouts", "RollingServices.", ("namespace", "phase"), with_zeros(phases, Phase))
 
     pods.claim(lambda pod: SERVICE in pod.metadata.labels, on_failure)

@@ -66,29 +66,29 @@ class ObservedService:
     leftovers_leaving: int = 0
 
     def find(self, revision: str | None) -> Revision | None:
-        return next((each for each in self.revisions if each.hash == revision), None)
+        return next((other for other in self.revisions if other.hash == revision), None)
 
     @property
     def footprint(self) -> int:
-        return self.strays + sum(each.footprint for each in self.revisions)
+        return self.strays + sum(revision.footprint for revision in self.revisions)
 
     @property
     def available(self) -> int:
-        return sum(each.available for each in self.revisions)
+        return sum(revision.available for revision in self.revisions)
 
     @property
     def placed(self) -> int:
-        return sum(each.placed for each in self.revisions)
+        return sum(revision.placed for revision in self.revisions)
 
     @property
     def settled(self) -> bool:
-        return all(each.settled for each in self.revisions)
+        return all(revision.settled for revision in self.revisions)
 
     def others_hold_room(self, target: Revision) -> bool:
-        return any(each.placed for each in self.revisions if each is not target)
+        return any(revision.placed for revision in self.revisions if revision is not target)
 
     def others_leaving(self, target: Revision) -> bool:
-        return self.strays > 0 or any(each.leaving for each in self.revisions if each is not target)
+        return self.strays > 0 or any(revision.leaving for revision in self.revisions if revision is not target)
 
 
 def only_extras_wait(progress: Progress, target: Revision, observed: ObservedService, replicas: int) -> bool:

@@ -114,5 +114,8 @@ def by_service(obj: Object) -> Iterable[str]:
 def history_of(service: RollingService, controllers: Iterable[ReplicationController]) -> list[ReplicationController]:
     """Those that this very service controls, oldest first."""
     uid = service.metadata.uid
-    owned = (each for each in controllers if (owner := each.metadata.controller) and owner.uid == uid)
-    return sorted((each for each in owned if not each.metadata.terminating), key=lambda each: each.number)
+    owned = (controller for controller in controllers if (owner := controller.metadata.controller) and owner.uid == uid)
+    return sorted(
+        (controller for controller in owned if not controller.metadata.terminating),
+        key=lambda controller: controller.number,
+    )

@@ -56,7 +56,7 @@ class _Planner:
         self.spec, self.wanted, self.observed, self.now = spec, wanted, observed, now
         self.bounds = bounds_of(spec)
         # A status is lost when an object is restored from a backup, but the revisions remember.
-        remembered = next((each.hash for each in reversed(observed.revisions) if each.was_healthy), None)
+        remembered = next((revision.hash for revision in reversed(observed.revisions) if revision.was_healthy), None)
         stable = status.stable_revision or remembered
         self.stable, self.current = observed.find(stable), observed.find(wanted.revision)
         self.fallback = self.stable if stable != wanted.revision else None
@@ -93,7 +93,7 @@ class _Planner:
     def _stop(self) -> None:
         plan, observed = self.plan, self.observed
         plan.progress = None
-        plan.scale = {each.hash: 0 for each in observed.revisions if each.desired}
+        plan.scale = {revision.hash: 0 for revision in observed.revisions if revision.desired}
         plan.delete_pods = list(observed.leftovers)
         if observed.footprint or observed.leftovers or observed.leftovers_leaving or not observed.settled:
             plan.message = "stopping: waiting for the pods to go"
@@ -111,7 +111,7 @@ class _Planner:
         plan.phase, plan.message = Phase.DEGRADED if plan.failure else Phase.PAUSED, f"paused; {self._counts(current)}"
 
     def _hold(self) -> None:
-        running = next((each for each in reversed(self.observed.revisions) if each.desired), None)
+        running = next((revision for revision in reversed(self.observed.revisions) if revision.desired), None)
         favourite = self.stable or running
         if favourite is self.current and self.plan.failure and self.plan.failure.cause == IMAGE_NOT_ALLOWED:
             favourite = None
@@ -136,7 +136,7 @@ class _Planner:
 
     def _roll(self, target: Revision) -> None:
         spec, plan, observed, now = self.spec, self.plan, self.observed, self.now
-        newest = max((each.number for each in observed.revisions if each is not target), default=0)
+        newest = max((revision.number for revision in observed.revisions if revision is not target), default=0)
         if target.number <= newest:
             plan.renumber[target.hash] = newest + 1
         if self._is_whole(target):
@@ -150,13 +150,13 @@ class _Planner:
 
         progress = plan.progress or self._begin(target)
         # Pods that an earlier attempt left broken would fail this one before it had begun.
-        stale = [each.pod for each in target.symptoms if each.pod and each.level is not Gravity.SLOW]
+        stale = [symptom.pod for symptom in target.symptoms if symptom.pod and symptom.level is not Gravity.SLOW]
         if plan.progress is None and target is not self.stable and stale:
             plan.delete_pods, plan.progress, plan.message = stale, progress, "replacing the pods that had failed"
             return
         interval = spec.strategy.step_interval_seconds
         rest_ends = progress.last_step_time and later(progress.last_step_time, interval)
-        has_old = any(each.desired for each in observed.revisions if each is not target)
+        has_old = any(revision.desired for revision in observed.revisions if revision is not target)
         resting = bool(interval and rest_ends and now < rest_ends and has_old)
         progress = clocks.advance(
             progress, target.health, now, held=resting or self._is_waiting_on_others(target, progress)
@@ -169,7 +169,8 @@ class _Planner:
 
         plan.scale = step_towards(target, self.fallback, observed, self.bounds, resting=resting)
         if any(
-            each is not target and each.ready > plan.scale.get(each.hash, each.ready) for each in observed.revisions
+            revision is not target and revision.ready > plan.scale.get(revision.hash, revision.ready)
+            for revision in observed.revisions
         ):
             progress = replace(progress, last_step_time=now)
         plan.progress = progress
@@ -190,7 +191,7 @@ class _Planner:
             clocks.begin(target.hash, self.now),
             replicas_at_start=self.spec.replicas,
             placed_at_start=self.observed.placed,
-            crowded_at_start=any(each.without_room for each in self.observed.revisions),
+            crowded_at_start=any(revision.without_room for revision in self.observed.revisions),
         )
 
     def _report_without_fallback(self, target: Revision, found: Failure | None) -> None:
@@ -225,7 +226,11 @@ class _Planner:
 
     def _prune(self) -> None:
         kept = (self.plan.stable, self.wanted.revision)
-        spent = [each.hash for each in self.observed.revisions if each.hash not in kept and not each.footprint]
+        spent = [
+            revision.hash
+            for revision in self.observed.revisions
+            if revision.hash not in kept and not revision.footprint
+        ]
         self.plan.prune = spent[: max(0, len(spent) - self.spec.revision_history_limit)]
 
     def _counts(self, target: Revision | None) -> str:

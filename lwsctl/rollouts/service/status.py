@@ -28,9 +28,9 @@ def status_after(
         observed_generation=generation,
         phase=plan.phase,
         message=plan.message,
-        replicas=sum(each.live for each in observed.revisions),
+        replicas=sum(other.live for other in observed.revisions),
         updated_replicas=current.live if current else 0,
-        ready_replicas=sum(each.ready for each in observed.revisions),
+        ready_replicas=sum(other.ready for other in observed.revisions),
         available_replicas=observed.available,
         selector=service.selector,
         stable_revision=plan.stable,
@@ -49,13 +49,18 @@ def status_after(
 def only_counts_differ(service: RollingService, status: Status) -> bool:
     """Whether losing this status would cost only a moment on a clock, since the rest can be worked out again."""
 
-    def essence(each: Status) -> object:
-        progress = each.progress
+    def without_counts(whole: Status) -> object:
+        progress = whole.progress
         last_step = progress and progress.last_step_time if service.spec.strategy.step_interval_seconds else None
-        verdicts = (each.phase, each.failure, each.stable_revision, [condition.status for condition in each.conditions])
-        return each.observed_generation, verdicts, progress and progress.revision, last_step
+        verdicts = (
+            whole.phase,
+            whole.failure,
+            whole.stable_revision,
+            [condition.status for condition in whole.conditions],
+        )
+        return whole.observed_generation, verdicts, progress and progress.revision, last_step
 
-    return status.phase == Phase.PROGRESSING and essence(service.status) == essence(status)
+    return status.phase == Phase.PROGRESSING and without_counts(service.status) == without_counts(status)
 
 
 def announcements(service: RollingService, status: Status) -> Iterator[Note]:

@@ -32,8 +32,8 @@ class _Sizes:
 
     def __init__(self, observed: ObservedService, floor: int) -> None:
         self._observed = observed
-        self.of = {each.hash: each.desired for each in observed.revisions}
-        self.spare = sum(each.available_at(each.desired) for each in observed.revisions) - floor
+        self.of = {revision.hash: revision.desired for revision in observed.revisions}
+        self.spare = sum(revision.available_at(revision.desired) for revision in observed.revisions) - floor
 
     @property
     def total(self) -> int:
@@ -55,7 +55,9 @@ class _Sizes:
 
     def changes(self) -> dict[str, int]:
         return {
-            each.hash: self.of[each.hash] for each in self._observed.revisions if self.of[each.hash] != each.desired
+            revision.hash: self.of[revision.hash]
+            for revision in self._observed.revisions
+            if self.of[revision.hash] != revision.desired
         }
 
 
@@ -67,7 +69,9 @@ def step_towards(
     While `resting` between steps, no pod is added beyond `replicas` and none that is available is replaced.
     """
     sizes = _Sizes(observed, max(bounds.floor, bounds.replicas if resting else 0))
-    old = sorted((each for each in observed.revisions if each is not target), key=lambda each: each is stable)
+    old = sorted(
+        (revision for revision in observed.revisions if revision is not target), key=lambda revision: revision is stable
+    )
     sizes.shrink(target, max(0, target.desired - bounds.replicas))
     for revision in old:
         by = revision.desired
@@ -95,9 +99,9 @@ def _make_room(sizes: _Sizes, old: list[Revision], *, replace: bool) -> None:
 def hold(favourite: Revision | None, observed: ObservedService, bounds: Bounds) -> dict[str, int]:
     """Follows `replicas` without moving the rollout on. `favourite` gets any pods that are added, and is cut last."""
     sizes = _Sizes(observed, bounds.floor)
-    running = [each for each in observed.revisions if each.desired]
+    running = [revision for revision in observed.revisions if revision.desired]
     limit = bounds.ceiling if len(running) > 1 and bounds.replicas else bounds.replicas
-    for revision in sorted(running, key=lambda each: each is favourite):
+    for revision in sorted(running, key=lambda revision: revision is favourite):
         sizes.shrink(revision, max(0, sizes.total - limit))
     if favourite:
         sizes.grow(favourite, bounds.replicas - sizes.total, bounds.ceiling)

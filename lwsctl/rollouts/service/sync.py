@@ -132,7 +132,7 @@ class RolloutReconciler:
             return RequeueAfter(_RETRY_REFUSED_SECONDS)
         wake_at = min((moment for moment in view.plan.wake_at if moment and moment > view.at), default=None)
         delays = [status_due_in, (wake_at - self._clock.now()).total_seconds() if wake_at else None]
-        return RequeueAfter(min(due)) if (due := [each for each in delays if each is not None]) else None
+        return RequeueAfter(min(due)) if (due := [delay for delay in delays if delay is not None]) else None
 
     def _view(
         self,
@@ -174,7 +174,7 @@ class RolloutReconciler:
         listed = self._api.list_all(
             REPLICATION_CONTROLLERS, Scope(meta.namespace, f"{service.selector},{MANAGED_SELECTOR}")
         )
-        return [self._adopt(service, each) if is_orphan(each) else each for each in listed]
+        return [self._adopt(service, controller) if is_orphan(controller) else controller for controller in listed]
 
     def _adopt(self, service: RollingService, orphan: ReplicationController) -> ReplicationController:
         """Takes back a revision that a predecessor left running, as after `kubectl delete --cascade=orphan`."""
@@ -185,7 +185,7 @@ class RolloutReconciler:
         return self._patch(orphan, {"metadata": {"ownerReferences": msgspec.to_builtins(owners)}})
 
     def _create(self, service: RollingService, wanted: Wanted, view: _View) -> _View:
-        number = 1 + max((each.number for each in view.observed.revisions), default=0)
+        number = 1 + max((revision.number for revision in view.observed.revisions), default=0)
         try:
             created = self._api.create(REPLICATION_CONTROLLERS, new_controller(service, number))
         except Invalid as error:
@@ -215,7 +215,7 @@ class RolloutReconciler:
             return None
         if only_counts_differ(service, status) and (due_in := self._status_due.get(key, now) - now) > 0:
             return due_in
-        changes = difference(*(without_nulls(msgspec.to_builtins(each)) for each in (service.status, status)))
+        changes = difference(*(without_nulls(msgspec.to_builtins(other)) for other in (service.status, status)))
         patched = self._api.patch(
             ROLLING_SERVICES, service, {"status": changes}, if_unchanged=True, subresource="status"
         )
@@ -254,4 +254,4 @@ def _why_refused(error: ApiError) -> str:
 
 
 def _versions(controllers: Sequence[ReplicationController]) -> set[str]:
-    return {each.metadata.resource_version for each in controllers}
+    return {controller.metadata.resource_version for controller in controllers}

@@ -44,6 +44,8 @@ def sync_deployment(
 def report_group_ready(api: Api, leader: Pod, workers: Json) -> None:
     status = str(workers.get("status", {}).get("availableReplicas") == workers["spec"]["replicas"])
     if (before := leader.condition(GROUP_READY)) is None or before.status != status:
-        others = [msgspec.to_builtins(each) for each in leader.status.conditions if each.type != GROUP_READY]
+        others = [
+            msgspec.to_builtins(condition) for condition in leader.status.conditions if condition.type != GROUP_READY
+        ]
         conditions = [*others, {"type": GROUP_READY, "status": status}]
         api.patch(PODS, leader, {"status": {"conditions": conditions}}, subresource="status", if_unchanged=True)

@@ -19,7 +19,7 @@ class Limits:
 
 def group_count(limits: Limits, groups: Sequence[GroupState]) -> int:
     """Surge groups stand while there is work left, and go as the last regular ones are replaced."""
-    left = limits.replicas - sum(each.ready and each.updated for each in groups[: limits.replicas])
+    left = limits.replicas - sum(group_state.ready and group_state.updated for group_state in groups[: limits.replicas])
     return limits.replicas + (limits.surge if left > limits.surge else max(0, left - limits.unavailable))
 
 
@@ -29,7 +29,7 @@ def lowest_to_update(limits: Limits, groups: Sequence[GroupState]) -> int:
     while frontier and all(groups[frontier - 1]):
         frontier -= 1
     reach = max(0, frontier - limits.unavailable - (len(groups) - limits.replicas))
-    lowest = reach + sum(not each.ready for each in groups[:reach])
+    lowest = reach + sum(not group_state.ready for group_state in groups[:reach])
     # Replacing a group that is down already, or is updated, costs nothing.
     for index in range(min(lowest, len(groups) - 1), reach - 1, -1):
         if groups[index].ready and not groups[index].updated:

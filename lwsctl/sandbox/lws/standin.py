@@ -110,11 +110,13 @@ class _StandIn:
             self._forget_others(raw, revision)
 
     def _forget_others(self, raw: Json, revision: str) -> None:
-        for each in self._revisions.by_index(by_lws, meta_of(raw).key):
-            if each.metadata.labels[LWS_REVISION] != revision and meta_of(raw).uid in by_owner_uid(each):
+        for controller_revision in self._revisions.by_index(by_lws, meta_of(raw).key):
+            if controller_revision.metadata.labels[LWS_REVISION] != revision and meta_of(raw).uid in by_owner_uid(
+                controller_revision
+            ):
                 with suppress(NotFound):
-                    self._client.delete(CONTROLLER_REVISIONS, each)
-                self._revisions.deleted(each)
+                    self._client.delete(CONTROLLER_REVISIONS, controller_revision)
+                self._revisions.deleted(controller_revision)
 
     def _store_revision(self, raw: Json) -> str:
         spec, meta = raw["spec"], meta_of(raw)
@@ -169,14 +171,14 @@ class _StandIn:
 
     def _report(self, raw: Json, lws: LeaderWorkerSet, leaders: Json, groups: list[GroupState]) -> None:
         regular = groups[: lws.spec.replicas]
-        updating = not all(each.updated for each in regular[lws.rolling_update.partition :])
-        available = not updating and sum(each.ready for each in regular) == lws.spec.replicas
+        updating = not all(group_state.updated for group_state in regular[lws.rolling_update.partition :])
+        available = not updating and sum(group_state.ready for group_state in regular) == lws.spec.replicas
         holds = {"Available": available, "Progressing": not available, "UpdateInProgress": updating}
         status = {
             "observedGeneration": lws.metadata.generation,
             "replicas": leaders.get("status", {}).get("replicas", 0),
-            "readyReplicas": sum(each.ready for each in groups),
-            "updatedReplicas": sum(each.updated for each in groups),
+            "readyReplicas": sum(group_state.ready for group_state in groups),
+            "updatedReplicas": sum(group_state.updated for group_state in groups),
             "hpaPodSelector": f"{LWS_NAME}={lws.metadata.name},{LWS_WORKER_INDEX}=0",
             "conditions": [{"type": kind, "status": str(value)} for kind, value in holds.items()],
         }
@@ -187,7 +189,7 @@ class _StandIn:
         pod = change.sides[-1]
         statuses = pod.status.init_container_statuses + pod.status.container_statuses
         key = join_key(pod.metadata.namespace, gang_name_of(pod) or pod.metadata.name)
-        if pod.metadata.terminating or any(each.restart_count for each in statuses):
+        if pod.metadata.terminating or any(status.restart_count for status in statuses):
             self._fallen[key] = pod
         return (key,)
 
@@ -216,9 +218,22 @@ class _StandIn:
 
     def _add_workers(self, raw: Json, lws: LeaderWorkerSet, leader: Pod) -> None:
         revision = leader.metadata.labels[LWS_REVISION]
-        kept = (each for each in self._revisions.by_index(by_lws, lws.metadata.key) if "spec" in each.data)
-        own = (each for each in kept if lws.metadata.uid in by_owner_uid(each))
-        stored = next((each for each in own if each.metadata.labels[LWS_REVISION] == revision), None)
+        kept = (
+            controller_revision
+            for controller_revision in self._revisions.by_index(by_lws, lws.metadata.key)
+            if "spec" in controller_revision.data
+        )
+        own = (
+            controller_revision for controller_revision in kept if lws.metadata.uid in by_owner_uid(controller_revision)
+        )
+        stored = next(
+            (
+                controller_revision
+                for controller_revision in own
+                if controller_revision.metadata.labels[LWS_REVISION] == revision
+            ),
+            None,
+        )
         if stored is None or (lws.exclusive_topology and not leader.spec.node_name):
             return
         then = raw | {"spec": versioned_part(stored.data.get("spec"))}

@@ -57,7 +57,7 @@ def _changes(namespace: str, pod: Json) -> list[Json]:
 
 def _exclusive(topology: str, group_key: str) -> Json:
     def rule(*expressions: Json) -> Json:
-        selector = {"matchExpressions": [{"key": LWS_GROUP_KEY} | each for each in expressions]}
+        selector = {"matchExpressions": [{"key": LWS_GROUP_KEY} | expression for expression in expressions]}
         return {
             "requiredDuringSchedulingIgnoredDuringExecution": [{"labelSelector": selector, "topologyKey": topology}]
         }

@@ -51,8 +51,8 @@ def test_a_crash_loop_is_one_incident_that_names_its_rank_through_a_kill(space):
     (space.folder / "dump").write_text(space.kubectl("get", "pods,events,incidents", "-o", "yaml"))
     assert space.lwsctl("diagnose", "-f", space.folder / "dump", expect=3).stdout.startswith("RestartLoop")
     space.kubectl("delete", "lws", "job")
-    eventually(lambda: all(each.text_dropped for each in history(space)))
-    assert history(space)[0].count >= 3
+    eventually(lambda: not space.all(PODS) and not any(report.down_since for report in history(space)))
+    assert (history(space)[0].count >= 3, history(space)[0].text_dropped) == (True, False)
 
 
 def test_without_a_controller_a_restart_loop_shows_in_lwss_events(space):

@@ -10,7 +10,7 @@ from lwsctl.gangs.confirmation import Confirm
 from lwsctl.gangs.placement.allocator import Allocator
 from lwsctl.gangs.placement.demands import demand_of, has_node
 from lwsctl.gangs.placement.plan import HOSTNAME, narrowing, plan_patch
-from lwsctl.gangs.placement.planner import Situation, Steps, plan_placement
+from lwsctl.gangs.placement.planner import PlacementSteps, Situation, plan_placement
 from lwsctl.gangs.placement.record import PlacementRecord, PlacementRecords, record_of
 from lwsctl.gangs.placement.recovery import RecoveryAdvice
 from lwsctl.gangs.pod_writer import PodWriter
@@ -39,7 +39,7 @@ class GateDecision:
     look_again_in: float | None = None
 
 
-class Steering:
+class PlacementExecutor:
     """Calls for one gang must not overlap. `advise` tells what a gang's incidents ask of its next pods."""
 
     def __init__(
@@ -97,20 +97,20 @@ class Steering:
         narrow = self._narrowing(gang, steps) if due and not steps.held else lambda _: {}
         return GateDecision(steps.held, narrow, (wake_at - now).total_seconds() if wake_at else None)
 
-    def _write(self, gang: Gang, steps: Steps, warnings: list[ConfigWarning]) -> None:
-        if steps.give_back:
+    def _write(self, gang: Gang, steps: PlacementSteps, warnings: list[ConfigWarning]) -> None:
+        if steps.release:
             self._confirm(gang.key, gang)
         if steps.record:
             self._store_record(gang, steps.record, warnings)
         if steps.finished:
             self._pods.annotate(steps.finished, plan_patch(None))
-        if steps.carrier:
-            self._pods.annotate(steps.carrier, plan_patch(steps.plan))
-        for pod in steps.give_back:
+        if steps.plan_holder:
+            self._pods.annotate(steps.plan_holder, plan_patch(steps.plan))
+        for pod in steps.release:
             with suppress(NotFound, Conflict):
                 self._api.delete(PODS, pod, propagation="Foreground" if pod is gang.leader else "Background")
-        if steps.give_back:
-            self._recorder.record(Note(gang.workload_reference, "Warning", "PlacementTimedOut", steps.why_given_back))
+        if steps.release:
+            self._recorder.record(Note(gang.workload_reference, "Warning", "PlacementTimedOut", steps.why_released))
 
     def _store_record(self, gang: Gang, record: PlacementRecord, warnings: list[ConfigWarning]) -> None:
         """A quota on ConfigMaps is no reason to leave a gang half placed."""
@@ -119,7 +119,7 @@ class Steering:
         except (Forbidden, Invalid, AlreadyExists) as error:
             warnings.append(ConfigWarning("WriteRefused", f"its placement will not be remembered: {error}"))
 
-    def _narrowing(self, gang: Gang, steps: Steps) -> Callable[[Pod], Json]:
+    def _narrowing(self, gang: Gang, steps: PlacementSteps) -> Callable[[Pod], Json]:
         plan, ranks = steps.settled, {pod.metadata.uid: rank for rank, pod in gang.pods.items()}
         avoid = set() if plan and plan.pinned else self._hostnames_to_avoid(gang, steps)
 
@@ -129,7 +129,7 @@ class Steering:
 
         return narrow
 
-    def _hostnames_to_avoid(self, gang: Gang, steps: Steps) -> set[str]:
+    def _hostnames_to_avoid(self, gang: Gang, steps: PlacementSteps) -> set[str]:
         nodes = filter(None, (self._nodes.get("", name) for name in steps.avoid))
         hostnames = {node.metadata.labels[HOSTNAME] for node in nodes if HOSTNAME in node.metadata.labels}
         # Karpenter up to v1.4 adds no node for a pod that prefers any hostname, so there the gang must need none.
