@@ -1,5 +1,6 @@
 """The controllers that `lwsctl run` runs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from lwsctl.caches import Caches
@@ -15,6 +16,7 @@ from lwsctl.notices.receivers import Receiver
 from lwsctl.rollouts.guard.controller import add_guard
 from lwsctl.rollouts.lookup import why_gated
 from lwsctl.rollouts.service.controller import add_service_controller
+from lwsctl.rollouts.view import RolloutView
 from lwsctl.runtime.manager import Manager
 
 __all__: list[str] = []
@@ -44,8 +46,9 @@ def add_controllers(manager: Manager, options: Options) -> Manager:
         stalls = StallOptions(hardware.accelerators, options.keep_logs, options.collector_image)
         traffic = add_stall_watch(manager, caches, incidents, stalls)
     has_guard = "guard" not in manager.disabled
+    unguarded: Callable[[], list[RolloutView]] = list
     if has_guard:
-        add_guard(manager, caches, incidents, hardware.accelerators, traffic, workers=min(workers, 4))
+        unguarded = add_guard(manager, caches, incidents, hardware.accelerators, traffic, workers=min(workers, 4))
     add_gang_controller(
         manager,
         caches,
@@ -62,5 +65,5 @@ def add_controllers(manager: Manager, options: Options) -> Manager:
     if "rolling-services" not in manager.disabled:
         add_service_controller(manager, caches, workers=workers, allowed_image_prefixes=options.allowed_image_prefixes)
     if options.receivers:
-        add_notices(manager, caches, incidents, options.receivers, quote_logs=options.notices_quote_logs)
+        add_notices(manager, caches, incidents, options.receivers, unguarded, quote_logs=options.notices_quote_logs)
     return manager

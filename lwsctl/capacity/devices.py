@@ -13,13 +13,15 @@ from lwsctl.kube.types.devices import (
     CLAIM_TEMPLATES,
     DEVICE_CLAIMS,
     DEVICE_CLASSES,
-    DEVICE_RESOURCES,
+    NEEDED_TO_COUNT,
     RESOURCE_SLICES,
+    TAINT_RULES,
     Device,
     DeviceClass,
     DeviceRequests,
     ResourceSlice,
     SliceSpec,
+    TaintSelector,
 )
 from lwsctl.kube.types.meta import join_key
 from lwsctl.kube.types.pod import ResourceClaim
@@ -65,7 +67,12 @@ class Devices:
         self._countable = set(self._tests)
         results = (result for claim in read(DEVICE_CLAIMS) for result in claim.status.allocation.devices.results)
         taken = {(result.driver, result.pool, result.device) for result in results if not result.admin_access}
-        for spec in current_slices(read(RESOURCE_SLICES)) if classes else ():
+        slices = list(current_slices(read(RESOURCE_SLICES))) if classes else []
+        rules = [rule.spec for rule in read(TAINT_RULES)] if slices else []
+        self._tainting = [
+            rule.device_selector for rule in rules if rule.device_selector and rule.taint.effect in _REMOVING
+        ]
+        for spec in slices:
             self._count(spec, taken)
 
     def _count(self, spec: SliceSpec, taken: set[tuple[str, str, str]]) -> None:
@@ -73,9 +80,16 @@ class Devices:
             for resource, tests in self._tests.items():
                 if not all(test(spec.driver, device) for test in tests):
                     continue
-                if not spec.node_name or device.allow_multiple_allocations or device.consumes_counters:
+                rules = [rule for rule in self._tainting if _selects(rule, spec, device)]
+                may_be_tainted = any(rule.selectors or rule.device_class_name for rule in rules)  # only before 1.35
+                if (
+                    not spec.node_name
+                    or device.allow_multiple_allocations
+                    or device.consumes_counters
+                    or may_be_tainted
+                ):
                     self._countable.discard(resource)
-                elif any(taint.effect in _REMOVING for taint in device.taints):
+                elif rules or any(taint.effect in _REMOVING for taint in device.taints):
                     self.tainted[spec.node_name][resource] += 1
                 else:
                     self.total[spec.node_name][resource] += 1
@@ -128,6 +142,11 @@ def current_slices(slices: Iterable[ResourceSlice]) -> Iterator[SliceSpec]:
     return (spec for spec in specs if spec.pool.generation == newest[spec.driver, spec.pool.name])
 
 
+def _selects(rule: TaintSelector, spec: SliceSpec, device: Device) -> bool:
+    pairs = ((rule.driver, spec.driver), (rule.pool, spec.pool.name), (rule.device, device.name))
+    return all(wanted in (None, actual) for wanted, actual in pairs)
+
+
 def _resource_of(class_name: str) -> str:
     return DEVICE_CLASS + class_name
 
@@ -158,5 +177,5 @@ NO_DEVICES = Devices()
 
 
 def devices_in(objects: Objects) -> Devices:
-    forbidden = any(objects.gap(resource) is Gap.FORBIDDEN for resource in DEVICE_RESOURCES)
+    forbidden = any(objects.gap(resource) is Gap.FORBIDDEN for resource in NEEDED_TO_COUNT)
     return Devices(objects.all, forbidden=forbidden)

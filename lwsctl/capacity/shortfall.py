@@ -8,7 +8,7 @@ from lwsctl.capacity.demand import Demand
 from lwsctl.capacity.eligibility import Exclusion, Obstruction, exclusion
 from lwsctl.capacity.fit import domains_for, fit, repelling
 from lwsctl.capacity.marks import MARK
-from lwsctl.capacity.needs import PORT, Needs
+from lwsctl.capacity.needs import PORT, Needs, is_extended
 from lwsctl.capacity.room import Domain, Room
 from lwsctl.hardware.accelerators import DEVICE_CLASS, Accelerators
 from lwsctl.inputs.text import natural_order
@@ -42,7 +42,7 @@ _OBSTRUCTIONS = {
 class Shortfall:
     """`resource` is the one that is short, if one is. `nodes` are those on which freeing it would help.
 
-    `slots` is how many of its members have room in the best domain.
+    `slots` is how many members have room in the best domain. An autoscaler can mend one that `needs_new_nodes`.
     """
 
     shortage: Shortage
@@ -50,6 +50,7 @@ class Shortfall:
     resource: str | None = None
     nodes: tuple[str, ...] = ()
     slots: int = 0
+    needs_new_nodes: bool = False
 
 
 def amount_in_words(resource: str, amount: int, accelerators: Accelerators, *, free: bool = False) -> str:
@@ -70,6 +71,19 @@ def amount_in_words(resource: str, amount: int, accelerators: Accelerators, *, f
         else None
     )
     return f"{amount}{adjective} {noun}{'' if amount == 1 else 's'}" if noun else f"{amount}{adjective} {resource}"
+
+
+def needs_new_nodes(room: Room, demand: Demand) -> bool:
+    """Whether no node is of a kind that some member can use, as with a pool at zero, and any new ones would do."""
+    if demand.exclusive or demand.subgroups or (demand.topology and not demand.preferred):
+        return False
+
+    def suits(node: Node, needs: Needs) -> bool:
+        devices = (name for name in _amounts(needs) if is_extended(name) or name.startswith(DEVICE_CLASS))
+        return exclusion(node, needs) is None and all(room.emptied.free(node, name) > 0 for name in devices)
+
+    kinds = (needs for needs, _ in demand.counted_in(room).kinds)
+    return not all(any(suits(node, needs) for node in room.nodes.values()) for needs in kinds)
 
 
 def explain(room: Room, demand: Demand, accelerators: Accelerators) -> Shortfall:

@@ -1,6 +1,7 @@
 """What the pods on each node hold."""
 
 import threading
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -52,6 +53,13 @@ def plus(amounts: Amounts, footprint: Footprint, times: int = 1) -> Amounts:
     return {name: amount for name, amount in summed.items() if amount}
 
 
+class _Holding(NamedTuple):
+    node: str
+    footprint: Footprint
+    lasting: bool
+    priority: int
+
+
 class Usage:
     """Thread-safe. As a Mirror of the pod informer it keeps the sums up to date, so that nobody walks all the pods."""
 
@@ -59,7 +67,8 @@ class Usage:
         self._lock = threading.Lock()
         self._total: dict[str, Amounts] = {}
         self._lasting: dict[str, Amounts] = {}
-        self._pods: dict[str, tuple[str, Footprint, bool]] = {}
+        self._pods: dict[str, _Holding] = {}
+        self._priorities: Counter[int] = Counter()
         self._shapes: dict[bytes, Footprint] = {}
         for pod in pods:
             self.observe(pod)
@@ -68,7 +77,7 @@ class Usage:
         owner = obj.metadata.controller
         lasting = owner is not None and owner.kind in ("DaemonSet", "Node")
         node = node_kept_for(obj)
-        self._set(obj, (node, self._footprint(obj), lasting) if node else None)
+        self._set(obj, _Holding(node, self._footprint(obj), lasting, obj.spec.priority) if node else None)
 
     def forget(self, obj: Pod) -> None:
         self._set(obj, None)
@@ -76,6 +85,17 @@ class Usage:
     def held(self) -> Held:
         with self._lock:
             return Held(dict(self._total), dict(self._lasting))
+
+    def held_against(self, priority: int) -> Held | None:
+        """Without the pods that one of this priority may preempt. None if there are none."""
+        with self._lock:
+            if min(+self._priorities, default=priority) >= priority:
+                return None
+            total, lasting, holdings = dict(self._total), dict(self._lasting), list(self._pods.values())
+        for holding in holdings:
+            if holding.priority < priority and not holding.lasting:
+                total[holding.node] = plus(total.get(holding.node, {}), holding.footprint, -1)
+        return Held(total, lasting)
 
     def _footprint(self, pod: Pod) -> Footprint:
         """The pods of one workload are alike, so they share one, and it is worked out once."""
@@ -89,7 +109,7 @@ class Usage:
             self._shapes[shape] = held_by_pod(pod)
         return self._shapes[shape]
 
-    def _set(self, pod: Pod, entry: tuple[str, Footprint, bool] | None) -> None:
+    def _set(self, pod: Pod, entry: _Holding | None) -> None:
         identity = pod.metadata.uid or pod.metadata.key
         with self._lock:
             before = self._pods.pop(identity, None)
@@ -98,12 +118,15 @@ class Usage:
             if before == entry:
                 return
             if before:
-                self._count(*before, times=-1)
+                self._count(before, times=-1)
             if entry:
-                self._count(*entry, times=1)
+                self._count(entry, times=1)
 
-    def _count(self, node: str, footprint: Footprint, lasting: bool, *, times: int) -> None:
-        for sums in (self._total, self._lasting) if lasting else (self._total,):
-            sums[node] = plus(sums.get(node, {}), footprint, times)
+    def _count(self, holding: _Holding, *, times: int) -> None:
+        node = holding.node
+        if not holding.lasting:
+            self._priorities[holding.priority] += times
+        for sums in (self._total, self._lasting) if holding.lasting else (self._total,):
+            sums[node] = plus(sums.get(node, {}), holding.footprint, times)
             if not sums[node]:
                 del sums[node]

@@ -17,10 +17,12 @@ from lwsctl.cli.options import (
 )
 from lwsctl.cli.output import confirm, note
 from lwsctl.cli.targets import TargetType
+from lwsctl.gangs.placement.demands import is_placed_by_lwsctl
 from lwsctl.inputs.files import MIB, read_input
 from lwsctl.inputs.targets import TargetName
 from lwsctl.install.live_opt_in import GATE_NOTE, SURGE_NOTE, WorkloadEdit
 from lwsctl.install.manifest_files import changed_manifest
+from lwsctl.install.still_fits import require_room
 from lwsctl.kube.types.meta import Json
 from lwsctl.workloads.registry import kind_names
 
@@ -59,6 +61,8 @@ def carry_out(
         click.echo(f"{target} unchanged")
         return
     if edit.restarts_pods:
+        if edit.changed and is_placed_by_lwsctl(edit.changed):
+            require_room(client, edit.changed)
         if edit.guards_at_the_gate:
             note(GATE_NOTE)
         note(f"This changes the pod template, so every pod of {target} will restart, by its rolling update.")

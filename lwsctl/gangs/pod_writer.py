@@ -13,6 +13,11 @@ from lwsctl.runtime.store import Lister
 from lwsctl.workloads.labels import GANG, POD_GROUP
 
 
+def without_gate(pod: Pod, name: str) -> Json:
+    """A patch of its spec."""
+    return {"schedulingGates": [{"name": gate.name} for gate in pod.spec.scheduling_gates if gate.name != name] or None}
+
+
 class PodWriter:
     """`lister` shows its writes at once. Each raises Conflict if the pod has changed or gone since it was read."""
 
@@ -32,9 +37,8 @@ class PodWriter:
 
     def lift_gate(self, pod: Pod, *, unlabel: bool = False, narrow: Callable[[Pod], Json] = lambda _: {}) -> Pod:
         """Removes our scheduling gate, and only ours. What `narrow` gives goes into the spec in the same patch."""
-        others = [{"name": gate.name} for gate in pod.spec.scheduling_gates if gate.name != GANG]
         labels = {"metadata": {"labels": {POD_GROUP: None}}} if unlabel else {}
-        return self.patch(pod, {"spec": {"schedulingGates": others or None} | narrow(pod)} | labels)
+        return self.patch(pod, {"spec": without_gate(pod, GANG) | narrow(pod)} | labels)
 
     def latest(self, pod: Pod) -> Pod:
         """With what has been written to it since it was read."""

@@ -1,9 +1,11 @@
 """Whose doing a failure is: the version's, or the cluster's. The guard, RollingServices and suspects all ask here."""
 
+import re
 from dataclasses import dataclass
 from enum import Enum, auto
 
 from lwsctl.incidents.logs.signatures import Signature
+from lwsctl.incidents.model import Report
 from lwsctl.pods.verdict import TAKEN_AWAY, Cause
 
 NODE_GRACE_SECONDS = 90
@@ -33,6 +35,17 @@ _NEVER_FOLLOWS_FROM_A_PEER = frozenset(
         Signature.BAD_ARGUMENTS,
     }
 )
+
+_OWN_DOING = frozenset(
+    {
+        Signature.GPU_OUT_OF_MEMORY,
+        Signature.SHARED_MEMORY_TOO_SMALL,
+        Signature.BAD_ARGUMENTS,
+        Signature.DRIVER_MISMATCH,
+        Signature.NATIVE_CRASH,
+    }
+)
+_ABOUT_THE_NETWORK = re.compile(r"Connect|Timeout|gaierror|BrokenPipe|Dist(Network|Store|Backend)|HTTP|Rpc")
 
 
 class Blame(Enum):
@@ -68,6 +81,13 @@ def blame_for(failure: Circumstances) -> Blame:
     if failure.peer_was_taken:
         return Blame.CLUSTER
     return Blame.UNKNOWN if failure.peer_is_silent else Blame.VERSION
+
+
+def is_its_own_doing(report: Report) -> bool:
+    """Whether a second try would only show the same. Not so for a rank that found no peer, or gave no reason."""
+    if report.cause == Cause.OOM_KILLED or report.signature:
+        return report.cause == Cause.OOM_KILLED or report.signature in _OWN_DOING
+    return report.exception is not None and not _ABOUT_THE_NETWORK.search(report.exception)
 
 
 def _blame_for_gpu_fault(failure: Circumstances) -> Blame:

@@ -33,11 +33,12 @@ class WorkloadEdit:
         self._resource = self._owner.resource.decoded_as(dict)
         before, self.patch = self._plan()
         self.restarts_pods = "spec" in self.patch and bool(before["spec"].get("replicas", 1))
+        change(after := copy.deepcopy(before))
+        self.changed = workload_in(converted(after, self._owner.resource))
         starts_guarding = self.patch.get("metadata", {}).get("annotations", {}).get(GUARD.key) == "true"
         self.guards_at_the_gate = starts_guarding and is_guarded_at_the_gate(before)
         by_partition = starts_guarding and not self.guards_at_the_gate
-        workload = workload_in(converted(before, self._owner.resource)) if by_partition else None
-        self.guards_with_surge = workload is not None and workload.max_surge not in (0, "0%")
+        self.guards_with_surge = by_partition and self.changed is not None and self.changed.max_surge not in (0, "0%")
 
     def write(self, writer: Api) -> None:
         """Plans again, since a person may take minutes to agree. Raises InputError if the plan has changed."""

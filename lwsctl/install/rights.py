@@ -42,7 +42,7 @@ _USER_WANTS: tuple[Right, ...] = (
 def _denied(client: Client, rights: Sequence[Right], namespace: str | None, subject: Json | None = None) -> list[str]:
     def is_allowed(right: Right) -> bool:
         group, (resource, _, subresource), verb = right[0], right[1].partition("/"), right[2]
-        where = None if resource in ("nodes", "resourceslices", "deviceclasses") else namespace
+        where = None if resource in ("nodes", "resourceslices", "deviceclasses", "devicetaintrules") else namespace
         asked = {"group": group, "resource": resource, "subresource": subresource, "verb": verb, "namespace": where}
         body = {"metadata": {}, "spec": {"resourceAttributes": asked} | (subject or {})}
         return bool(client.create(_REVIEWS if subject else _OWN_REVIEWS, body)["status"]["allowed"])

@@ -150,6 +150,15 @@ class Client:
             return False
         return any(served["name"] == resource.plural for served in msgspec.json.decode(found)["resources"])
 
+    def _as_served(self, resource: Resource[T]) -> Resource[T]:
+        """Raises NotFound for one that has several versions, if the server has none of them."""
+        if not resource.earlier_versions:
+            return resource
+        for version in (resource.api_version, *resource.earlier_versions):
+            if self.serves(candidate := replace(resource, api_version=version)):
+                return candidate
+        raise NotFound(f"{resource} is not served")
+
     def version(self) -> str:
         """The API server's, such as `v1.34.3`."""
         return self._object(_VERSION, Request("GET", "/version")).git_version
@@ -165,12 +174,11 @@ class Client:
         transform: Callable[[T], T] | None = None,
     ) -> tuple[Page[T], bool]:
         """The whole collection at one resourceVersion, and whether the server sent it in several pages."""
+        path = self._as_served(resource).path(scope.namespace)
 
         def page(version: str, limit: int, token: str) -> Page[T]:
             query: Json = _selectors(scope) | {"resourceVersion": version, "limit": limit, "continue": token}
-            request = Request(
-                "GET", resource.path(scope.namespace), query, timeout=_LIST_TIMEOUT, retry=retry, compressed=True
-            )
+            request = Request("GET", path, query, timeout=_LIST_TIMEOUT, retry=retry, compressed=True)
             return decode_page(self._transport.fetch(request), resource, transform)
 
         first = page(resource_version, page_size, "")
@@ -195,7 +203,9 @@ class Client:
             "resourceVersion": resource_version,
             "timeoutSeconds": seconds,
         }
-        reply = self._transport.open(Request("GET", resource.path(scope.namespace), query, timeout=silence))
+        reply = self._transport.open(
+            Request("GET", self._as_served(resource).path(scope.namespace), query, timeout=silence)
+        )
         return Watch(reply, resource, self._transport)
 
     def create(self, resource: Resource[T], body: Json, *, as_sent: bool = False) -> T:

@@ -25,6 +25,8 @@ class Resource(Generic[T]):
     kind: str
     view: type[T] = _PLAIN
     namespaced: bool = True
+    earlier_versions: tuple[str, ...] = ()
+    """Under which an older server may list and watch it instead, newest first."""
 
     def __str__(self) -> str:
         group = self.api_version.rpartition("/")[0]
@@ -37,7 +39,7 @@ class Resource(Generic[T]):
         return "." in group and not group.endswith(".k8s.io")
 
     def decoded_as(self, view: type[U]) -> "Resource[U]":
-        return Resource(self.api_version, self.plural, self.kind, view, self.namespaced)
+        return Resource(self.api_version, self.plural, self.kind, view, self.namespaced, self.earlier_versions)
 
     def path(self, namespace: str | None = None, name: str | None = None, subresource: str | None = None) -> str:
         """The URL path of the collection (in all namespaces if none is given), or of one object in it."""

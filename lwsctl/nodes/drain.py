@@ -68,6 +68,7 @@ def drain(
     reason: str = "",
     timeout: float | None = DEFAULT_TIMEOUT,
     grace_seconds: int | None = None,
+    without_lease: bool = False,
     tell: Callable[[str], None] = lambda _: None,
     clock: Clock = REAL_CLOCK,
 ) -> list[DrainResult]:
@@ -98,7 +99,8 @@ def drain(
         return results + [
             DrainResult(node.name, error=f"nothing was evicted, since now {'; '.join(news)}") for node in nodes
         ]
-    evictor = _Evictor(editor.client, fresh, grace_seconds, tell, clock)
+    turns = Turns(editor.client, clock, is_alone=without_lease)
+    evictor = _Evictor(editor.client, fresh, turns=turns, grace_seconds=grace_seconds, tell=tell, clock=clock)
     try:
         if editor.dry_run == "server":
             evictor.evict_due()
@@ -124,7 +126,14 @@ def _for_the_record(result: DrainResult) -> NodeResult:
 
 class _Evictor:
     def __init__(
-        self, client: Client, plan: DrainPlan, grace_seconds: int | None, tell: Callable[[str], None], clock: Clock
+        self,
+        client: Client,
+        plan: DrainPlan,
+        *,
+        turns: Turns,
+        grace_seconds: int | None,
+        tell: Callable[[str], None],
+        clock: Clock,
     ) -> None:
         self._client = client
         self._grace_seconds = grace_seconds
@@ -133,7 +142,7 @@ class _Evictor:
         self._evictions = [_Eviction(pod) for pod in plan.evict]
         self._dead: set[str] = set()
         self._plan = plan
-        self._turns = Turns(client, clock, tell)
+        self._turns = turns
         self._waves: list[Wave] = []
 
     def run(self, timeout: float | None) -> None:

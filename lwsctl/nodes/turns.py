@@ -1,7 +1,7 @@
 """Lets drains that run at once see which groups the others are moving, and which room they count on."""
 
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from lwsctl.errors import LwsctlError
@@ -21,6 +21,10 @@ _NAMESPACE, _NAME = "default", "lwsctl-drain"
 _LASTS_SECONDS = 30
 
 
+class NoLease(LwsctlError):
+    """Another drain could be moving a group unseen."""
+
+
 class Turn(Slim, frozen=True):
     """One `drain` is moving a `gang`, named by its key, to these `spots`."""
 
@@ -36,11 +40,11 @@ class Turns:
     So read the groups after `refresh`, and a decision cannot rest on less than another drain knew.
     """
 
-    def __init__(self, api: Api, clock: Clock, tell: Callable[[str], None]) -> None:
-        self._api, self._clock, self._tell = api, clock, tell
+    def __init__(self, api: Api, clock: Clock, *, is_alone: bool = False) -> None:
+        """With `is_alone`, the user has said that no other drain runs, so the Lease is not required."""
+        self._api, self._clock, self._is_alone = api, clock, is_alone
         self._id = uuid.uuid4().hex[:8]
         self._lease: Lease | None = None
-        self._is_shared = True
         self._own: dict[str, tuple[Spot, ...]] = {}
         self._stored: list[Turn] = []
 
@@ -62,6 +66,7 @@ class Turns:
                 self._write(self._own)
 
     def claim(self, gang: str, spots: Sequence[Spot]) -> bool:
+        """Raises NoLease if the others cannot be told."""
         own = self._own | {gang: tuple(spots)}
         try:
             self._write(own)
@@ -91,8 +96,6 @@ class Turns:
             self._stored = read_stored(self._lease.metadata.annotations.get(TURNS), list[Turn]) or []
 
     def _write(self, own: dict[str, tuple[Spot, ...]]) -> None:
-        if not self._is_shared:
-            return
         until = later(self._clock.now(), _LASTS_SECONDS)
         turns = [*self.of_others, *(Turn(self._id, gang, spots, until) for gang, spots in own.items())]
         annotations = {TURNS: as_stored(turns)}
@@ -105,5 +108,8 @@ class Turns:
                 self._lease = self._api.create(LEASES, {"metadata": metadata})
             self._stored = turns
         except Forbidden:
-            self._is_shared = False
-            self._tell(f"you may not write the Lease {_NAMESPACE}/{_NAME}, so run no other drain at the same time")
+            if not self._is_alone:
+                raise NoLease(
+                    f"you may not write the Lease {_NAMESPACE}/{_NAME}, by which drains take turns; "
+                    "if no other drain runs, give --without-lease"
+                ) from None

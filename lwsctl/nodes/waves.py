@@ -11,7 +11,7 @@ from lwsctl.kube.resources import EVENTS, PODS
 from lwsctl.kube.types.meta import join_key
 from lwsctl.nodes.drain_plan import move_now
 from lwsctl.nodes.moves import Prospect, in_wave_order, ranks_on
-from lwsctl.nodes.turns import Turns
+from lwsctl.nodes.turns import NoLease, Turns
 from lwsctl.pods.diagnosis import diagnose
 from lwsctl.pods.verdict import root_cause_first
 from lwsctl.wording import some_of
@@ -96,7 +96,11 @@ class Wave:
             if self._crowded_since and moment - self._crowded_since >= _PATIENCE_SECONDS:
                 self.stopped = f"left running, since gang {gang.name} now has nowhere to go: it {move.where}"
             return False
-        if not self._turns.claim(gang.key, move.spots):
+        try:
+            if not self._turns.claim(gang.key, move.spots):
+                return False
+        except NoLease as error:
+            self.stopped = f"left running, since {error}"
             return False
         self._crowded_since = None
         self._begin(gang.name)

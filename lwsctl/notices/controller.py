@@ -1,6 +1,6 @@
 """Joins the notices to a Manager. Each receiver has a thread of its own, so one that is down delays nothing else."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -8,10 +8,11 @@ from prometheus_client.core import CounterMetricFamily, Metric
 
 from lwsctl.caches import Caches
 from lwsctl.incidents.controller import IncidentTracking
-from lwsctl.notices.notice import Notice, of_incidents, of_restart_loops, of_rollouts, of_suspects
+from lwsctl.notices.notice import Notice, of_incidents, of_lost_guards, of_restart_loops, of_rollouts, of_suspects
 from lwsctl.notices.receivers import Receiver
 from lwsctl.notices.sync import Notifier
 from lwsctl.rollouts.lookup import ROLLING_SERVICES, guard_views, service_views
+from lwsctl.rollouts.view import RolloutView
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.runtime.manager import Manager
 
@@ -21,6 +22,7 @@ def add_notices(
     caches: Caches,
     incidents: IncidentTracking,
     receivers: Sequence[Receiver],
+    lost_guards: Callable[[], list[RolloutView]],
     *,
     quote_logs: bool,
 ) -> None:
@@ -33,6 +35,7 @@ def add_notices(
             *of_restart_loops(incidents.restart_loops()),
             *of_rollouts(() if "guard" in manager.disabled else guard_views(caches, managed_only=True)),
             *of_rollouts(service_views(caches)),
+            *of_lost_guards(lost_guards()),
             *of_suspects(incidents.suspects()),
         ]
         return found if quote_logs else [replace(notice, line=None) for notice in found]

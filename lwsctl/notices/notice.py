@@ -26,6 +26,7 @@ class NoticeKind(StrEnum):
     RESTART_LOOP = "RestartLoop"
     ROLLOUT_FAILED = "RolloutFailed"
     ROLLOUT_WAITING = "RolloutWaiting"
+    GUARD_REMOVED = "GuardRemoved"
     SUSPECT = "Suspect"
     TEST = "Test"
 
@@ -116,6 +117,12 @@ def of_rollouts(rollouts: Iterable[RolloutView]) -> Iterator[Notice]:
             yield replace(notice, cause=failure.name, rank=failure.rank)
         elif rollout.awaits_approval:
             yield _of_rollout(rollout, NoticeKind.ROLLOUT_WAITING, f"{meta.uid} {rollout.update_revision}", "resume")
+
+
+def of_lost_guards(rollouts: Iterable[RolloutView]) -> Iterator[Notice]:
+    for rollout in rollouts:
+        subject = f"{rollout.metadata.uid} {rollout.metadata.generation}"
+        yield _of_rollout(rollout, NoticeKind.GUARD_REMOVED, subject, "status")
 
 
 def _of_rollout(rollout: RolloutView, kind: NoticeKind, subject: str, verb: str) -> Notice:

@@ -17,11 +17,17 @@ class Scaling(Slim, frozen=True):
     mode: str = ""
 
 
+class SubRole(Slim, frozen=True):
+    replicas: int = 1
+    scaling: Scaling = Scaling()
+
+
 class Role(Slim, frozen=True):
     name: str = ""
     metadata: ObjectMeta = ObjectMeta()
     spec: LwsSpec = LwsSpec()
     scaling: Scaling = Scaling()
+    sub_roles: tuple[SubRole, ...] = ()
 
 
 class SetSpec(Slim, frozen=True):
@@ -31,6 +37,7 @@ class SetSpec(Slim, frozen=True):
 
 class RoleStatus(Slim, frozen=True):
     name: str = ""
+    desired_replicas: int | None = None
     replicas: int = 0
     ready_replicas: int = 0
     updated_replicas: int = 0
@@ -46,12 +53,12 @@ class DisaggregatedSet(Object, frozen=True):
     status: SetStatus = SetStatus()
 
     def groups_of(self, role: Role) -> int:
-        """In all slices. Where an autoscaler sets the number, it is what runs."""
-        if role.scaling.mode == "External":
-            return next(
-                (role_status.replicas for role_status in self.status.role_statuses if role_status.name == role.name), 0
-            )
-        return role.spec.replicas * self.spec.slices
+        """In all slices. Where an autoscaler sets the number, only the status has it."""
+        if all(pool.scaling.mode != "External" for pool in role.sub_roles) and role.scaling.mode != "External":
+            in_one_slice = sum(pool.replicas for pool in role.sub_roles) if role.sub_roles else role.spec.replicas
+            return in_one_slice * self.spec.slices
+        status = next((status for status in self.status.role_statuses if status.name == role.name), RoleStatus())
+        return status.replicas if status.desired_replicas is None else status.desired_replicas
 
 
 DISAGGREGATED_SETS = Resource("disaggregatedset.x-k8s.io/v1", "disaggregatedsets", "DisaggregatedSet", DisaggregatedSet)

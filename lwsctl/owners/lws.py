@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from lwsctl.inputs.amounts import share_of
 from lwsctl.kube.resources import Resource
-from lwsctl.kube.types.meta import Condition, Object, Slim
+from lwsctl.kube.types.meta import Object, Slim
 from lwsctl.kube.types.pod import Container, PodSpec, PodTemplate, Present
 from lwsctl.owners.lws_labels import LWS_EXCLUSIVE_TOPOLOGY
 
@@ -45,7 +46,6 @@ class GroupTemplate(Slim, frozen=True):
     sub_group_policy: SubGroupPolicy | None = None
     volume_claim_templates: tuple[Present, ...] = ()
     restart_policy: str = "RecreateGroupOnPodRestart"
-    max_group_restarts: int | None = None
     restart_backoff: Any = None
     leader_template: CommandTemplate | None = None
     worker_template: CommandTemplate = CommandTemplate()
@@ -74,6 +74,12 @@ class LwsSpec(Slim, frozen=True):
         """One that changes how groups are made, in a way that lwsctl does not know."""
         return None if self.group_identity in (ORDINAL, HASH, "") else f"groupIdentity: {self.group_identity}"
 
+    def may_be_down(self, groups: int) -> int:
+        """Of so many, during a rollout. With no surge either, one has to be."""
+        update = self.rollout_strategy.rolling_update_configuration
+        may_surge = share_of(update.max_surge, groups, round_up=True) > 0
+        return share_of(update.max_unavailable, groups, round_up=False) or (0 if may_surge else 1)
+
     @property
     def templates(self) -> list[CommandTemplate]:
         group = self.leader_worker_template
@@ -85,7 +91,6 @@ class LwsStatus(Slim, frozen=True):
     replicas: int = 0
     updated_replicas: int = 0
     ready_replicas: int = 0
-    conditions: tuple[Condition, ...] = ()
 
 
 class LeaderWorkerSet(Object, frozen=True):
@@ -100,13 +105,6 @@ class LeaderWorkerSet(Object, frozen=True):
     def is_hash(self) -> bool:
         """Whether a Deployment makes its leaders, so that a restarted group has a new name."""
         return self.spec.group_identity == HASH
-
-    @property
-    def has_stopped_a_group(self) -> bool:
-        return any(
-            condition.type in ("Failed", "Degraded") and condition.status == "True"
-            for condition in self.status.conditions
-        )
 
     @property
     def exclusive_topology(self) -> str | None:

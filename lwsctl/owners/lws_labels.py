@@ -17,9 +17,11 @@ LWS_SUBGROUP_KEY = "leaderworkerset.sigs.k8s.io/subgroup-key"
 LWS_SUBGROUP_EXCLUSIVE_TOPOLOGY = "leaderworkerset.sigs.k8s.io/subgroup-exclusive-topology"
 RECREATE_GROUP = "RecreateGroup"  # the reason of LWS's Event when it replaces a group
 LWS_GROUP_IDENTITY = "leaderworkerset.sigs.k8s.io/group-identity"
-LWS_RESTART_COUNT = "leaderworkerset.sigs.k8s.io/group-restart-count"
+LWS_BUDGET_EXHAUSTED = "leaderworkerset.sigs.k8s.io/group-restart-budget-exhausted"
+LWS_RESTART_COUNTS = "leaderworkerset.sigs.k8s.io/group-restart-counts"
 LWS_RECOVER = "leaderworkerset.sigs.k8s.io/recover"
 GROUP_READY = "leaderworkerset.sigs.k8s.io/group-ready"  # the readiness gate of a leader under Hash
+GROUP_REPLACEMENT = "leaderworkerset.sigs.k8s.io/group-replacement"  # and its scheduling gate
 LWS_SIZE = "leaderworkerset.sigs.k8s.io/size"
 
 

@@ -174,8 +174,9 @@ def _keep_or_release(
             for name in nodes
             if name in room.nodes
         }
-        if is_as_asked and index < shape.gangs and (len(domains) == 1 or demand.preferred):
-            domain = dict(zip(demand.labels, *domains, strict=True)) if len(domains) == 1 else {}
+        is_in_one_domain = len(domains) == 1 and all(next(iter(domains)))
+        if is_as_asked and index < shape.gangs and (is_in_one_domain or demand.preferred):
+            domain = dict(zip(demand.labels, *domains, strict=True)) if is_in_one_domain else {}
             kept.append(GroupFit(index, nodes, domain, placed=True, role=gang.role))
         else:
             released += [pod.spec for pod in gang.pods.values() if not pod.finished]

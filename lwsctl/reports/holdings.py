@@ -10,11 +10,13 @@ from lwsctl.kube.resources import CONFIG_MAPS, Resource
 from lwsctl.kube.types.meta import MANAGED_SELECTOR
 from lwsctl.reports.holds import holds
 from lwsctl.reports.snapshot import read_cluster
-from lwsctl.rollouts.lookup import service_views
+from lwsctl.rollouts.lookup import REPLICATION_CONTROLLERS, service_views
 from lwsctl.rollouts.view import RolloutView
+from lwsctl.runtime.store import by_owner_uid
 from lwsctl.wording import counted
 from lwsctl.workloads.labels import GANG
 from lwsctl.workloads.model import Gang, Workload
+from lwsctl.workloads.settings import GUARD
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,9 @@ class Holdings:
     held: list[str]
     rollouts: list[RolloutView]
     releasable: list[tuple[str, TargetName]]
+    services: list[RolloutView]
     to_do: list[str]
+    to_leave_git: list[str]
     staying: list[str]
 
 
@@ -34,16 +38,21 @@ def holdings(client: Client, namespace: str | None) -> Holdings:
     found = holds(objects)
     gated_keys = {key for pod in found.pods for key in snapshot.finder.keys_for(pod)}
     gated = [gang for gang in snapshot.gangs if gang.key in gated_keys]
-    held = [f"the rollouts of {rollout.target} in {rollout.metadata.namespace}" for rollout in found.rollouts]
+    held = [f"the rollouts of {_named(rollout)}" for rollout in found.rollouts]
     held += [f"gang {gang.key} at the gate" for gang in gated]
 
+    owning = {uid for controller in objects.all(REPLICATION_CONTROLLERS) for uid in by_owner_uid(controller)}
+    services = [service for service in service_views(objects) if service.metadata.uid in owning]
+    held += [f"the pods of {_named(service)}" for service in services]
+
     to_do = []
+    to_leave_git = [f"the annotation {GUARD.key} of {_named(rollout)}" for rollout in found.rollouts]
+    to_leave_git += [f"{_named(service)}, once its pods are orphaned" for service in services]
     for workload in snapshot.workloads.values():
         if any(template.spec.has_gate(GANG) for template in workload.templates):
             command = f"lwsctl disable {workload.target} -n {workload.metadata.namespace}"
             to_do.append(f"{command}, which restarts it: its new pods would wait at the gate")
-    if service_views(objects):
-        to_do.append("kubectl delete rsvc --all --cascade=orphan, or their pods go when the CRD does")
+            to_leave_git.append(f"the scheduling gate {GANG} of {_named(workload)}")
 
     fates: dict[Resource[Any], str] = {
         CONFIG_MAPS: "until their workloads go; peer lists go stale",
@@ -54,8 +63,18 @@ def holdings(client: Client, namespace: str | None) -> Holdings:
     staying.append("PodGroups and the guard's revisions, until their workloads go; cordons; labels and annotations")
     wanted = (gang for gang in gated if _has_the_images_of(gang, snapshot.workloads.get(gang.workload_key)))
     return Holdings(
-        held, found.rollouts, [(gang.namespace, TargetName(Kind.GANG, gang.name)) for gang in wanted], to_do, staying
+        held=held,
+        rollouts=found.rollouts,
+        releasable=[(gang.namespace, TargetName(Kind.GANG, gang.name)) for gang in wanted],
+        services=services,
+        to_do=to_do,
+        to_leave_git=to_leave_git,
+        staying=staying,
     )
+
+
+def _named(workload: Workload | RolloutView) -> str:
+    return f"{workload.target} in {workload.metadata.namespace}"
 
 
 def _has_the_images_of(gang: Gang, workload: Workload | None) -> bool:

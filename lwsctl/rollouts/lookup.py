@@ -17,7 +17,7 @@ from lwsctl.rollouts.protocol import Edit, Rollout
 from lwsctl.rollouts.service.edits import new_service
 from lwsctl.rollouts.service.manifest import placed, read_manifest
 from lwsctl.rollouts.service.model import REPLICATION_CONTROLLERS, ROLLING_SERVICES
-from lwsctl.rollouts.service.rollout import ServiceRollout, crd_installed, create_service, view_of_service
+from lwsctl.rollouts.service.rollout import ServiceRollout, crd_installed, create_service, orphan_pods, view_of_service
 from lwsctl.rollouts.state import CANNOT_GUARD
 from lwsctl.rollouts.view import RolloutView
 from lwsctl.workloads.model import Gang
@@ -27,6 +27,7 @@ from lwsctl.workloads.registry import able_owner, owners_that_are
 
 __all__ = [
     "GUARD_RECORDS",
+    "REPLICATION_CONTROLLERS",
     "ROLLING_SERVICES",
     "ReleasedRollout",
     "change_rollout",
@@ -35,6 +36,7 @@ __all__ = [
     "guard_views",
     "is_refused_pods",
     "new_service",
+    "orphan_pods",
     "placed",
     "read_manifest",
     "read_rollout",

@@ -46,7 +46,9 @@ def advance(progress: Progress, target: RevisionHealth, now: datetime, *, held: 
         held_since = held_since or now
     elif held_since:
         since, held_since = later(since, (now - held_since).total_seconds()), None
-    suspects = [symptom.pod for symptom in target.symptoms if symptom.level is Gravity.SUSPECT]
+    # Once a revision has run, what keeps one more of its pods from starting is the node's doing, or may pass.
+    has_run = bool(target.available or progress.high_water_mark)
+    suspects = [symptom.pod for symptom in target.symptoms if symptom.level is Gravity.SUSPECT and not has_run]
     if progress.suspect_pod not in suspects:
         progress = replace(
             progress, suspect_pod=suspects[0] if suspects else None, suspect_since=now if suspects else None

@@ -10,7 +10,7 @@ from lwsctl.incidents.failures import failures_of
 from lwsctl.inputs.times import later
 from lwsctl.kube.types.meta import LONG_AGO
 from lwsctl.kube.types.pod import Pod
-from lwsctl.pods.rules.containers import image_does_not_exist
+from lwsctl.pods.rules.containers import image_does_not_exist, is_pull_denied
 from lwsctl.pods.verdict import PRECEDENCE, TAKEN_AWAY, Cause, Severity, Verdict, general_hint
 from lwsctl.workloads.model import Gang
 
@@ -51,6 +51,10 @@ class RevisionSymptom:
     hint: str = ""
     awaits_blame: bool = False
 
+    @property
+    def is_a_crash_loop(self) -> bool:
+        return self.level is Gravity.FATAL and self.cause not in (Cause.INVALID_IMAGE_NAME, Cause.IMAGE_PULL_ERROR)
+
     def order(self) -> tuple[int, int, str]:
         return self.level, PRECEDENCE[self.cause], self.pod or ""
 
@@ -78,6 +82,8 @@ def symptom_of(pod: Pod, verdict: Verdict, around: Circumstances | None = None) 
         cause is Cause.IMAGE_PULL_ERROR and image_does_not_exist(verdict.evidence)
     ):
         level = Gravity.FATAL
+    elif cause is Cause.IMAGE_PULL_ERROR and not is_pull_denied(verdict.evidence):
+        level = Gravity.SLOW  # the registry, or the way to it, is in trouble
     else:
         # Without a container at fault, a mount error is the node's or the volume's.
         level = Gravity.SUSPECT if cause in _MAY_PASS and verdict.container else Gravity.SLOW
@@ -103,7 +109,7 @@ def symptoms_of_gang(
         around = Circumstances(
             verdict.cause,
             signature if verdict.cause is Cause.EXITED_WITH_ERROR or not verdict.failing else None,
-            peer_was_taken=peer_was_taken,
+            peer_was_taken=peer_was_taken or _failed_for_want_of_a_peer(pod, gang, now),
             peer_is_silent=has_silent_member and is_recent,
         )
         symptoms.append(symptom_of(pod, verdict, around))
@@ -115,6 +121,13 @@ def is_any_member_silent(gang: Gang, now: datetime) -> bool:
     return any(pod.spec.node_name and not failures_of(pod, now) for pod in gang.pods.values())
 
 
+def awaits_a_replacement(gang: Gang) -> bool:
+    """Whether it goes on without a member that it once had, whose successor has yet to start."""
+    if gang.is_recreated_whole or gang.terminating:
+        return False
+    return _has_lost_a_member(gang) and not (gang.is_whole and all(map(_first_start, gang.pods.values())))
+
+
 def _has_lost_a_member(gang: Gang) -> bool:
     """Where ranks restart in place, the others' restart counts then say nothing of the version for good."""
     if gang.blueprint.pod_set is None:
@@ -123,3 +136,19 @@ def _has_lost_a_member(gang: Gang) -> bool:
     members = [pod for pod in gang.pods.values() if pod.active]
     is_replaced = any((pod.metadata.creation_timestamp or LONG_AGO) > first_made_by for pod in members)
     return len(members) < gang.size or is_replaced
+
+
+def _failed_for_want_of_a_peer(pod: Pod, gang: Gang, now: datetime) -> bool:
+    """Whether some other member had not started when this one last failed."""
+    failed_at = max((failure.at for failure in failures_of(pod, now)), default=now)
+    starts = (_first_start(peer) for peer in gang.pods.values() if peer is not pod)
+    return any(start is None or start > failed_at for start in starts)
+
+
+def _first_start(pod: Pod) -> datetime | None:
+    """None until its containers have run. The status forgets the first start of one that has restarted."""
+    statuses = pod.status.container_statuses
+    if any(status.restart_count or status.state.terminated for status in statuses):
+        return LONG_AGO
+    starts = (status.state.running.started_at or LONG_AGO for status in statuses if status.state.running)
+    return max(starts, default=None)

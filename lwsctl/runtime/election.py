@@ -45,11 +45,16 @@ WATCHING = "lwsctl.io/watching"
 DISABLED = "lwsctl.io/disabled"
 FEATURES_OFF = "lwsctl.io/features-off"
 
+STOOD_DOWN = "lwsctl-prepare-uninstall"
+"""The holder of a lease that no controller is to take."""
+
 LEASES = Resource("coordination.k8s.io/v1", "leases", "Lease", Lease)
 
 
 def is_held(lease: Lease, now: datetime) -> bool:
     """By the wall clock, which is good enough to tell a person and not for an election."""
+    if lease.spec.holder_identity == STOOD_DOWN:
+        return False
     renewed = parse_time(lease.spec.renew_time)
     return bool(lease.spec.holder_identity and renewed and now < later(renewed, 2 * lease.spec.lease_duration_seconds))
 
@@ -204,7 +209,7 @@ class LeaderElector:
             lease = self._observe(self._api.get(LEASES, self._namespace, self._name))
         except NotFound:
             # A lease that was deleted under a live leader is still that leader's until its term would have ended.
-            if self._seen and self._seen.spec.holder_identity != self.identity and self._term_left():
+            if self._seen and self._seen.spec.holder_identity not in (self.identity, STOOD_DOWN) and self._term_left():
                 return False
             metadata = {"name": self._name, "namespace": self._namespace, "annotations": self._describe()}
             return bool(self._observe(self._api.create(LEASES, {"metadata": metadata, "spec": self._record(0)})))

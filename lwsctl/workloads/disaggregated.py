@@ -31,6 +31,7 @@ from lwsctl.workloads.objects import Objects, ServerObjects
 from lwsctl.workloads.owner import Deletion, Guardable, Restartable
 
 _LWS = LeaderWorkerSets()
+_UNVERSIONED = ("replicas", "rolloutStrategy")
 
 
 class DisaggregatedSets(Guardable, Restartable):
@@ -133,10 +134,7 @@ class DisaggregatedSets(Guardable, Restartable):
         """A role that is still there keeps its number of groups, and whatever else is no part of a version."""
         present = self.version_in(spec)["roles"]
         by_name = {role["name"]: role for role in present}
-        roles = []
-        for old in version["roles"]:
-            role = by_name.get(old["name"], old)
-            roles.append(role | {"spec": role["spec"] | {"leaderWorkerTemplate": old["spec"]["leaderWorkerTemplate"]}})
+        roles = [_with_version_of(old, by_name.get(old["name"], old)) for old in version["roles"]]
         return {} if roles == present else {"roles": roles}
 
     def revision_in_spec(
@@ -144,7 +142,7 @@ class DisaggregatedSets(Guardable, Restartable):
     ) -> str | None:
         """Its status names no revision. A spec that is not a known one is the new children's, if there are any.
 
-        If there are none, the change was one of spelling.
+        If there are none, the change was one of spelling, or of something that this release does not roll out.
         """
         meta = obj.metadata
         if obj.status.observed_generation < meta.generation:
@@ -162,7 +160,9 @@ class DisaggregatedSets(Guardable, Restartable):
 
         def likelihood(child: LeaderWorkerSet) -> tuple[object, ...]:
             revision = _revision_of(child)
-            return revision not in unlike, revision not in known, revision == last, creation_time(child)
+            has_its_templates = _templates(known.get(revision or "", {})) == _templates(spec)
+            is_new = revision not in known
+            return revision not in unlike, is_new, has_its_templates, revision == last, creation_time(child)
 
         return _revision_of(max(children, key=likelihood)) if children else None
 
@@ -172,6 +172,10 @@ class DisaggregatedSets(Guardable, Restartable):
             if _revision_of(child) == revision:
                 roles |= _LWS.lasting_gangs(objects, child, revision)
         return roles
+
+    def may_be_down(self, obj: DisaggregatedSet) -> Mapping[str, int]:
+        slices = max(1, obj.spec.slices)
+        return {role.name: slices * role.spec.may_be_down(obj.groups_of(role) // slices) for role in obj.spec.roles}
 
     def count_groups(self, obj: DisaggregatedSet) -> tuple[int, int]:
         roles = obj.status.role_statuses
@@ -193,7 +197,20 @@ def _revision_of(child: LeaderWorkerSet) -> str | None:
 
 
 def _versioned_fields(spec: Json) -> object:
+    """All that a revision may cover. Up to v0.10, and for a set made by such a release, that is only the templates."""
+    return without_empties([_with_version_of(role, {"name": role["name"]}) for role in spec.get("roles", ())])
+
+
+def _templates(spec: Json) -> object:
     return [(role["name"], without_empties(role["spec"].get("leaderWorkerTemplate"))) for role in spec.get("roles", ())]
+
+
+def _with_version_of(source: Json, role: Json) -> Json:
+    own = {name: value for name, value in role.get("spec", {}).items() if name in _UNVERSIONED}
+    versioned = {name: value for name, value in source["spec"].items() if name not in _UNVERSIONED}
+    rest = {name: value for name, value in role.items() if name != "metadata"}
+    metadata = {"metadata": source["metadata"]} if "metadata" in source else {}
+    return rest | metadata | {"spec": own | versioned}
 
 
 def _images(spec: LwsSpec) -> list[str]:

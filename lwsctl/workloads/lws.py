@@ -19,6 +19,7 @@ from lwsctl.kube.types.pod import Pod
 from lwsctl.owners.disaggregated import SET_NAME, SET_ROLE
 from lwsctl.owners.lws import HASH, LEADER_WORKER_SETS, ORDINAL, LeaderWorkerSet
 from lwsctl.owners.lws_labels import (
+    GROUP_REPLACEMENT,
     LWS_LEADER_NAME,
     LWS_NAME,
     LWS_REVISION,
@@ -49,6 +50,7 @@ class LeaderWorkerSets(Guardable, Restartable):
     parts = (STATEFUL_SETS,)
     member_label = LWS_NAME
     version_fields = VERSIONED_FIELDS
+    replacement_gate = GROUP_REPLACEMENT
 
     def read_workload(self, obj: LeaderWorkerSet) -> Workload:
         return as_workload(obj)
@@ -171,6 +173,9 @@ class LeaderWorkerSets(Guardable, Restartable):
     def lasting_gangs(self, objects: Objects, obj: LeaderWorkerSet, revision: str | None) -> Mapping[str, str]:
         count = 0 if obj.is_hash else min(obj.spec.replicas, _MOST_GROUPS)
         return {f"{obj.metadata.name}-{index}": obj.metadata.labels.get(SET_ROLE, "") for index in range(count)}
+
+    def may_be_down(self, obj: LeaderWorkerSet) -> Mapping[str, int]:
+        return {"": obj.spec.may_be_down(obj.spec.replicas)}
 
     def count_groups(self, obj: LeaderWorkerSet) -> tuple[int, int]:
         return obj.status.ready_replicas, obj.status.updated_replicas

@@ -6,18 +6,20 @@ from dataclasses import dataclass
 from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.inputs.text import whole_number
 from lwsctl.kube.resources import PODS
+from lwsctl.kube.stored import read_stored
 from lwsctl.kube.types.meta import ObjectReference, owner_of
 from lwsctl.kube.types.pod import Pod
 from lwsctl.owners.disaggregated import SET_NAME
 from lwsctl.owners.lws import HASH, LEADER_WORKER_SETS, LeaderWorkerSet
 from lwsctl.owners.lws_labels import (
+    LWS_BUDGET_EXHAUSTED,
     LWS_EXCLUSIVE_TOPOLOGY,
     LWS_GROUP_IDENTITY,
     LWS_GROUP_INDEX,
     LWS_GROUP_KEY,
     LWS_NAME,
     LWS_RECOVER,
-    LWS_RESTART_COUNT,
+    LWS_RESTART_COUNTS,
     LWS_REVISION,
     LWS_SIZE,
     LWS_SUBGROUP_EXCLUSIVE_TOPOLOGY,
@@ -168,7 +170,6 @@ def as_gang(group: LwsGroup, *, with_pods: bool) -> Gang:
     standing = [obj.metadata for obj in (leader, group.workers) if obj]
     target = TargetName(Kind.LWS, group.labels[LWS_NAME])
     workload = as_workload(lws) if lws else None
-    members = _members(group) if with_pods else {}
     return Gang(
         namespace=owner.namespace,
         name=owner.name,
@@ -183,8 +184,8 @@ def as_gang(group: LwsGroup, *, with_pods: bool) -> Gang:
         opted_in=group.opts_in,
         phase=GangPhase.DELETING if any(meta.terminating for meta in standing) else GangPhase.ACTIVE,
         born=standing[0].creation_timestamp,
-        pods=members,
-        problems=_used_up_restarts(lws, leader, members) if lws and leader and lws.has_stopped_a_group else (),
+        pods=_members(group) if with_pods else {},
+        problems=_used_up_restarts(lws, leader) if leader else (),
         revision_labels=(LWS_REVISION, STATEFUL_SET_REVISION),
         index=None if group.is_hash else index_in(owner.name),
         is_replica=True,
@@ -252,15 +253,13 @@ def _start(group: LwsGroup) -> Start:
     return start_of(group.workers) if group.workers else Start.TOGETHER
 
 
-def _used_up_restarts(lws: LeaderWorkerSet, leader: Pod, members: Mapping[int, Pod]) -> list[Problem]:
-    meta, group = leader.metadata, lws.spec.leader_worker_template
-    most = group.max_group_restarts
-    if most is None or (whole_number(meta.annotations.get(LWS_RESTART_COUNT)) or 0) < most:
+def _used_up_restarts(lws: LeaderWorkerSet | None, leader: Pod) -> list[Problem]:
+    """LWS ends such a group's pods, and keeps them with finalizers until someone resumes it."""
+    meta = leader.metadata
+    if meta.annotations.get(LWS_BUDGET_EXHAUSTED) != "true":
         return []
-    if len(members) == group.size and all(pod.ready and not pod.restart_count for pod in members.values()):
-        return []  # its last restart has worked
-    how = f"raise maxGroupRestarts, or run lwsctl gang restart {meta.name}"
-    if meta.finalizers:
-        how = f"kubectl annotate pod -n {meta.namespace} {meta.name} {LWS_RECOVER}=true"
-    summary = f"LWS restarts it no more, since it has used up maxGroupRestarts ({most})"
-    return [Problem("RestartLoop", summary, f"To resume it: {how}")]
+    counts = read_stored(lws.metadata.annotations.get(LWS_RESTART_COUNTS), dict[str, int]) if lws else None
+    used = (counts or {}).get(f"{meta.labels.get(LWS_REVISION)}/{meta.labels.get(LWS_GROUP_INDEX)}")
+    summary = "LWS restarts it no more, since it has used up maxGroupRestarts" + (f" ({used})" if used else "")
+    hint = f"To resume it: kubectl annotate pod -n {meta.namespace} {meta.name} {LWS_RECOVER}=true"
+    return [Problem("RestartLoop", summary, hint)]

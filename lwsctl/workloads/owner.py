@@ -119,6 +119,8 @@ class Guardable(Placeable):
 
     version_fields: tuple[str, ...]
     """The fields of the spec that a version is in."""
+    replacement_gate = ""
+    """The scheduling gate at which its controller leaves the leaders of an outdated revision, if it has one."""
 
     @abstractmethod
     def allows_partition(self, spec: Json) -> bool: ...
@@ -144,6 +146,10 @@ class Guardable(Placeable):
     @abstractmethod
     def lasting_gangs(self, objects: Objects, obj: Any, revision: str | None) -> Mapping[str, str]:
         """The role of each gang of this revision that comes back under its name after a restart."""
+
+    @abstractmethod
+    def may_be_down(self, obj: Any) -> Mapping[str, int]:
+        """By role, how many groups its controller takes down for a rollout."""
 
     @abstractmethod
     def count_groups(self, obj: Any) -> tuple[int, int]:

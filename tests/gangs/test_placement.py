@@ -13,7 +13,7 @@ from lwsctl.inputs.times import later, parse_time, timestamp
 from lwsctl.kube.types.pod import Pod
 from lwsctl.runtime.handlers import Change
 from lwsctl.workloads.labels import GANG
-from lwsctl.workloads.settings import TOPOLOGY, TOPOLOGY_MODE
+from lwsctl.workloads.settings import PLACE, TOPOLOGY, TOPOLOGY_MODE
 from tests.support.fleet import asking, demand, gpu_node, racks, room, tenant
 from tests.support.gang_world import GangWorld
 from tests.support.manifests import THEN, pod_of, statefulset
@@ -262,3 +262,33 @@ def test_a_plan_of_release_0_1_is_carried_on():
     world.add(plan_holder)
     world.settle("a")
     assert world.pins("a") == ["r1-1", "r1-0"]
+
+
+@pytest.mark.parametrize(
+    ("spec", "pin"),
+    [({"priority": 9}, "anywhere"), ({"priority": 0}, None), ({"priority": 9, "preemptionPolicy": "Never"}, None)],
+)
+def test_room_that_lower_priorities_hold_is_left_to_the_scheduler_to_clear(spec, pin):
+    world = PlacingWorld(racks(2))
+    world.pods.add(tenant("r0-0"), tenant("r0-1"))
+    world.add_gang("a", 2, **spec)
+    world.settle("a")
+    assert world.pins("a") == [pin, pin]
+
+
+@pytest.mark.parametrize(("annotations", "pin"), [({PLACE.key: "true"}, "anywhere"), (IN_A_RACK, None)])
+def test_where_no_node_is_eligible_an_autoscaler_gets_to_see_the_pods(annotations, pin):
+    world = PlacingWorld([gpu_node("cpu", gpus=0)])
+    world.add_gang("a", 2, annotations)
+    world.settle("a")
+    world.clock.advance(3600)
+    world.settle("a")
+    assert world.pins("a") == [pin, pin]
+
+
+@pytest.mark.parametrize("field", ["schedulingGroup", "workloadRef"])
+def test_it_stands_aside_for_kubernetes_own_gang_scheduling(field):
+    world = PlacingWorld(racks(1))
+    world.add_gang("a", 2, **{field: {"podGroupName": "a"}})
+    world.settle("a")
+    assert (world.pins("a"), list(world.warnings())) == (["anywhere"] * 2, ["PlacedByAnother"])

@@ -70,7 +70,7 @@ def test_if_the_first_does_not_come_up_the_second_is_left_running():
 def test_a_group_that_another_drain_moves_counts_as_down():
     world = World()
     world.comes_back()
-    other = Turns(world.cluster, FakeClock(later(world.clock.now(), 3600)), print)
+    other = Turns(world.cluster, FakeClock(later(world.clock.now(), 3600)))
     other.refresh()
     assert other.claim("team/soaking-0", [])
     assert (world.drain().drained, world.cluster.evicted) == (False, [])
@@ -88,7 +88,16 @@ def test_a_refused_eviction_is_never_turned_into_a_deletion(error, state):
 
 def test_of_two_drains_that_read_the_same_turns_only_one_gets_its_claim():
     world = World()
-    first, second = (Turns(world.cluster, world.clock, print) for _ in range(2))
+    first, second = (Turns(world.cluster, world.clock) for _ in range(2))
     first.refresh()
     second.refresh()
     assert (first.claim("team/a", []), second.claim("team/b", [])) == (True, False)
+
+
+@pytest.mark.parametrize(("without_lease", "evicted"), [(False, []), (True, ["soaking-0", "soaking-1"])])
+def test_without_the_lease_a_group_that_serves_moves_only_if_told_to(without_lease, evicted):
+    world = World()
+    world.comes_back()
+    world.cluster.refused["create", "Lease"] = Forbidden("no")
+    result = world.drain(without_lease=without_lease)
+    assert (world.cluster.evicted, result.drained) == (evicted, without_lease)

@@ -48,6 +48,9 @@ class LiveUsage:
     def held(self):
         return Usage(self._pods.list()).held()
 
+    def held_against(self, priority):
+        return Usage(self._pods.list()).held_against(priority)
+
 
 class GangWorld:
     """The gang reconciler on fakes. Each pod's node is made with it, unless the test made it first."""

@@ -3,8 +3,9 @@
 import itertools
 import math
 from collections import Counter
+from dataclasses import replace
 
-from lwsctl.rollouts.guard.holds.gate_steps import GateSteps, why_waiting
+from lwsctl.rollouts.guard.holds.gate_steps import GateSteps, GateStrategy, why_waiting
 from tests.support.guard_world import GuardWorld, Leader
 
 
@@ -12,6 +13,7 @@ class OwnedWorld(GuardWorld):
     """A LeaderWorkerSet that has an owner. LWS rolls it as ever, and lwsctl may not change it."""
 
     uses_the_gate = is_owned = True
+    has_a_deployment = False
 
     def new_leader(self, index, revision):
         return Leader(revision, self.now, gated=True)
@@ -28,7 +30,11 @@ class OwnedWorld(GuardWorld):
         return {f"x-{index}": "" for index in range(self.replicas)}
 
     def steps(self, seen):
-        return GateSteps(seen, replicas={"": self.replicas}, lasting=self.lasting(), is_owned=self.is_owned)
+        names = self.lasting()
+        strategy = GateStrategy(
+            {"": self.replicas}, {"": self.unavailable}, names, names, self.is_owned, self.has_a_deployment
+        )
+        return GateSteps(seen, strategy)
 
     def hold(self, plan):
         """Nothing but the state holds it."""
@@ -38,6 +44,7 @@ class HashWorld(OwnedWorld):
     """A Deployment makes the leaders, with a ReplicaSet for each revision. Each leader has a new number."""
 
     is_owned = False
+    has_a_deployment = True
 
     def __init__(self, *arguments, **options):
         super().__init__(*arguments, **options)
@@ -46,6 +53,10 @@ class HashWorld(OwnedWorld):
 
     def lasting(self):
         return {}
+
+    def observe(self):
+        seen = super().observe()
+        return replace(seen, groups=[replace(group, index=None) for group in seen.groups])
 
     def hold(self, plan):
         self.paused = self.paused if plan.pause is None else plan.pause
@@ -88,3 +99,7 @@ class HashWorld(OwnedWorld):
                 self.delete(index)
             for _ in range(self.replica_sets[revision] - len(own)):
                 self.leaders[next(self.numbers)] = self.new_leader(None, revision)
+
+
+class OwnedHashWorld(HashWorld):
+    is_owned = True

@@ -152,10 +152,21 @@ class GuardWorld:
                 signature = "GPUFault" if leader.revision.startswith("kernel") else None
                 self.fail(index, signature=signature, named=not leader.revision.startswith("mute"))
 
-    def fail(self, index, cause="ExitedWithError", signature=None, *, named=True, node="gpu-0"):
+    def fail(self, index, cause="ExitedWithError", signature=None, *, named=True, node="gpu-0", exception=None):
         at = self.clock.now()
         culprit = Culprit(2, node=node, exit_code=1, line="boom") if named else None
-        report = Report("lws/x", f"x-{index}", self.leaders[index].revision, 1, at, at, cause, signature, culprit)
+        report = Report(
+            "lws/x",
+            f"x-{index}",
+            self.leaders[index].revision,
+            1,
+            at,
+            at,
+            cause,
+            signature,
+            culprit,
+            exception=exception,
+        )
         self.incidents.append(Incident(ObjectMeta(), report))
         self.delete(index)
 
@@ -198,6 +209,7 @@ class GuardWorld:
                 has_started=not leader.gated,
                 gated=leader.gated,
                 disrupted=self.is_lost(leader),
+                unplaced=index >= self.room,
                 symptoms=symptoms,
             )
 

@@ -14,11 +14,14 @@ from lwsctl.incidents.model import Incident, Report
 from lwsctl.incidents.recovery import advice_from
 from lwsctl.inputs.times import later
 from lwsctl.install.opt_in import disable, enable, templates_of
+from lwsctl.kube.decoding import converted
 from lwsctl.kube.types.meta import LONG_AGO, ObjectMeta
-from lwsctl.owners.lws_labels import LWS_RESTART_COUNT
+from lwsctl.owners.disaggregated import DISAGGREGATED_SETS
+from lwsctl.owners.lws_labels import LWS_GROUP_INDEX, LWS_REVISION
 from lwsctl.reports.dumps import read_dump
 from lwsctl.runtime.store import Store
 from lwsctl.workloads.labels import GANG
+from lwsctl.workloads.registry import workload_in
 from lwsctl.workloads.settings import GUARD, Feature
 from tests.support import DATA
 
@@ -82,10 +85,11 @@ def test_under_hash_successive_failures_add_up_and_simultaneous_ones_do_not(gang
 def test_a_group_that_lws_has_stopped_is_explained(tmp_path):
     objects = recorded("lws-hash")
     lws, leader = of_kind(objects, "LeaderWorkerSet")[0], of_kind(objects, "Pod")[0]
-    lws["spec"]["leaderWorkerTemplate"]["maxGroupRestarts"] = 2
-    lws["status"]["conditions"] = [{"type": "Failed", "status": "True"}]
-    leader["metadata"]["annotations"][LWS_RESTART_COUNT] = "2"
-    leader["status"]["containerStatuses"][0]["restartCount"] = 1
+    labels = leader["metadata"]["labels"]
+    counts = {f"{labels[LWS_REVISION]}/{labels[LWS_GROUP_INDEX]}": 2}
+    lws["metadata"]["annotations"] = {"leaderworkerset.sigs.k8s.io/group-restart-counts": json.dumps(counts)}
+    leader["metadata"]["annotations"]["leaderworkerset.sigs.k8s.io/group-restart-budget-exhausted"] = "true"
+    leader["metadata"]["deletionTimestamp"] = leader["metadata"]["creationTimestamp"]
     (tmp_path / "dump.json").write_text(json.dumps({"kind": "List", "items": objects}))
     done = CliRunner().invoke(cli, ["diagnose", "-f", str(tmp_path / "dump.json")])
     assert (done.exit_code, "used up maxGroupRestarts (2)" in done.stdout, "To resume it" in done.stdout) == (
@@ -122,3 +126,17 @@ def test_guarding_a_set_gates_every_role_and_disabling_takes_that_out():
     assert [each["spec"]["schedulingGates"] for each in templates_of(parent)] == [[{"name": GANG}]] * 2
     disable(parent, Feature.GUARD)
     assert not any("schedulingGates" in each["spec"] for each in templates_of(parent))
+
+
+@pytest.mark.parametrize(
+    ("second", "status", "groups"),
+    [({"replicas": 2}, {}, 8), ({"scaling": {"mode": "External"}}, {"replicas": 7, "desiredReplicas": 9}, 9)],
+)
+def test_sub_roles_add_up(second, status, groups):
+    role = {"name": "decode", "spec": {"replicas": 1}, "subRoles": [{"replicas": 6}, second]}
+    made = {
+        "metadata": {"name": "m"},
+        "spec": {"roles": [role]},
+        "status": {"roleStatuses": [{"name": "decode"} | status]},
+    }
+    assert workload_in(converted(made, DISAGGREGATED_SETS)).shape.gangs == groups

@@ -66,7 +66,7 @@ metadata:
   labels: {{ include "lwsctl.labels" . }}
 rules:
 - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
-- {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses], verbs: [list, watch]}
+- {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses, devicetaintrules], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -49,6 +49,7 @@ def _amount(_ctx: click.Context, _parameter: click.Parameter, text: str | None) 
 @click.option(
     "-y", "--yes", is_flag=True, help="Do not ask, though a last ready gang goes down or a gang has nowhere to go."
 )
+@click.option("--without-lease", is_flag=True, help="Move gangs though you may not write the drains' Lease.")
 @writer_options
 @choice_options
 def command(
@@ -92,6 +93,7 @@ def command(
         reason=flags["reason"],
         timeout=timeout,
         grace_seconds=None if grace_period < 0 else grace_period,
+        without_lease=flags["without_lease"],
         tell=lambda line: click.echo(one_line(line + suffix)),
     )
     for result in results:

@@ -187,11 +187,12 @@ def stop(name: str, **flags: Any) -> None:
 @dry_run_option
 @namespace_options
 @cluster_options
-def release(target: TargetName | None, everything: bool, dry_run: str | None) -> None:
+@click.option("--force", is_flag=True, help="Let even a version that has failed go to every group.")
+def release(target: TargetName | None, everything: bool, force: bool, dry_run: str | None) -> None:
     """Stop guarding, and undo every hold: the partition, the pause and the gates. It needs no controller.
 
-    LWS then rolls out the template in the spec by itself. If that has failed or was aborted, --all first writes the
-    stable one back, whereas lws/NAME lets it go to every group.
+    LWS then rolls out the template in the spec by itself. If that has failed or was aborted, the stable one is
+    written back first.
     """
     if (target is None) != everything:
         raise click.UsageError("give lws/NAME, or --all")
@@ -202,9 +203,7 @@ def release(target: TargetName | None, everything: bool, dry_run: str | None) ->
         rollouts = held_rollouts(read_cluster(client, chosen_namespace(client), required=()).objects)
     if not rollouts:
         note("No guarded LeaderWorkerSets found.")
-    has_failed = [
-        not release_and_say(client, rollout, dry_run, ships_rejected=target is not None) for rollout in rollouts
-    ]
+    has_failed = [not release_and_say(client, rollout, dry_run, ships_rejected=force) for rollout in rollouts]
     sys.exit(ExitCode.COULD_NOT if any(has_failed) else ExitCode.FINE)
 
 

@@ -113,11 +113,12 @@ def _are_workers_gated(gang: Gang) -> bool:
 
 
 def _needs_no_pod_group(gang: Gang, warnings: list[ConfigWarning], *, default_scheduler_ok: bool) -> bool:
-    """Whether it is on the default scheduler, and has the gate for another purpose."""
+    """Whether it is on the default scheduler, and has the gate for another purpose, or has a group already."""
     settings = placement_of(gang, warnings)
     is_for_rollouts = gang.blueprint.gate_is_for_rollouts and not default_scheduler_ok
     is_on_default = all(pod.spec.scheduler_name == DEFAULT_SCHEDULER for pod in gang.pods.values() if pod.active)
-    return is_on_default and (settings.place or settings.recover or is_for_rollouts)
+    has_a_group = any(pod.spec.is_in_a_scheduling_group for pod in gang.pods.values())
+    return has_a_group or (is_on_default and (settings.place or settings.recover or is_for_rollouts))
 
 
 def _group_spec(gang: Gang, members: int, warnings: list[ConfigWarning]) -> PodGroupSpec:

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from functools import cache
+from itertools import chain
 from typing import NamedTuple
 
 from lwsctl.capacity.demand import Placement
@@ -175,13 +176,29 @@ class Allocator:
         now = self._clock.now()
         # Promises are read before the sums. A pod that is bound in between counts twice, and never not at all.
         promised = self._promised(offers, waiting, now)
-        room = self.room_on()
-        for spots in promised.values():
-            for node, needs in spots:
+
+        def less_promises(room: Room) -> Room:
+            for node, needs in chain.from_iterable(promised.values()):
                 room.take(node, room.counted(needs).footprint)
+            return room
+
+        @cache
+        def room_by_preemption(priority: int) -> Room | None:
+            held = self._usage().held_against(priority)
+            if held is None:
+                return None
+            return less_promises(Room(self._nodes.list(), held, self._devices(), sees_all_pods=self._sees_all_pods))
+
+        room = less_promises(self.room_on())
         vacated = {key: spots for key, spots in self._vacated(room, now).items() if key not in promised}
         results = serve_in_order(
-            room, waiting.values(), now, self._accelerators, vacated=vacated, came_nearer=came_nearer
+            room,
+            waiting.values(),
+            now,
+            self._accelerators,
+            vacated=vacated,
+            came_nearer=came_nearer,
+            room_by_preemption=room_by_preemption,
         )
         for key, result in results.items():
             self._answer(waiting[key], result, now)
@@ -265,10 +282,14 @@ class Allocator:
             else:
                 if result.slots > self._nearest.setdefault(key, (result.slots, request.created))[0]:
                     self._nearest[key] = (result.slots, now)
-                if before and isinstance(before.answer, Shortfall) and before.answer.shortage is result.shortage:
+                if before and isinstance(before.answer, Shortfall) and _kind(before.answer) == _kind(result):
                     return  # its numbers change with every pod in the cluster, and each would be an Event
             self._offers[key] = Offer(request, result)
         self._wake_gang(key)
+
+
+def _kind(shortfall: Shortfall) -> object:
+    return shortfall.shortage, shortfall.needs_new_nodes
 
 
 def _was_resized(old: Pod, new: Pod) -> bool:

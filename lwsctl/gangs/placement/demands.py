@@ -19,6 +19,7 @@ from lwsctl.workloads.labels import GANG, GROUP, SUBGROUP
 from lwsctl.workloads.model import Gang, GangShape, Subgroups, Workload
 
 KUEUE = "Kueue"
+GANG_SCHEDULING = "Kubernetes' own gang scheduling"
 _KUEUE_PREFIX = "kueue.x-k8s.io/"
 
 
@@ -33,6 +34,8 @@ def other_placer(gang: Gang) -> str | None:
         marks = (*pod.metadata.labels, *(gate.name for gate in pod.spec.scheduling_gates))
         if any(mark.startswith(_KUEUE_PREFIX) for mark in marks):
             return KUEUE
+        if pod.spec.is_in_a_scheduling_group:
+            return GANG_SCHEDULING
         if pod.spec.scheduler_name != DEFAULT_SCHEDULER:
             return pod.spec.scheduler_name
     return None
@@ -47,6 +50,7 @@ def is_placed_by_lwsctl(workload: Workload) -> bool:
         and all(
             template.spec.has_gate(GANG) and template.spec.scheduler_name == DEFAULT_SCHEDULER for template in templates
         )
+        and not any(template.spec.is_in_a_scheduling_group for template in templates)
         and any(placement_settings(template.metadata.annotations, []).place for template in templates)
         and not any(label.startswith(_KUEUE_PREFIX) for label in labels)
     )

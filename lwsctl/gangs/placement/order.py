@@ -1,14 +1,14 @@
-"""Which of the waiting gangs get room, and in what order. It is pure, and preempts nothing."""
+"""Which of the waiting gangs get room, and in what order. It is pure."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from lwsctl.capacity.demand import Demand, Placement
 from lwsctl.capacity.fit import fit, reserve
 from lwsctl.capacity.needs import Footprint
 from lwsctl.capacity.room import Room
-from lwsctl.capacity.shortfall import Shortfall, explain
+from lwsctl.capacity.shortfall import Shortfall, explain, needs_new_nodes
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.inputs.text import natural_order
 from lwsctl.inputs.times import later
@@ -30,6 +30,7 @@ class PlacementRequest:
     created: datetime
     timeout: float
     returning: bool = False
+    may_preempt: bool = False
 
     def keeping_span(self, came_nearer: datetime | None) -> tuple[datetime, datetime]:
         """From when to when room that comes free is kept for it. It lasts longer each time that it comes nearer."""
@@ -47,11 +48,12 @@ def serve_in_order(
     *,
     vacated: Mapping[str, Sequence[Spot]] = {},
     came_nearer: Mapping[str, datetime] = {},
+    room_by_preemption: Callable[[int], Room | None] = lambda _: None,
 ) -> dict[str, Placement | Shortfall]:
     """Members of gangs that run already go first, then gangs that ran before, and then the rest by priority and age.
 
     The room that a gang has `vacated` is its alone. One whose patience has run out keeps, for a while, what comes free
-    on the nodes that it is nearest to fitting on.
+    on the nodes that it is nearest to fitting on. `room_by_preemption` gives what one of a priority could have.
     """
     results: dict[str, Placement | Shortfall] = {}
     refused: dict[Demand, Shortfall] = {}
@@ -73,7 +75,16 @@ def serve_in_order(
             reserve(room, demand, placement.nodes)
             results[request.key] = placement
             continue
-        results[request.key] = refused[demand] = refused.get(demand) or explain(room, demand, accelerators)
+        if demand not in refused:
+            shortfall = explain(room, demand, accelerators)
+            refused[demand] = replace(shortfall, needs_new_nodes=needs_new_nodes(room, demand))
+        cleared = room_by_preemption(request.priority) if request.may_preempt else None
+        if cleared and (placement := fit(cleared, demand)):
+            reserve(cleared, demand, placement.nodes)
+            reserve(room, demand, placement.nodes)
+            results[request.key] = replace(placement, exact=False)  # the scheduler chooses the victims
+            continue
+        results[request.key] = refused[demand]
         _take(room, own, 1)
         starts, ends = request.keeping_span(came_nearer.get(request.key))
         if starts <= now < ends and demand not in keeping:

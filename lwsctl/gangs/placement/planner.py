@@ -11,7 +11,7 @@ from lwsctl.capacity.demand import Placement
 from lwsctl.capacity.room import Room
 from lwsctl.capacity.shortfall import Shortfall
 from lwsctl.gangs.admission.gate import is_gated
-from lwsctl.gangs.placement.demands import KUEUE, demand_of, has_node, member_needs, other_placer
+from lwsctl.gangs.placement.demands import GANG_SCHEDULING, KUEUE, demand_of, has_node, member_needs, other_placer
 from lwsctl.gangs.placement.order import PlacementRequest
 from lwsctl.gangs.placement.plan import MOST_MEMBERS, PLAN_VERSION, GangPlan, pinned_node, stored_plan
 from lwsctl.gangs.placement.record import PlacementRecord
@@ -114,11 +114,16 @@ class _Planner:
             steps.wake_at.append(advice.not_before or later(self.now, _PENDING_SECONDS))
             return steps
         asked = avoid_requests(gang.workload.metadata if gang.workload else None, self.now).get(gang.slot)
-        steps.avoid = frozenset() if other == KUEUE else advice.avoid.union(asked.nodes if asked else ())
+        steps.avoid = (
+            frozenset() if other in (KUEUE, GANG_SCHEDULING) else advice.avoid.union(asked.nodes if asked else ())
+        )
         if given.settings.place and other:
             message = f"{other} places its pods, so {PLACE.key} and {TOPOLOGY.key} are ignored"
             self.warnings.append(ConfigWarning("PlacedByAnother", message))
-        if not is_ours:
+        if not is_ours or self.record.unplanned == gang.attempt:
+            return steps
+        if self._needs_new_nodes():
+            steps.record = msgspec.structs.replace(self.record, unplanned=gang.attempt)
             return steps
 
         timeout = SCHEDULE_TIMEOUT.read(gang_wide_annotations(gang), self.warnings) or DEFAULT_TIMEOUT_SECONDS
@@ -128,6 +133,13 @@ class _Planner:
         if self.plan and self.plan_holder:
             self._mind_deadline(self.plan_holder, self.plan, timeout)
         return steps
+
+    def _needs_new_nodes(self) -> bool:
+        """No autoscaler sees a gated pod, so then the whole of this attempt is left to the scheduler."""
+        offer = self.given.offer
+        if self.plan or offer is None or offer.request.owner != self.gang.owner.uid:
+            return False
+        return isinstance(offer.answer, Shortfall) and offer.answer.needs_new_nodes
 
     def _unbound(self, plan: GangPlan) -> list[int]:
         return [rank for rank in plan.placed or () if rank < self.gang.size and not has_node(self.gang, rank)]
@@ -179,7 +191,16 @@ class _Planner:
             demand = replace(demand, refused_nodes=refused_nodes, refused_domains=refused_domains)
         created = min(pod.metadata.creation_timestamp or LONG_AGO for pod in due)
         priority = max(pod.spec.priority for pod in due)
-        return PlacementRequest(gang.key, gang.owner.uid, demand, priority, created, timeout, record.has_run)
+        return PlacementRequest(
+            key=gang.key,
+            owner=gang.owner.uid,
+            demand=demand,
+            priority=priority,
+            created=created,
+            timeout=timeout,
+            returning=record.has_run,
+            may_preempt=all(pod.spec.preemption_policy != "Never" for pod in due),
+        )
 
     def _plan_from(self, answer: Placement) -> GangPlan:
         """It takes over from an earlier plan, and adopts pods that were pinned by one which went with its holder."""

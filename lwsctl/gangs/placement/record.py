@@ -21,7 +21,8 @@ _KEY = "placement.json"
 class PlacementRecord(Slim, frozen=True, omit_defaults=True):
     """`attempts` have timed out since it last ran, the latest with the plan on the pod `given_back`.
 
-    The refused nodes and domains are where that happened to its `revision`.
+    The refused nodes and domains are where that happened to its `revision`. The attempt that is `unplanned` was left to
+    the scheduler, until all of it has nodes.
     """
 
     has_run: bool = False
@@ -31,6 +32,7 @@ class PlacementRecord(Slim, frozen=True, omit_defaults=True):
     revision: str = ""
     refused_nodes: tuple[str, ...] = ()
     refused_domains: tuple[tuple[str, ...], ...] = ()
+    unplanned: str = ""
 
 
 def record_of(gang: Gang, config_maps: Lister[ConfigMap]) -> PlacementRecord:

@@ -117,9 +117,37 @@ class ClaimTemplate(Object, frozen=True):
     spec: TemplateSpec = TemplateSpec()
 
 
+class TaintSelector(Slim, frozen=True):
+    driver: str | None = None
+    pool: str | None = None
+    device: str | None = None
+    device_class_name: str | None = None
+    selectors: tuple[Present, ...] = ()
+
+
+class TaintRuleSpec(Slim, frozen=True):
+    device_selector: TaintSelector | None = None
+    taint: Taint = Taint("")
+
+
+class DeviceTaintRule(Object, frozen=True):
+    """An administrator's taint, which shows in no slice. Without a selector it matches nothing."""
+
+    spec: TaintRuleSpec = TaintRuleSpec()
+
+
 _API = "resource.k8s.io/v1"
 RESOURCE_SLICES = Resource(_API, "resourceslices", "ResourceSlice", ResourceSlice, namespaced=False)
 DEVICE_CLASSES = Resource(_API, "deviceclasses", "DeviceClass", DeviceClass, namespaced=False)
 DEVICE_CLAIMS = Resource(_API, "resourceclaims", "ResourceClaim", DeviceClaim)
 CLAIM_TEMPLATES = Resource(_API, "resourceclaimtemplates", "ResourceClaimTemplate", ClaimTemplate)
-DEVICE_RESOURCES: tuple[Resource[Any], ...] = (RESOURCE_SLICES, DEVICE_CLASSES, DEVICE_CLAIMS, CLAIM_TEMPLATES)
+TAINT_RULES = Resource(
+    _API,
+    "devicetaintrules",
+    "DeviceTaintRule",
+    DeviceTaintRule,
+    namespaced=False,
+    earlier_versions=("resource.k8s.io/v1beta2", "resource.k8s.io/v1alpha3"),
+)
+NEEDED_TO_COUNT: tuple[Resource[Any], ...] = (RESOURCE_SLICES, DEVICE_CLASSES, DEVICE_CLAIMS, CLAIM_TEMPLATES)
+DEVICE_RESOURCES: tuple[Resource[Any], ...] = (*NEEDED_TO_COUNT, TAINT_RULES)

@@ -103,10 +103,18 @@ class PodSpec(Slim, frozen=True):
     resources: Requirements | None = None
     volumes: tuple[Volume, ...] = ()
     priority: int = 0
+    preemption_policy: str = ""
+    scheduling_group: Present | None = None
+    workload_ref: Present | None = None
     node_selector: dict[str, str] | None = None
     affinity: Affinity | None = None
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+
+    @property
+    def is_in_a_scheduling_group(self) -> bool:
+        """Whether Kubernetes' own gang scheduling places it. Release 1.35 called the field `workloadRef`."""
+        return self.scheduling_group is not None or self.workload_ref is not None
 
     def has_gate(self, name: str) -> bool:
         return Named(name) in self.scheduling_gates

@@ -84,6 +84,7 @@ class PartSharer(_Sharer):
                 init_containers=shared("containers", spec.init_containers),
                 restart_policy=sys.intern(spec.restart_policy),
                 scheduler_name=sys.intern(spec.scheduler_name),
+                preemption_policy=sys.intern(spec.preemption_policy),
                 volumes=shared("volumes", spec.volumes),
                 # Where a pod may go is of no interest once it is there. Whom it keeps away is.
                 node_selector=None if bound else spec.node_selector,

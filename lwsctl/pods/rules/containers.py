@@ -41,6 +41,10 @@ def image_does_not_exist(evidence: Evidence) -> bool:
     return bool(_NO_SUCH_IMAGE.search(message)) and not (_PULL_DENIED.search(message) or "no such host" in message)
 
 
+def is_pull_denied(evidence: Evidence) -> bool:
+    return bool(_PULL_DENIED.search(_REFERENCE.sub("", evidence.message)))
+
+
 def missing_object_hint(message: str, namespace: str) -> str | None:
     if match := _MISSING_OBJECT.search(message):
         kind = "Secret" if match[1].lower() == "secret" else "ConfigMap"

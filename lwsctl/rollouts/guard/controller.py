@@ -1,6 +1,6 @@
 """Joins the guard to a Manager: its informers, watches and metrics."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from prometheus_client.core import Metric
@@ -21,6 +21,7 @@ from lwsctl.rollouts.guard.sync import GuardReconciler
 from lwsctl.rollouts.guard.traffic import CanaryAnalyses
 from lwsctl.rollouts.guard.workload import GuardedWorkload, all_guardable, as_guarded, guarded_at
 from lwsctl.rollouts.state import Phase
+from lwsctl.rollouts.view import RolloutView
 from lwsctl.runtime.handlers import Change
 from lwsctl.runtime.manager import Manager
 from lwsctl.runtime.metrics import gauge_family, with_zeros
@@ -40,8 +41,8 @@ def add_guard(
     traffic: TrafficTotals | None,
     *,
     workers: int,
-) -> None:
-    """Without `traffic`, no canary is judged by it."""
+) -> Callable[[], list[RolloutView]]:
+    """Without `traffic`, no canary is judged by it. The result gives the workloads that have just lost their guard."""
     owners = owners_that_are(Guardable)
     workloads = [caches.informer(owner.resource, optional=True) for owner in owners]
     parts = {caches.informer(resource) for owner in owners for resource in owner.parts}.difference(workloads)
@@ -79,6 +80,7 @@ def add_guard(
     manager.feature("guard", is_on)
     caches.tracking.on_any_failure(on_failure)
     manager.add_metrics(lambda: _metrics(caches, reconciler))
+    return reconciler.removals.recent
 
 
 class _Triggers:

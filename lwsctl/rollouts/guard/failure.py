@@ -1,12 +1,13 @@
-"""Whether a guarded revision has failed: as a RollingService's does, at its second crash, or at its first stall."""
+"""Whether a guarded revision has failed: by its pods, as a RollingService's does, or by its incidents."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
 
-from lwsctl.incidents.blame import NODE_GRACE_SECONDS, Blame, Circumstances, blame_for
+from lwsctl.incidents.blame import NODE_GRACE_SECONDS, Blame, Circumstances, blame_for, is_its_own_doing
 from lwsctl.incidents.history import times_of
 from lwsctl.incidents.logs.signatures import Signature
 from lwsctl.incidents.model import Incident, Report
@@ -16,27 +17,28 @@ from lwsctl.rollouts.guard.observe import Observed
 from lwsctl.rollouts.guard.state import GuardState
 from lwsctl.rollouts.progress import RevisionHealth, find_failure
 from lwsctl.rollouts.state import GuardFailure, Progress
+from lwsctl.rollouts.symptoms import Gravity, RevisionSymptom
 
 FATAL_INCIDENTS = 2
 FATAL_GPU_FAULTS = 5
 """While nothing says whose they are. A version that cannot be shown to work must not hold a group for ever."""
+ALIKE_SECONDS = 300
+"""Failures of one kind that are so near in time are taken to have one cause."""
+STABLE_GRACE_SECONDS = 15
+"""What takes the stable groups down too may reach the canary first."""
 
 
 class Crash(NamedTuple):
-    """One failure of a group of the new revision."""
+    """One failure of a group of the new revision. Until `decided_at`, more may yet be learnt of whose it is."""
 
     at: datetime
     incident: Incident
     blame: Blame
+    decided_at: datetime | None = None
 
     @property
     def report(self) -> Report:
         return self.incident.report
-
-    @property
-    def awaits_a_node(self) -> bool:
-        """Whether time will tell whose it is."""
-        return self.blame is Blame.UNKNOWN and self.report.signature != Signature.GPU_FAULT
 
 
 def excused_failures(seen: Observed, state: GuardState) -> dict[str, datetime]:
@@ -49,19 +51,30 @@ def excused_failures(seen: Observed, state: GuardState) -> dict[str, datetime]:
     return excused
 
 
+def health_of(seen: Observed, state: GuardState, now: datetime) -> RevisionHealth:
+    """While the stable groups fail alike, the new ones' restarts say nothing, and their deadline does not run."""
+    new = seen.new
+    recent = (incident.report for incident in _of_this_rollout(seen, state))
+    is_shared = any(_stable_fails_alike(report, now, seen, state) for report in recent)
+    symptoms = [symptom for group in new for symptom in group.symptoms]
+    if is_shared:
+        symptoms = [replace(symptom, level=Gravity.SLOW) for symptom in symptoms]
+    return RevisionHealth(
+        seen.revision or "",
+        available=sum(group.ready for group in new),
+        disrupted=is_shared or any(group.disrupted for group in new),
+        symptoms=tuple(sorted(symptoms, key=RevisionSymptom.order)),
+    )
+
+
 def crashes_of(seen: Observed, state: GuardState, now: datetime) -> list[Crash]:
-    """Those since the rollout began, oldest first."""
+    """Those since the rollout began that the stable groups did not share, oldest first."""
     incidents = list(_of_this_rollout(seen, state))
     faulty_nodes = _nodes_with_gpu_faults(incidents)
     faulty_for_stable = _nodes_with_gpu_faults(
         [incident for incident in seen.incidents if incident.report.revision == state.stable_revision]
     )
     runs_well = state.canary_passed and any(group.ready for group in seen.new)
-    stable_stalls_too = any(
-        (incident.report.cause, incident.report.revision) == (Cause.STALLED, state.stable_revision)
-        and incident.report.last_seen >= (state.started or now)
-        for incident in seen.incidents
-    )
     crashes = []
     for incident in incidents:
         report, culprit = incident.report, incident.report.culprit
@@ -69,6 +82,8 @@ def crashes_of(seen: Observed, state: GuardState, now: datetime) -> list[Crash]:
         may_hide_a_dead_node = not was_seen_dying or report.incarnation in seen.silent
         excused_until = state.excused.get(report.gang)
         for moment in times_of([incident]):
+            if moment < (state.started or now) or _stable_fails_alike(report, moment, seen, state):
+                continue
             around = Circumstances(
                 report.cause,
                 report.signature,
@@ -78,18 +93,42 @@ def crashes_of(seen: Observed, state: GuardState, now: datetime) -> list[Crash]:
                 runs_well_elsewhere=runs_well,
                 node_fails_the_stable_version=culprit is not None and culprit.node in faulty_for_stable,
             )
-            if report.cause == Cause.STALLED and stable_stalls_too:
-                continue
-            if moment >= (state.started or now):
-                crashes.append(Crash(moment, incident, blame_for(around)))
+            crash = Crash(moment, incident, blame_for(around))
+            crashes.append(crash._replace(decided_at=_decided_at(crash, seen, state, now)))
     return sorted(crashes, key=lambda crash: crash.at)
+
+
+def _decided_at(crash: Crash, seen: Observed, state: GuardState, now: datetime) -> datetime | None:
+    if crash.blame is Blame.UNKNOWN and crash.report.signature != Signature.GPU_FAULT:
+        return later(crash.at, NODE_GRACE_SECONDS)
+    has_stable_groups = any(group.revision == state.stable_revision for group in seen.groups)
+    grace_ends = later(crash.at, STABLE_GRACE_SECONDS)
+    may_be_shared = crash.blame is Blame.VERSION and is_its_own_doing(crash.report) and has_stable_groups
+    return grace_ends if may_be_shared and now < grace_ends else None
+
+
+def _stable_fails_alike(report: Report, moment: datetime, seen: Observed, state: GuardState) -> bool:
+    """A stall lasts, so any during the rollout counts. GPU faults are told apart by their nodes instead."""
+    kind = (report.cause, report.signature, report.exception)
+    alike = [
+        incident
+        for incident in seen.incidents
+        if incident.report.revision == state.stable_revision
+        and (incident.report.cause, incident.report.signature, incident.report.exception) == kind
+    ]
+    if report.cause == Cause.STALLED:
+        return any(incident.report.last_seen >= (state.started or moment) for incident in alike)
+    is_near = any(abs((other - moment).total_seconds()) <= ALIKE_SECONDS for other in times_of(alike))
+    return is_near and report.signature != Signature.GPU_FAULT
 
 
 def failure_by_crashes(crashes: list[Crash]) -> GuardFailure | None:
     own = [crash for crash in crashes if crash.blame is Blame.VERSION]
-    if len(own) >= FATAL_INCIDENTS or any(crash.report.cause == Cause.STALLED for crash in own):
+    has_stalled = any(crash.report.cause == Cause.STALLED for crash in own)
+    is_conclusive = any(is_its_own_doing(crash.report) and not crash.decided_at for crash in own)
+    if len(own) >= FATAL_INCIDENTS or has_stalled or is_conclusive:
         return _failure_from(own[-1])
-    unexplained = [crash for crash in crashes if crash.blame is Blame.UNKNOWN and not crash.awaits_a_node]
+    unexplained = [crash for crash in crashes if crash.blame is Blame.UNKNOWN and not crash.decided_at]
     if len(unexplained) < FATAL_GPU_FAULTS:
         return None
     hint = (

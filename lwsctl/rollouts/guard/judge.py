@@ -5,17 +5,15 @@ from datetime import datetime
 
 import msgspec
 
-from lwsctl.incidents.blame import NODE_GRACE_SECONDS
 from lwsctl.inputs.times import later, timestamp
 from lwsctl.pods.verdict import Cause
 from lwsctl.rollouts import progress as clocks
-from lwsctl.rollouts.guard.failure import crashes_of, excused_failures, failure_by_crashes, failure_by_pods
+from lwsctl.rollouts.guard.failure import crashes_of, excused_failures, failure_by_crashes, failure_by_pods, health_of
+from lwsctl.rollouts.guard.observe import Group, Observed
 from lwsctl.rollouts.guard.plan import GuardPlan, Stage, Steps
 from lwsctl.rollouts.guard.settings import GuardSettings
 from lwsctl.rollouts.guard.state import HELD, GuardState
-from lwsctl.rollouts.progress import RevisionHealth
-from lwsctl.rollouts.state import ABORTED, GuardFailure, Phase, failure_message
-from lwsctl.rollouts.symptoms import RevisionSymptom
+from lwsctl.rollouts.state import ABORTED, GuardFailure, Phase, Progress, failure_message
 from lwsctl.workloads.settings import NoTraffic
 
 _RECHECK_BLAME_SECONDS = 5
@@ -64,6 +62,7 @@ class _Judge:
     def _take_commands(self) -> None:
         """And what the user has said by changing the template."""
         settings, revision = self.settings, self.revision
+        self.plan.update(paused=settings.paused)
         if settings.asks_for_a_retry(self.state):
             self.plan.update(retry_token=settings.retry_token, resets=(), unsupported=False)
             if self.state.failure:
@@ -75,6 +74,7 @@ class _Judge:
             self._forget_failure()
         if settings.aborted == revision and not is_stable and not self.state.failure:
             self.plan.update(failure=GuardFailure(ABORTED, "the rollout was aborted", None, revision))
+            self.steps.stop(self.plan)
 
     def _start_afresh(self, **changes: object) -> None:
         self.plan.update(
@@ -96,6 +96,9 @@ class _Judge:
         self._start_afresh(failure=None, reverted=None, awaits_revert=False)
 
     def _take_new_template(self) -> None:
+        passed = [self.state.update_revision] if self.state.canary_passed else []
+        running = {group.revision for group in self.seen.groups} - {self.revision}
+        self.plan.update(superseded=tuple(sorted(running.intersection([*self.state.superseded, *passed]))))
         # The guard's own revert, or a GitOps tool's undoing of it, is the same story going on.
         if self.state.reverted and self.revision in (self.state.reverted, self.state.stable_revision):
             self._start_afresh(update_revision=self.revision)
@@ -171,7 +174,7 @@ class _Judge:
         elif traffic and traffic.lacks_traffic and not is_approved:
             self._wait_for_traffic(traffic.settings.on_no_traffic, figures)
         elif self.awaits_blame:
-            plan.say(Phase.PROGRESSING, f"{counts}; a group failed, and a node may yet prove lost")
+            plan.say(Phase.PROGRESSING, f"{counts}; a group failed, and it is not yet known whose doing that was")
         elif not state.canary_passed:
             self._pass_canary(is_unjudged=traffic is not None and traffic.result.is_thin)
         elif self.steps.has_settled:
@@ -211,32 +214,30 @@ class _Judge:
         plan, now, deadline = self.plan, self.now, self.settings.deadline
         held = {group.name for group in stage.held}
         seen = replace(self.seen, groups=[group for group in self.seen.groups if group.name not in held])
-        new = seen.new
-        health = RevisionHealth(
-            self.revision,
-            available=sum(group.ready for group in new),
-            disrupted=any(group.disrupted for group in new),
-            symptoms=tuple(sorted((symptom for group in new for symptom in group.symptoms), key=RevisionSymptom.order)),
-        )
-        is_awaited = health.available < max(stage.due, len(new))
-        # A wait at a gate is free only for a surge group, which has taken no group's place.
-        ungated = sum(not group.gated for group in seen.groups)
-        waits_for_free = any(group.gated for group in new) and ungated >= seen.replicas
-        progress = self.state.progress or clocks.begin(self.revision, now)
-        progress = clocks.advance(progress, health, now, held=waits_for_free or not is_awaited)
-        plan.update(progress=progress, excused=excused_failures(seen, self.state))
+        plan.update(excused=excused_failures(seen, self.state))
+        health = health_of(seen, self.state, now)
+        progress = self.state.progress or self._begin_progress()
+        progress = msgspec.structs.replace(progress, placed_at_start=min(progress.placed_at_start, seen.replicas))
+        progress = clocks.advance(progress, health, now, held=_waits_on_others(seen, stage, progress))
+        plan.update(progress=progress)
         plan.wake_at += [clocks.deadline_at(progress, deadline), clocks.suspicion_ends(progress)]
 
         crashes = crashes_of(seen, self.state, now)
-        undecided = [later(crash.at, NODE_GRACE_SECONDS) for crash in crashes if crash.awaits_a_node]
+        undecided = [crash.decided_at for crash in crashes if crash.decided_at]
         self.awaits_blame = bool(undecided)
         plan.wake_at += undecided
         if any(symptom.awaits_blame for symptom in health.symptoms):
             plan.wake_at.append(later(now, _RECHECK_BLAME_SECONDS))
         return failure_by_crashes(crashes) or failure_by_pods(progress, health, seen, deadline, now)
 
+    def _begin_progress(self) -> Progress:
+        crowded_out = sum(group.lacks_room for group in self.seen.groups if group.revision != self.revision)
+        begun = clocks.begin(self.revision, self.now)
+        return msgspec.structs.replace(begun, placed_at_start=self.seen.replicas - crowded_out)
+
     def _fail(self, failure: GuardFailure) -> None:
         self.plan.update(failure=failure)
+        self.steps.stop(self.plan)
         self._after_failure(failure)
 
     def _after_failure(self, failure: GuardFailure) -> None:
@@ -268,3 +269,21 @@ class _Judge:
             return ""
         which = broken[0].name if broken[0].index is None or broken[0].role else broken[0].index
         return f"; old group {which} is not ready, and no more may be unavailable"
+
+
+def _waits_on_others(seen: Observed, stage: Stage, progress: Progress) -> bool:
+    """Whether the time that passes now is not the new revision's doing."""
+    new = seen.new
+    missing = max(stage.due, len(new)) - sum(group.ready for group in new)
+    # The stable revision had no room for these either, or was never asked to.
+    added = seen.replicas - progress.placed_at_start if progress.placed_at_start else 0
+    crowded_out = sum(group.lacks_room for group in seen.groups)
+    if missing <= 0 or (0 < crowded_out <= added and not any(_is_starting(group) for group in new)):
+        return True
+    # A wait at a gate is free only for a surge group, which has taken no group's place.
+    ungated = sum(not group.gated for group in seen.groups)
+    return any(group.gated for group in new) and ungated >= seen.replicas
+
+
+def _is_starting(group: Group) -> bool:
+    return not (group.ready or group.lacks_room)

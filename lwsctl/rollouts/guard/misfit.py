@@ -5,7 +5,7 @@ import msgspec
 from lwsctl.capacity.devices import devices_in
 from lwsctl.capacity.fit import fit
 from lwsctl.capacity.room import Room
-from lwsctl.capacity.shortfall import explain
+from lwsctl.capacity.shortfall import explain, needs_new_nodes
 from lwsctl.capacity.usage import Amounts, Held
 from lwsctl.gangs.placement.demands import is_placed_by_lwsctl, workload_demand
 from lwsctl.hardware.accelerators import Accelerators
@@ -28,7 +28,7 @@ def misfit_of(workload: Workload, revision: str, objects: Objects, accelerators:
     nothing: dict[str, Amounts] = {}
     devices = devices_in(objects)
     room = Room(map(_at_its_best, objects.all(WHOLE_NODES)), Held(nothing, nothing), devices)
-    too_large = next((demand for demand in demands if not fit(room, demand)), None)
+    too_large = next((demand for demand in demands if not (fit(room, demand) or needs_new_nodes(room, demand))), None)
     if too_large is None or not room.nodes or devices.tainted:
         return None
     why = explain(room, too_large, accelerators).sentence

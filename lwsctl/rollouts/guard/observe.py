@@ -17,7 +17,7 @@ from lwsctl.rollouts.guard.state import GuardState
 from lwsctl.rollouts.guard.traffic import CanaryAnalyses, CanaryTraffic
 from lwsctl.rollouts.guard.workload import GuardedWorkload
 from lwsctl.rollouts.state import Failure
-from lwsctl.rollouts.symptoms import RevisionSymptom, is_any_member_silent, symptoms_of_gang
+from lwsctl.rollouts.symptoms import RevisionSymptom, awaits_a_replacement, is_any_member_silent, symptoms_of_gang
 from lwsctl.runtime.store import Lister
 from lwsctl.workloads.model import Gang
 from lwsctl.workloads.objects import Objects
@@ -49,6 +49,10 @@ class Group:
     @property
     def ready(self) -> bool:
         return self.ready_since is not None
+
+    @property
+    def lacks_room(self) -> bool:
+        return self.unplaced or self.gated
 
     def serves(self, revision: str | None) -> bool:
         return self.ready and self.revision == revision
@@ -94,6 +98,7 @@ def observe(
     incidents = [incident for incident in recorded if incident.is_of(guarded.metadata.uid)]
     groups = [_group(gang, incidents, nodes, verdict_of, now) for gang in gangs]
     lost_gangs = {group.name for group in groups if group.disrupted}
+    lost_gangs |= {gang.name for gang in gangs if awaits_a_replacement(gang)}
     lost_gangs |= {incident.report.gang for incident in incidents if _was_on_a_lost_node(incident, nodes, now)}
     failed = {incident.report.incarnation for incident in incidents}
     return Observed(

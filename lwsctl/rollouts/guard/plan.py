@@ -95,6 +95,10 @@ class Steps(ABC):
         """Sends back the groups that should not have the revision that they have, while a rollout goes on."""
         return
 
+    def stop(self, plan: GuardPlan) -> None:
+        """Called once, as the revision fails."""
+        return
+
     @abstractmethod
     def return_to_stable(self, plan: GuardPlan) -> str | None:
         """Takes the next step towards every group being on the stable revision. Says what is under way, if anything."""

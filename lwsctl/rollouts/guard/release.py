@@ -72,7 +72,7 @@ def _release_patch(client: Client, rollout: GuardedRollout, *, ships_rejected: b
     if stable is None or guarded.is_owned:
         why = "another controller owns its template" if guarded.is_owned else "the stable template is not kept"
         raise InputError(
-            f"it stays held, since revision {current} has failed and {why}; apply a good one, or release it by name"
+            f"it stays held, since revision {current} has failed and {why}; apply a good one, or give --force"
         )
     patch["spec"] = patch.get("spec", {}) | rollout.patch_to(stable)
     return patch, ReleasedRollout(written_back=(stable.hash, current))

@@ -44,7 +44,11 @@ class GuardState(Slim, frozen=True, kw_only=True, omit_defaults=True):
     canaries: tuple[int, ...] | None = None
     """The indexes of the groups that try the new revision, once they are chosen."""
     admitted: tuple[str, ...] = ()
-    """At the gate, the names of the groups that may try it."""
+    """At the gate, the names of the groups that may start on it."""
+    superseded: tuple[str, ...] = ()
+    """Earlier revisions that had passed their canary. Their groups may restart until they are replaced."""
+    paused: bool = False
+    """A copy of the annotation, which `kubectl replace` wipes."""
     awaits_approval: bool = False
     canary_passed: bool = False
     soak_since: Time | None = None

@@ -26,6 +26,7 @@ from lwsctl.rollouts.guard.observe import Observed, observe, traffic_of
 from lwsctl.rollouts.guard.obstacles import TemplateLost, event_instead_of_state, evident_obstacle, obstacle_from
 from lwsctl.rollouts.guard.outcome import announcements, is_unrecorded, lets_more_through, without_revert
 from lwsctl.rollouts.guard.plan import GuardPlan
+from lwsctl.rollouts.guard.removals import GuardRemovals
 from lwsctl.rollouts.guard.settings import written_back_mark
 from lwsctl.rollouts.guard.state import MOST_RESETS, GuardState, recent_resets
 from lwsctl.rollouts.guard.traffic import CanaryAnalyses
@@ -41,6 +42,7 @@ from lwsctl.workloads.labels import ROLLOUT, WRITTEN_BACK
 from lwsctl.workloads.objects import Objects, ServerObjects
 from lwsctl.workloads.owner import Guardable
 from lwsctl.workloads.registry import owners_that_are
+from lwsctl.workloads.settings import PAUSED
 
 PATIENCE_SECONDS = 20.0
 """For trouble that usually passes, such as a server error, or an LWS controller that is being replaced."""
@@ -92,6 +94,7 @@ class GuardReconciler:
         self._accelerators = accelerators
         self._clock = clock
         self._reporter = WarningReporter(recorder)
+        self.removals = GuardRemovals(api, recorder, clock)
         self._refused: set[str] = set()
         self._obstacles: dict[str, Obstacle] = {}
         self._in_trouble_since: dict[str, float] = {}
@@ -131,6 +134,7 @@ class GuardReconciler:
             self._release(outgrown)
             return None
         if guarded.has_opted_out:
+            self.removals.check(guarded)
             self._release(hold)
             self._announce(guarded, None)
             return None
@@ -144,6 +148,8 @@ class GuardReconciler:
             self._give_up(guarded, state)
             return None
 
+        if state.paused and guarded.state is None and not guarded.settings.paused:  # both were wiped
+            hold = hold_on(self._write(guarded, {"metadata": {"annotations": {PAUSED.key: "true"}}}))
         plan, live = self._plan(hold, state)
         waits_for_owner = live is not None and live.revision is None and not plan.is_too_early
         patience = self._patience_left(key) if waits_for_owner else 0

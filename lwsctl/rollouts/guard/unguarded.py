@@ -23,6 +23,7 @@ from lwsctl.rollouts.symptoms import FATAL_RESTARTS, Gravity, RevisionSymptom, s
 from lwsctl.rollouts.templates import Template
 from lwsctl.rollouts.waiting import WaitingJudge, WaitResult, WaitState
 from lwsctl.workloads.model import Gang, Workload
+from lwsctl.workloads.settings import PROGRESS_DEADLINE
 
 # A group that was seen to crash must outlive its last run twice over, or it would pass at each start.
 _LEAST_PROBATION_SECONDS = 10
@@ -101,7 +102,8 @@ class UnguardedJudge:
             min(map(_as_symptom, reports), key=RevisionSymptom.order) for reports in crashed if len(reports) >= allowed
         ]
         templates = (msgspec.convert(msgspec.to_builtins(template), Template) for template in workload.templates)
-        deadline = math.ceil(self._deadline or max(template.default_deadline() for template in templates))
+        default = max(PROGRESS_DEADLINE.default, *(template.default_deadline() for template in templates))
+        deadline = math.ceil(self._deadline or default)
         is_soaking = not old and all(gang.ready for gang in new) and len(new) >= workload.shape.gangs
         held = is_soaking or any(gang.terminating and not self._reports_of(gang.revision, gang.name) for gang in old)
         symptoms = looping

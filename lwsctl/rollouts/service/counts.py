@@ -21,6 +21,7 @@ class Revision:
     desired: int
     settled: bool = True
     was_healthy: bool = False
+    promoted_at: datetime | None = None
     live: int = 0
     placed: int = 0
     ready: int = 0

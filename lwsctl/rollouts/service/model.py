@@ -1,7 +1,9 @@
 """The RollingService and its ReplicationControllers, as they are stored."""
 
 from collections.abc import Iterable
+from datetime import datetime
 
+from lwsctl.inputs.times import parse_time
 from lwsctl.kube.resources import Resource
 from lwsctl.kube.types.meta import Condition, Json, Object, Slim, find_condition, join_key, meta_of, require_shallow
 from lwsctl.rollouts.state import REVISION, WAS_HEALTHY, Failure, Progress
@@ -9,6 +11,7 @@ from lwsctl.workloads.labels import SERVICE
 
 NUMBER = "lwsctl.io/revision-number"
 TEMPLATE = "lwsctl.io/template"
+PROMOTED_AT = "lwsctl.io/promoted-at"
 
 IMAGE_NOT_ALLOWED = "ImageNotAllowed"
 INVALID_TEMPLATE = "InvalidTemplate"
@@ -93,6 +96,10 @@ class ReplicationController(Object, frozen=True):
     @property
     def was_healthy(self) -> bool:
         return self.metadata.annotations.get(WAS_HEALTHY) == "true"
+
+    @property
+    def promoted_at(self) -> datetime | None:
+        return parse_time(self.metadata.annotations.get(PROMOTED_AT, ""))
 
     @property
     def refusal(self) -> Condition | None:

@@ -59,6 +59,7 @@ def observe(
             controller.spec.replicas,
             settled=controller.status.observed_generation >= controller.metadata.generation,
             was_healthy=controller.was_healthy,
+            promoted_at=controller.promoted_at,
             live=len(live),
             placed=sum(bool(pod.spec.node_name) for pod in live),
             ready=len(ready_since),

@@ -38,13 +38,16 @@ class Plan:
     scale: dict[str, int] = field(default_factory=dict)
     renumber: dict[str, int] = field(default_factory=dict)
     mark_healthy: str | None = None
+    demote: str | None = None
     prune: list[str] = field(default_factory=list)
     delete_pods: list[str] = field(default_factory=list)
     wake_at: list[datetime | None] = field(default_factory=list)
 
     @property
     def writes(self) -> bool:
-        return any((self.create, self.scale, self.renumber, self.mark_healthy, self.prune, self.delete_pods))
+        return any(
+            (self.create, self.scale, self.renumber, self.mark_healthy, self.demote, self.prune, self.delete_pods)
+        )
 
 
 def plan(spec: Spec, status: Status, wanted: Wanted, observed: ObservedService, now: datetime) -> Plan:
@@ -73,6 +76,8 @@ class _Planner:
         # A rule on images that was tightened later does not take down what already runs.
         if wanted.refusal and not (self.current and self.current is self.stable and self.current.desired):
             plan.failure = wanted.refusal
+        if not (spec.stopped or spec.paused):
+            self._mind_probation()
         aborted = spec.aborted_revision == wanted.revision != plan.stable
         if aborted and not plan.failure:
             plan.failure = Failure(ABORTED, "the rollout was aborted", None, wanted.revision)
@@ -89,6 +94,26 @@ class _Planner:
         if self.observed.overdue:
             plan.message += f"; {self.observed.overdue}"
         return plan
+
+    def _way_back(self) -> Revision | None:
+        """The stable revision's predecessor, for as long as that is on probation: its deadline from its promotion."""
+        stable = self.stable
+        if stable is None or stable is not self.current or stable.promoted_at is None:
+            return None
+        if self.now >= later(stable.promoted_at, self.wanted.deadline):
+            return None
+        others = (revision for revision in reversed(self.observed.revisions) if revision is not stable)
+        return next((revision for revision in others if revision.was_healthy), None)
+
+    def _mind_probation(self) -> None:
+        """Without a readiness probe, every pod may have been replaced before the first one crashes."""
+        predecessor, stable = self._way_back(), self.stable
+        if predecessor is None or stable is None:
+            return
+        if looping := next((symptom for symptom in stable.symptoms if symptom.is_a_crash_loop), None):
+            self.plan.failure = Failure(looping.cause.value, looping.message, looping.pod, stable.hash)
+            self.plan.stable, self.plan.demote = predecessor.hash, stable.hash
+            self.stable = self.fallback = predecessor
 
     def _stop(self) -> None:
         plan, observed = self.plan, self.observed
@@ -225,7 +250,10 @@ class _Planner:
         self.plan.mark_healthy = None if target.was_healthy else target.hash
 
     def _prune(self) -> None:
-        kept = (self.plan.stable, self.wanted.revision)
+        predecessor = self.stable if self.plan.mark_healthy else self._way_back()
+        kept = (self.plan.stable, self.wanted.revision, predecessor and predecessor.hash)
+        if predecessor and self.current:
+            self.plan.wake_at.append(later(self.current.promoted_at or self.now, self.wanted.deadline))
         spent = [
             revision.hash
             for revision in self.observed.revisions

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import msgspec
+
 from lwsctl.errors import InputError
 from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.kube.client import Client, Scope
@@ -23,6 +25,16 @@ from lwsctl.rollouts.templates import images_of
 from lwsctl.rollouts.view import HistoryEntry, RolloutView
 from lwsctl.rollouts.waiting import Wait, Waiter
 from lwsctl.runtime.follower import Follower
+from lwsctl.workloads.labels import SERVICE
+
+
+def orphan_pods(client: Client, service: RolloutView) -> None:
+    """Lets its ReplicationControllers outlive it. A controller that runs adopts them again."""
+    meta = service.metadata
+    for controller in client.list_all(REPLICATION_CONTROLLERS, Scope(meta.namespace, f"{SERVICE}={meta.name}")):
+        others = [owner for owner in controller.metadata.owner_references if owner.uid != meta.uid]
+        changes = {"metadata": {"ownerReferences": msgspec.to_builtins(others)}}
+        client.patch(REPLICATION_CONTROLLERS, controller, changes)
 
 
 @contextmanager

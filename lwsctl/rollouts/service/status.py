@@ -28,9 +28,9 @@ def status_after(
         observed_generation=generation,
         phase=plan.phase,
         message=plan.message,
-        replicas=sum(other.live for other in observed.revisions),
+        replicas=sum(counted.live for counted in observed.revisions),
         updated_replicas=current.live if current else 0,
-        ready_replicas=sum(other.ready for other in observed.revisions),
+        ready_replicas=sum(counted.ready for counted in observed.revisions),
         available_replicas=observed.available,
         selector=service.selector,
         stable_revision=plan.stable,
@@ -49,16 +49,16 @@ def status_after(
 def only_counts_differ(service: RollingService, status: Status) -> bool:
     """Whether losing this status would cost only a moment on a clock, since the rest can be worked out again."""
 
-    def without_counts(whole: Status) -> object:
-        progress = whole.progress
+    def without_counts(stored: Status) -> object:
+        progress = stored.progress
         last_step = progress and progress.last_step_time if service.spec.strategy.step_interval_seconds else None
         verdicts = (
-            whole.phase,
-            whole.failure,
-            whole.stable_revision,
-            [condition.status for condition in whole.conditions],
+            stored.phase,
+            stored.failure,
+            stored.stable_revision,
+            [condition.status for condition in stored.conditions],
         )
-        return whole.observed_generation, verdicts, progress and progress.revision, last_step
+        return stored.observed_generation, verdicts, progress and progress.revision, last_step
 
     return status.phase == Phase.PROGRESSING and without_counts(service.status) == without_counts(status)
 
@@ -68,7 +68,7 @@ def announcements(service: RollingService, status: Status) -> Iterator[Note]:
     about, before = ROLLING_SERVICES.reference(service), service.status
     if status.failure and status.failure != before.failure:
         yield Note(about, "Warning", status.failure.cause, status.message or "", essential=True)
-    if status.stable_revision != before.stable_revision:
+    if status.stable_revision != before.stable_revision and not status.failure:
         yield Note(about, "Normal", "RolloutComplete", f"revision {status.stable_revision} is stable", essential=True)
     if status.phase != before.phase and status.phase in (Phase.PAUSED, Phase.STOPPED):
         yield Note(about, "Normal", status.phase, status.message or "", essential=True)

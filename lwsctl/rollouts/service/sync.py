@@ -8,6 +8,7 @@ from datetime import datetime
 import msgspec
 
 from lwsctl.errors import LwsctlError
+from lwsctl.inputs.times import timestamp
 from lwsctl.kube.client import Api, Scope
 from lwsctl.kube.decoding import without_nulls
 from lwsctl.kube.errors import AlreadyExists, ApiError, Conflict, Forbidden, Invalid, NotFound
@@ -21,6 +22,7 @@ from lwsctl.rollouts.service.counts import ObservedService
 from lwsctl.rollouts.service.model import (
     INVALID_TEMPLATE,
     NUMBER,
+    PROMOTED_AT,
     REPLICATION_CONTROLLERS,
     ROLLING_SERVICES,
     ReplicationController,
@@ -233,7 +235,11 @@ class RolloutReconciler:
                 self._api.delete(REPLICATION_CONTROLLERS, controller, propagation="Background")
             self._controllers.deleted(controller)
             return
-        annotations = {WAS_HEALTHY: "true"} if revision == plan.mark_healthy else {}
+        annotations: Json = {}
+        if revision == plan.mark_healthy:
+            annotations = {WAS_HEALTHY: "true", PROMOTED_AT: timestamp(self._clock.now())}
+        elif revision == plan.demote:
+            annotations = {WAS_HEALTHY: None, PROMOTED_AT: None}
         annotations |= {NUMBER: str(plan.renumber[revision])} if revision in plan.renumber else {}
         changes: Json = {"metadata": {"annotations": annotations}} if annotations else {}
         if (size := plan.scale.get(revision)) is not None:

@@ -62,11 +62,11 @@ class Hashed:
 class Disaggregated(Hashed):
     target, groups, canaries = "dset/m", 6, 2
 
-    def manifest(self, template):
+    def manifest(self, template, prefill=4):
         group = {"size": 2, "workerTemplate": template}
         roles = [
             {"name": name, "spec": {"replicas": replicas, "leaderWorkerTemplate": group}}
-            for name, replicas in (("prefill", 4), ("decode", 2))
+            for name, replicas in (("prefill", prefill), ("decode", 2))
         ]
         kind = {"apiVersion": shapes.DISAGGREGATED_SETS.api_version, "kind": "DisaggregatedSet"}
         return kind | {"metadata": {"name": "m"}, "spec": {"roles": roles}}
@@ -146,15 +146,15 @@ def test_under_hash_stable_groups_start_during_a_soak_and_release_needs_no_contr
     space.lwsctl("gang", "restart", stable.name)
     eventually(lambda: stable.name not in {gang.name for gang in workload.gangs()})
     workload.wait_for({"1": 3, "2": 1})
-    workload.apply("app:2", soak="manual", replicas=5)
-    workload.wait_for({"1": 4, "2": 1})
+    workload.apply("app:2", soak="manual", replicas=12)
+    workload.wait_for({"1": 9, "2": 3})
     assert space.get(DEPLOYMENTS, "m").spec.paused
 
     controller.stop()
     space.lwsctl("rollout", "release", "lws/m")
     assert not space.get(DEPLOYMENTS, "m").spec.paused
     space.start_controller()
-    workload.wait_for({"2": 5})
+    workload.wait_for({"2": 12})
 
 
 def test_a_set_is_one_row_and_costs_nothing_at_rest_and_goes_on_once_the_annotation_is_gone(space):
@@ -182,6 +182,9 @@ def test_a_set_is_one_row_and_costs_nothing_at_rest_and_goes_on_once_the_annotat
     workload.apply("app:2", soak="manual")
     eventually(lambda: "waits at the gate" in space.lwsctl("diagnose", "dset/m").stdout)
     assert workload.versions()["2"] <= 2
+    workload.apply("app:2", soak="manual", prefill=8)
+    eventually(lambda: workload.versions().total() >= 9, 90)
+    assert workload.versions()["1"] >= 2
     workload.apply("app:2", soak=None)
     workload.wait_for({"2": 6})
 

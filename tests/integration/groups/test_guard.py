@@ -39,8 +39,8 @@ def test_bad_versions_stop_at_one_group_and_a_good_one_reaches_all(space, group)
         assert cause in space.lwsctl("rollout", "status", "lws/vllm", expect=3).stdout
         now = space.wait_for_versions("vllm", *"1111")
         assert [now[index].owner for index in range(3)] == [before[index].owner for index in range(3)]
-    assert (state(space).failure.rank, "CUDA out of memory" in state(space).failure.line) == (1, True)
-    assert any("CUDA out of memory" in event.text for event in space.events("ExitedWithError"))
+    assert (state(space).failure.rank, state(space).failure.signature) == (1, "GPUOutOfMemory")
+    assert "CUDA out of memory" in space.lwsctl("incident", state(space).failure.incident).stdout
     assert "rank 1" in space.json("status", expect=3)["items"][0]["summary"]
     assert "app:rank-crash" in space.kubectl("get", "lws", "vllm", "-o", "jsonpath={.spec}")
 
@@ -139,7 +139,8 @@ def test_without_a_controller_status_shows_a_held_template_and_release_lets_it_g
     at_rest(space)
     controller.stop()
     space.apply("vllm", 1, space.template("app:2"), annotations=GUARDED)
-    eventually(lambda: len(space.all(CONTROLLER_REVISIONS, own_revisions_scope(space.name, "vllm").labels)) == 2)
+    copies = own_revisions_scope(space.get(LEADER_WORKER_SETS, "vllm").metadata)
+    eventually(lambda: len(space.all(CONTROLLER_REVISIONS, copies.labels)) == 2)
     assert "nobody is acting" in space.lwsctl("status", expect=3).stdout
     space.lwsctl("rollout", "release", "--all")
     space.lwsctl("rollout", "status", "lws/vllm")

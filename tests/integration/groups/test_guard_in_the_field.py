@@ -136,7 +136,7 @@ def test_a_failure_outlasts_kubectl_replace_and_release_ships_no_failed_version(
     assert (again.failure, again.started, again.stable_revision) == (failed.failure, failed.started, before[0].revision)
 
     controller.stop()
-    assert "written back" in space.lwsctl("rollout", "release", "--all").stdout
+    assert "written back" in space.lwsctl("rollout", "release", "lws/vllm").stdout
     space.lwsctl("rollout", "status", "lws/vllm")
     after = space.wait_for_versions("vllm", *"111")
     assert [after[index].owner for index in (0, 1)] == [before[index].owner for index in (0, 1)]
@@ -227,3 +227,18 @@ def test_what_the_last_release_stored_opens_whole(space):
     ]
     space.lwsctl("rollout", "undo", "lws/vllm")
     assert space.versions("vllm") == ["1"]
+
+
+def test_a_pause_outlasts_kubectl_replace_and_losing_the_guard_that_way_is_told(space):
+    space.start_controller()
+    space.apply("vllm", 1, replicas=4, annotations=QUICK)
+    space.wait_for_versions("vllm", *"1111")
+    at_rest(space)
+    space.lwsctl("rollout", "pause", "lws/vllm")
+    send(space, "replace", space.manifest("vllm", 1, space.template("app:2"), replicas=4, annotations=QUICK))
+    eventually(lambda: (found := state(space)) and found.update_revision != found.stable_revision)
+    assert (state(space).phase, space.versions("vllm")[0]) == ("Paused", "1")
+    assert not space.events("GuardRemoved")
+
+    send(space, "replace", space.manifest("vllm", 1, space.template("app:3"), replicas=4))
+    eventually(lambda: space.events("GuardRemoved"))

@@ -10,7 +10,7 @@ from lwsctl.owners.lws_labels import (
     LWS_WORKER_INDEX,
     RECREATE_GROUP,
 )
-from lwsctl.owners.lws_revisions import resembles_spec
+from lwsctl.owners.lws_revisions import resembles_spec, versioned_part
 from lwsctl.owners.statefulsets import STATEFUL_SETS
 from lwsctl.sandbox import shapes
 from lwsctl.sandbox.jobs import NODE_FAULT
@@ -29,7 +29,7 @@ def test_groups_come_up_with_their_labels_and_a_status(space):
     (stored,) = space.all(
         CONTROLLER_REVISIONS, f"{LWS_NAME}=vllm,{LWS_REVISION},!{LWS_WORKER_INDEX},!{LWS_GROUP_INDEX}"
     )
-    assert resembles_spec(stored, space.get(shapes.LEADER_WORKER_SETS, "vllm")["spec"])
+    assert resembles_spec(versioned_part(stored.data["spec"]), space.get(shapes.LEADER_WORKER_SETS, "vllm")["spec"])
 
 
 def test_under_leader_ready_the_workers_wait_for_their_leader(space):

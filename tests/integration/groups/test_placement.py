@@ -195,3 +195,29 @@ def test_node_list_counts_dra_gpus_and_a_fatal_xid_makes_a_suspect(space):
     slices = [msgspec.convert({"metadata": {"name": node}, "spec": spec}, ResourceSlice)]
     (suspect,) = find_suspects([space.get(WHOLE_NODES, node)], [], list, REAL_CLOCK.now(), KNOWN_ACCELERATORS, slices)
     assert suspect.reasons == ["its device a has the taint gpu.nvidia.com/xid=79:NoSchedule"]
+
+
+def test_a_placed_gang_preempts_lower_priorities_and_one_without_nodes_reaches_the_scheduler(space):
+    space.kubectl("create", "priorityclass", space.name, "--value=1000")
+    space.start_cluster_wide_controller()
+    space.apply("vllm", 2, space.placed_template(annotations={PLACE.key: "true"}, priorityClassName=space.name))
+    eventually(lambda: len({event.about.name for event in space.events("FailedScheduling")}) == 2)
+    space.add_rack("r0", 2)
+    space.ready("vllm", 1)
+
+    space.kubectl("scale", "lws", "vllm", "--replicas=0")
+    space.add_statefulset("batch", 2, space.template(gpus=8))
+    eventually(lambda: [pod.metadata.name for pod in space.all(PODS) if pod.ready] == ["batch-0", "batch-1"])
+    space.kubectl("scale", "lws", "vllm", "--replicas=1")
+    space.ready("vllm", 1)
+
+
+def test_enable_refuses_a_topology_that_would_keep_a_running_gang_down(space):
+    space.add_rack("r0", 1)
+    space.add_rack("r1", 1)
+    space.apply("vllm", 2, space.template(gpus=8))
+    space.ready("vllm", 1)
+    for label, why in (("rakc", "did you mean rack?"), ("rack", "0 of its 1 running gang would fit")):
+        assert why in space.lwsctl("enable", "lws/vllm", "--topology", label, "--yes", expect=1).stderr
+    assert "schedulingGates" not in space.kubectl("get", "lws", "vllm", "-o", "json")
+    space.lwsctl("enable", "lws/vllm", "--topology", "space", "--yes")

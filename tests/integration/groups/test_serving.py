@@ -245,17 +245,27 @@ def test_a_crash_line_is_in_the_incident_alone_and_commands_fetch_it(space, tmp_
         assert ("KeyError" in elsewhere, "rope_scaling" in elsewhere) == (True, False)
 
 
-def test_prepare_uninstall_lets_go_of_a_rollout_and_a_gang(space):
-    controller = space.start_controller()
+def test_prepare_uninstall_stops_the_controller_and_lets_go_of_all_that_it_holds(space):
+    elected = ("--leader-elect", "--leader-elect-namespace", "lwsctl-system")
+    controller = space.start_controller(*elected)
     space.apply("m", 1, annotations={GUARD.key: "true"})
+    space.add_service("svc", 1)
     space.lwsctl("rollout", "status", "lws/m")
-    controller.stop()
-    space.apply("gated", 1, space.template(annotations={"lwsctl.io/recover": "true"}, schedulingGates=[{"name": GANG}]))
-    eventually(lambda: len(space.all(PODS)) == 2)
+    space.apply("gated", 1, space.placed_template())
+    eventually(lambda: len(space.all(PODS)) == 3)
     assert "the rollouts of lws/m" in space.lwsctl("prepare-uninstall", expect=1).stdout
     said = space.lwsctl("prepare-uninstall", "--yes", expect=3).stdout
-    assert ("lwsctl disable lws/gated" in said, "Still held" in said) == (True, False)
-    space.ready("gated", 1)
+    assert ("lwsctl disable lws/gated" in said, f"{GUARD.key} of lws/m" in said) == (True, True)
+    assert ("Still held" in said, controller.wait()) == (False, 1)
+    assert not any(pod.spec.scheduling_gates for pod in space.all(PODS))
+
+    successor = space.start_controller(*elected)
+    space.apply("m", 1, space.template("app:2"), annotations={GUARD.key: "true"})
+    space.wait_for_versions("m", "2")
+    space.kubectl("delete", "rsvc", "svc", "--cascade=foreground")
+    assert (successor.logged("became the leader"), len(space.all(PODS))) == ([], 3)
+    space.sandbox.run_kubectl("delete", "lease", "-n", "lwsctl-system", "lwsctl")
+    eventually(lambda: successor.logged("became the leader"))
 
 
 @pytest.mark.parametrize("keep", ["true", "false"])

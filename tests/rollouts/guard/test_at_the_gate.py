@@ -7,13 +7,14 @@ import pytest
 from lwsctl.install.opt_in import templates_of
 from lwsctl.kube.errors import Forbidden
 from lwsctl.kube.resources import CONFIG_MAPS, DEPLOYMENTS, PODS, WHOLE_NODES
+from lwsctl.kube.types.meta import meta_of
 from lwsctl.owners.disaggregated import SET_REVISION
-from lwsctl.owners.lws_labels import LWS_REVISION
+from lwsctl.owners.lws_labels import GROUP_REPLACEMENT, LWS_REVISION, is_lws_leader
 from lwsctl.pods.diagnosis import diagnose
 from lwsctl.rollouts.guard.state import decode_state
 from lwsctl.rollouts.guard.sync import PATIENCE_SECONDS, GuardReconciler
 from lwsctl.runtime.fakes import FakeRecorder
-from lwsctl.workloads.labels import APPROVED_REVISION, ROLLOUT
+from lwsctl.workloads.labels import ABORTED_REVISION, APPROVED_REVISION, ROLLOUT
 from lwsctl.workloads.registry import owner_resources
 from lwsctl.workloads.settings import GUARD, PLACE, SOAK
 from tests.support.memory import MemoryCluster
@@ -134,3 +135,31 @@ def test_opting_out_lets_everything_go():
     world.sync()
     assert ROLLOUT not in world.raw["metadata"]["annotations"]
     assert "paused" not in world.cluster.objects["Deployment", "m"]["spec"]
+
+
+@pytest.mark.parametrize("another_is_leaving", [False, True])
+def test_a_stable_leader_that_lws_defers_during_the_pause_is_let_through(another_is_leaving):
+    world = World(HASH)
+    pods = [obj for (kind, name), obj in world.cluster.objects.items() if kind == "Pod" and name.startswith("m-")]
+    leaders = [pod for pod in pods if is_lws_leader(meta_of(pod))]
+    deferred = next(pod for pod in leaders if pod["metadata"]["labels"][LWS_REVISION] == world.state.stable_revision)
+    deferred["spec"]["schedulingGates"] = [{"name": GROUP_REPLACEMENT}]
+    if another_is_leaving:
+        other = next(pod for pod in leaders if pod is not deferred)
+        other["metadata"]["deletionTimestamp"] = other["metadata"]["creationTimestamp"]
+    world.sync()
+    assert ("schedulingGates" in world.cluster.objects["Pod", meta_of(deferred).name]["spec"]) == another_is_leaving
+
+
+@pytest.mark.parametrize("rolls_out", [True, False], ids=["v0.11", "v0.10"])
+def test_a_roles_labels_are_a_new_revision_where_lws_takes_them_for_one(rolls_out):
+    world = World(SET)
+    before = world.state.update_revision
+    world.raw["spec"]["roles"][0]["metadata"] = {"labels": {"queue": "b"}}
+    world.apply("app:2", seen_as="relabelled" if rolls_out else None)
+    world.raw["status"]["observedGeneration"] = world.raw["metadata"]["generation"]
+    world.sync()
+    assert world.state.update_revision == ("relabelled" if rolls_out else before)
+    world.annotate({ABORTED_REVISION: world.state.update_revision})
+    world.sync()
+    assert "labels" not in world.raw["spec"]["roles"][0].get("metadata", {})

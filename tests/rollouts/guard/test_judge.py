@@ -118,3 +118,43 @@ def test_a_bad_value_is_named_and_holds_the_rollout(held, setting, text):
     world.settings = guard_settings({setting.key: text})
     assert (world.roll("good1", 20).state.phase, world.reached["good1"]) == ("Paused", set())
     assert setting.key in world.state.message
+
+
+@pytest.mark.parametrize(
+    ("crash", "fails"),
+    [
+        ({"signature": "GPUOutOfMemory"}, True),
+        ({"signature": "NativeCrash"}, True),
+        ({"cause": "OOMKilled"}, True),
+        ({"exception": "KeyError"}, True),
+        ({"signature": "RendezvousFailed"}, False),
+        ({"exception": "ConnectionRefusedError"}, False),
+        ({}, False),
+    ],
+)
+def test_one_crash_fails_a_version_only_if_it_is_its_own(held, crash, fails):
+    world = held().roll("good1", 12)
+    world.fail(canary(world), **crash)
+    assert world.run(120).state.phase == ("Degraded" if fails else "Healthy")
+    assert len(world.reached["good1"]) <= 2 or not fails
+
+
+@pytest.mark.parametrize(("of_stable", "phase"), [("RedisError", "Healthy"), ("KeyError", "Degraded")])
+def test_a_crash_that_stable_groups_share_is_not_the_canarys(held, of_stable, phase):
+    world = held().roll("good1", 12)
+    for _ in range(3):
+        if not world.state.failure:
+            world.fail(canary(world), exception="RedisError")
+            world.run(4).fail(canary(world, "good0"), exception=of_stable)
+            world.run(8)
+    assert world.run(120).state.phase == phase
+
+
+def test_an_added_group_that_has_no_room_fails_no_version():
+    world = GuardWorld(room=4).roll("good1", 1)
+    while serving(world).count("good1") < 4:
+        world.run(1)
+    world.replicas = 5
+    assert (world.run(400).state.failure, serving(world)) == (None, ["good1"] * 4)
+    world.replicas = 4
+    assert world.run(60).state.stable_revision == "good1"

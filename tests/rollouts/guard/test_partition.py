@@ -149,7 +149,8 @@ def test_crashes_that_name_no_rank_fail_a_version_once_no_node_has_proved_lost()
 
 
 def test_a_version_whose_canary_is_evicted_without_end_meets_its_deadline():
-    world = GuardWorld(room=3).roll("good1", 5)
+    world = GuardWorld().roll("good1", 2)
+    world.room = 3
     for _ in range(12):
         world.drain(3)
         world.run(30)

@@ -13,6 +13,7 @@ from lwsctl.kube.errors import Conflict, Forbidden, ServerError
 from lwsctl.kube.resources import CONTROLLER_REVISIONS
 from lwsctl.kube.types.meta import meta_of
 from lwsctl.kube.types.objects import Event
+from lwsctl.notices.notice import of_lost_guards
 from lwsctl.owners.lws import LEADER_WORKER_SETS
 from lwsctl.owners.lws_labels import LWS_NAME, LWS_REVISION
 from lwsctl.owners.statefulsets import STATEFUL_SETS
@@ -25,7 +26,7 @@ from lwsctl.runtime.events import event_body
 from lwsctl.runtime.fakes import FakeClock, FakeLister, FakeRecorder, RecordingClient
 from lwsctl.sandbox import shapes
 from lwsctl.workloads.labels import ROLLOUT
-from lwsctl.workloads.settings import GUARD
+from lwsctl.workloads.settings import GUARD, PAUSED
 from tests.support.caches import guarded, node_cache, objects_in, pod_cache, state_of
 from tests.support.manifests import owned_by, recorded
 
@@ -237,7 +238,7 @@ def test_a_failed_version_stays_failed_however_often_its_manifest_replaces_the_o
         )
 
 
-RESTARTING = {"restartCount": 3, "state": {"terminated": {"reason": "Error", "exitCode": 1}}}
+RESTARTING = {"restartCount": 3, "state": {"terminated": {"exitCode": 1, "finishedAt": "2026-12-25T09:00:00Z"}}}
 
 
 def test_restarts_in_place_for_want_of_a_drained_worker_fail_no_version():
@@ -250,6 +251,32 @@ def test_restarts_in_place_for_want_of_a_drained_worker_fail_no_version():
     worker["metadata"]["creationTimestamp"] = timestamp(later(meta_of(worker).creation_timestamp, 300))
     world.objects["Pod", "vllm-1-2"] = worker
     assert world.settle().state.failure is None
+
+
+@pytest.mark.parametrize("state", [{"waiting": {}}, {"running": {"startedAt": "2026-12-25T09:00:05Z"}}])
+def test_nor_do_they_if_that_worker_was_replaced_at_once_and_is_slow_to_start(state):
+    world = World().apply("v2").settle().start_canary(**RESTARTING).start_canary("vllm-1-2", state=state)
+    world.clock.advance(200)
+    assert world.settle().state.failure is None
+
+
+def test_a_pause_outlasts_a_manifest_that_replaces_the_object():
+    world = World()
+    world.lws["metadata"]["annotations"][PAUSED.key] = "true"
+    world.apply("v2").settle()
+    world.lws["metadata"]["annotations"] = {GUARD.key: "true"}
+    world.lws["spec"] |= partition_patch(0)
+    assert (world.apply("v2").settle().state.phase, world.partition) == ("Paused", HELD)
+
+
+@pytest.mark.parametrize(("changes", "told"), [(True, ["GuardRemoved"]), (False, [])])
+def test_losing_the_guard_along_with_a_new_template_is_told(changes, told):
+    world = World()
+    world.lws["metadata"]["annotations"] = {}
+    world.lws["spec"] |= partition_patch(0)
+    (world.apply("v2") if changes else world).sync()
+    assert world.recorder.reasons == told
+    assert [notice.kind for notice in of_lost_guards(world.guard.removals.recent())] == told
 
 
 @pytest.mark.parametrize(("ready", "phase"), [("True", "Degraded"), ("Unknown", "Progressing")])

@@ -116,3 +116,9 @@ def test_with_a_soak_the_recorded_crash_loop_never_succeeds():
             follower.look(workload(1), revision="69cd77b9f5", partition=0, gangs=[gang], incidents=[], now=now).state
         )
     assert list(dict.fromkeys(states)) == ["waiting", "failed"]
+
+
+def test_a_long_pull_is_given_the_guards_deadline():
+    lws = Lws()
+    lws.break_pod("pulling", state={"waiting": {"reason": "ContainerCreating"}})
+    assert [lws.look(seconds).state for seconds in (0, 3599, 3600)] == ["waiting", "waiting", "failed"]

@@ -25,8 +25,8 @@ def world():
             0,
         ),
         (("ErrImagePull", "manifest for credentials:1 not found: manifest unknown"), "ImagePullError", 0),
-        (("ErrImagePull", 'Head "https://r.io/v2/notfound-page/manifests/1": i/o timeout'), "ImagePullError", 30),
-        (("ErrImagePull", "i/o timeout"), "ImagePullError", 30),
+        (("ErrImagePull", 'Head "https://r.io/v2/notfound-page/manifests/1": i/o timeout'), "ImagePullError", 600),
+        (("ErrImagePull", "503 Service Unavailable"), "ImagePullError", 600),
         (
             ("ErrImagePull", "pull access denied, repository not found or may require authorization"),
             "ImagePullError",
@@ -232,3 +232,23 @@ def test_an_old_pod_that_fails_is_no_reason_to_roll_back(world):
     world.show(world.pods("v1")[0], Scene("oom", 9))
     world.change(PODS, world.pods("v1")[1], {"status": {"phase": "Failed", "reason": "Evicted"}})
     assert world.settle().phase == "Healthy"
+
+
+def test_what_keeps_a_later_pod_from_starting_is_given_the_whole_deadline(world):
+    world.edit("v2")
+    while not any(pod.ready for pod in world.pods("v2")):
+        world.tick()
+    world.fates["v2"] = ("ErrImagePull", "403 Forbidden")
+    assert world.run(599).failure is None
+    assert world.run(1).failure.cause == "ImagePullError"
+
+
+@pytest.mark.parametrize(("after", "sizes"), [(30, {"v1": 4, "v2": 0}), (601, {"v2": 4})])
+def test_a_crash_loop_within_the_deadline_is_rolled_back_though_every_pod_was_replaced(world, after, sizes):
+    world.edit("v2", revisionHistoryLimit=0)
+    assert world.run(after).phase == "Healthy"
+    for pod in world.pods("v2"):
+        world.show(pod, Scene("crash", 3))
+    status = world.run(5)
+    assert (world.sizes, status.failure is not None) == (sizes, "v1" in sizes)
+    assert world.controller("v2").was_healthy == ("v1" not in sizes)

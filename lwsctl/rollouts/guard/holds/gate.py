@@ -1,11 +1,13 @@
 """Holds a workload at the scheduling gate. The state says who may start, and the gang controller lifts the gates."""
 
+from lwsctl.gangs.pod_writer import without_gate
 from lwsctl.kube.client import Api
-from lwsctl.kube.resources import DEPLOYMENTS
+from lwsctl.kube.resources import DEPLOYMENTS, PODS
 from lwsctl.kube.types.meta import Json
 from lwsctl.kube.types.objects import Deployment
+from lwsctl.kube.types.pod import Pod
 from lwsctl.rollouts.guard.history import kept_revision, kept_revisions
-from lwsctl.rollouts.guard.holds.gate_steps import GateSteps, why_waiting
+from lwsctl.rollouts.guard.holds.gate_steps import GateSteps, GateStrategy, why_waiting
 from lwsctl.rollouts.guard.holds.hold import Hold
 from lwsctl.rollouts.guard.observe import Observed, has_started
 from lwsctl.rollouts.guard.plan import GuardPlan, Steps
@@ -39,13 +41,17 @@ class GateHold(Hold):
         return guarded.owner.revision_in_spec(live, guarded.obj, spec, known, last)
 
     def steps(self, seen: Observed, objects: Objects) -> Steps:
-        guarded = self.guarded
-        return GateSteps(
-            seen,
+        guarded, owner = self.guarded, self.guarded.owner
+        stable = guarded.state.stable_revision if guarded.state else None
+        strategy = GateStrategy(
             replicas={role: shape.gangs for role, shape in guarded.workload.shapes.items()},
-            lasting=guarded.owner.lasting_gangs(objects, guarded.obj, seen.revision),
+            max_unavailable=owner.may_be_down(guarded.obj),
+            lasting=owner.lasting_gangs(objects, guarded.obj, seen.revision),
+            lasting_stable=owner.lasting_gangs(objects, guarded.obj, stable),
             is_owned=guarded.is_owned,
+            is_pausable=self._deployment(objects) is not None,
         )
+        return GateSteps(seen, strategy)
 
     def why_gated(self, gang: Gang) -> str | None:
         state = self.guarded.state
@@ -58,7 +64,7 @@ class GateHold(Hold):
         if deployment is None or plan.pause is None:
             return False
         changes_pause = not deployment.spec.paused if plan.pause else _is_paused_by_us(deployment)
-        return changes_pause or _may_lack_its_version(plan.state, seen)
+        return changes_pause or _may_lack_its_version(plan.state, seen) or bool(self._stranded(plan, objects))
 
     def before_storing(self, api: Api, plan: GuardPlan, live: Objects) -> None:
         guarded, state = self.guarded, plan.state
@@ -70,6 +76,18 @@ class GateHold(Hold):
             guarded.owner.restore_version(api, guarded.obj, stable.hash, stable.spec)
         if plan.pause and not deployment.spec.paused:  # someone else's pause is neither taken over nor ended
             api.patch(DEPLOYMENTS, deployment, _pause_patch(True))
+        for leader in self._stranded(plan, live):
+            api.patch(PODS, leader, {"spec": without_gate(leader, guarded.owner.replacement_gate)}, if_unchanged=True)
+
+    def _stranded(self, plan: GuardPlan, objects: Objects) -> list[Pod]:
+        """Old leaders that their controller will not start, since it counts on a rollout that the guard has paused."""
+        if not plan.pause:
+            return []
+        gangs = self.guarded.gangs(objects)
+        if any(gang.terminating for gang in gangs):
+            return []  # the gate's own purpose is to wait for those
+        leaders = (gang.pods[0] for gang in gangs if gang.revision != plan.state.update_revision)
+        return [leader for leader in leaders if leader.spec.has_gate(self.guarded.owner.replacement_gate)]
 
     def let_go(self, api: Api, objects: Objects) -> None:
         deployment = self._deployment(objects)

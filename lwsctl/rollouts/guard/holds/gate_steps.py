@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from lwsctl.inputs.text import natural_order
 from lwsctl.rollouts.guard.observe import Group, Observed
@@ -12,29 +13,39 @@ from lwsctl.rollouts.state import Phase
 
 def why_waiting(state: GuardState, name: str, revision: str) -> str | None:
     """Why a group that has not started may not. One of the stable revision always may."""
-    if state.stable_revision in (None, revision):
+    if state.stable_revision in (None, revision) or revision in state.superseded:
+        return None
+    if revision == state.update_revision and name in state.admitted:
         return None
     if state.failure and state.failure.revision == revision:
         return f"for good, since revision {revision} has failed"
     if revision != state.update_revision:
         return f"while revision {revision} is not the one that the guard rolls out"
-    if name in state.admitted:
-        return None
     if state.phase is Phase.PAUSED:
         return "while the rollout is paused"
     return None if state.canary_passed else f"until the canary of revision {revision} has passed"
 
 
-class GateSteps(Steps):
-    """`replicas` are by role. `lasting` has the role of each new group that comes back under its name."""
+@dataclass(frozen=True)
+class GateStrategy:
+    """What the workload says about its groups. `replicas` and `max_unavailable` are by role.
 
-    def __init__(
-        self, seen: Observed, *, replicas: Mapping[str, int], lasting: Mapping[str, str], is_owned: bool
-    ) -> None:
+    `lasting` has the role of each new group that comes back under its name, and `lasting_stable` of each stable one.
+    One that `is_pausable` has a Deployment, which gives up no more groups while the guard has paused it.
+    """
+
+    replicas: Mapping[str, int]
+    max_unavailable: Mapping[str, int]
+    lasting: Mapping[str, str]
+    lasting_stable: Mapping[str, str]
+    is_owned: bool = False
+    is_pausable: bool = False
+
+
+class GateSteps(Steps):
+    def __init__(self, seen: Observed, strategy: GateStrategy) -> None:
         super().__init__(seen)
-        self._replicas = replicas
-        self._lasting = lasting
-        self._is_owned = is_owned
+        self._strategy = strategy
         self._new = sorted(seen.new, key=lambda group: (not group.has_started, group.born, natural_order(group.name)))
 
     @property
@@ -73,22 +84,66 @@ class GateSteps(Steps):
     def _quotas(self, plan: GuardPlan) -> Counter[str]:
         """How many canaries each role has."""
         return Counter(
-            {role: min(count, plan.settings.canaries_among(count)) for role, count in self._replicas.items()}
+            {role: min(count, plan.settings.canaries_among(count)) for role, count in self._strategy.replicas.items()}
         )
 
     def _admit_canaries(self, plan: GuardPlan) -> None:
-        """A canary that restarts keeps its place if it keeps its name. Otherwise the place goes to the oldest."""
+        quotas = self._quotas(plan)
+        self._admit(plan, quotas | self._needed(plan))
+        # Here `canaries` only counts the places that have been filled so far.
+        filled = max(len(plan.state.admitted), len(plan.state.canaries or ()))
+        plan.update(canaries=tuple(range(min(quotas.total(), filled))))
+
+    def _needed(self, plan: GuardPlan) -> Counter[str]:
+        """How many new groups each role must have, lest more of it be down than its own strategy allows."""
+        state, strategy = plan.state, self._strategy
+        needed = Counter(strategy.replicas)
+        for role, may_be_down in strategy.max_unavailable.items():
+            if strategy.is_pausable and state.canary_passed:
+                continue  # the pause alone holds it
+            has_filled_one = strategy.is_pausable and bool(state.canaries)
+            needed[role] -= max(0, may_be_down - 1) if has_filled_one else may_be_down
+        for group in self.seen.groups:
+            may_run = group.has_started or not why_waiting(state, group.name, group.revision)
+            if group.revision != self.seen.revision and may_run:
+                needed[group.role] -= 1
+        present = {group.name for group in self.seen.groups}.union(state.admitted)
+        for name, role in {**strategy.lasting_stable, **strategy.lasting}.items():
+            if name not in present:  # it is between two attempts
+                needed[role] -= 1
+        return +needed
+
+    def _admit(self, plan: GuardPlan, places: Counter[str]) -> None:
+        """A group that has started keeps its place if it keeps its name. A free place goes to the oldest."""
         standing = [group for group in self._new if not group.terminating]
-        roles = {group.name: group.role for group in standing} | dict(self._lasting)
-        admitted = [name for name in plan.state.admitted if name in roles]
-        quotas, taken = self._quotas(plan), Counter(roles[name] for name in admitted)
+        roles = {group.name: group.role for group in standing} | dict(self._strategy.lasting)
+        admitted = [name for name in self._admitted_or_started(plan.state) if name in roles]
+        taken = Counter(roles[name] for name in admitted)
         for group in standing:
-            if group.name not in admitted and taken[group.role] < quotas[group.role]:
+            if group.name not in admitted and taken[group.role] < places[group.role]:
                 admitted.append(group.name)
                 taken[group.role] += 1
-        # Here `canaries` only counts the places that have been filled so far.
-        places = min(quotas.total(), max(len(admitted), len(plan.state.canaries or ())))
-        plan.update(admitted=tuple(admitted), canaries=tuple(range(places)))
+        plan.update(admitted=tuple(admitted))
+
+    def _admitted_or_started(self, state: GuardState) -> list[str]:
+        started = (group.name for group in self._new if group.has_started)
+        return list(dict.fromkeys([*state.admitted, *started]))
+
+    def stop(self, plan: GuardPlan) -> None:
+        state = plan.state
+        was_free = state.canary_passed and state.phase is not Phase.PAUSED
+        names = [group.name for group in self._new] if was_free else self._admitted_or_started(state)
+        plan.update(admitted=tuple(names))
+
+    def _pass_places_on(self, plan: GuardPlan) -> None:
+        """A failed revision gets no more places. But where a restart renames a group, its successor inherits one."""
+        admitted, present = list(plan.state.admitted), {group.name for group in self._new}
+        vacant = [name for name in admitted if name not in present]
+        waiting = (group for group in reversed(self._new) if not (group.terminating or group.name in admitted))
+        heirs = [group.name for group in waiting if group.index is None]
+        for name, heir in zip(vacant, heirs, strict=False):
+            admitted[admitted.index(name)] = heir
+        plan.update(admitted=tuple(admitted))
 
     def return_to_stable(self, plan: GuardPlan) -> str | None:
         seen, state = self.seen, plan.state
@@ -96,7 +151,7 @@ class GateSteps(Steps):
         under_way = going_back(state, strays, seen.ready, seen.replicas)
         if seen.revision == state.stable_revision:
             return under_way if strays or seen.ready < seen.replicas else None
-        if self._is_owned:
+        if self._strategy.is_owned:
             return "no more of its groups start; go back in whatever owns the LeaderWorkerSet"
         if state.reverted == seen.revision:
             return "no more of its groups start"
@@ -104,8 +159,14 @@ class GateSteps(Steps):
         return under_way
 
     def finish(self, plan: GuardPlan) -> None:
-        """A Deployment goes on as soon as the canary is ready, so it is paused before the last of those starts."""
-        state = plan.state
+        state, is_rolling = plan.state, self.seen.revision != plan.state.stable_revision
+        if state.failure and state.reverted:
+            plan.update(admitted=())  # the stable revision is on its way back
+        elif state.failure:
+            self._pass_places_on(plan)
+        elif state.phase is Phase.PAUSED and is_rolling:
+            self._admit(plan, self._needed(plan))
+        # A Deployment goes on as soon as the canary is ready, so it is paused before the last of those starts.
         has_its_canaries = bool(self._new) and len(state.canaries or ()) >= self._quotas(plan).total()
         is_held = state.failure or state.phase is Phase.PAUSED or (has_its_canaries and not state.canary_passed)
-        plan.pause = bool(is_held) and self.seen.revision != state.stable_revision
+        plan.pause = bool(is_held) and is_rolling
