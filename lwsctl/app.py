@@ -8,6 +8,7 @@ from lwsctl.gangs.controller import add_gang_controller
 from lwsctl.hardware.site import DEFAULT_HARDWARE, Hardware
 from lwsctl.incidents.controller import IncidentTracking
 from lwsctl.incidents.history import KEPT_SECONDS
+from lwsctl.incidents.scope import RECORD_ALL, RecordScope
 from lwsctl.incidents.stalls.controller import add_stall_watch
 from lwsctl.incidents.stalls.response import StallOptions
 from lwsctl.notices.controller import add_notices
@@ -38,9 +39,8 @@ class Options:
 def add_controllers(manager: Manager, options: Options) -> Manager:
     hardware, workers = options.hardware, options.workers
     caches = Caches(manager, hardware.accelerators)
-    incidents = IncidentTracking(
-        manager, caches, hardware.accelerators, keep_logs=options.keep_logs, kept_seconds=options.kept_seconds
-    )
+    scope = RecordScope(hardware.accelerators, only_opted_in=RECORD_ALL in manager.disabled)
+    incidents = IncidentTracking(manager, caches, scope, keep_logs=options.keep_logs, kept_seconds=options.kept_seconds)
     traffic = None
     if {"engines", "incidents"}.isdisjoint(manager.disabled):
         stalls = StallOptions(hardware.accelerators, options.keep_logs, options.collector_image)

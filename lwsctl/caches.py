@@ -1,5 +1,6 @@
 """The informers that the controllers share."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from lwsctl.capacity.devices import Devices, devices_in
@@ -8,12 +9,13 @@ from lwsctl.kube.listing import Gap
 from lwsctl.kube.resources import CONFIG_MAPS, WHOLE_NODES, Resource
 from lwsctl.kube.types.devices import DEVICE_RESOURCES
 from lwsctl.kube.types.meta import MANAGED_SELECTOR
-from lwsctl.kube.types.sharing import NodeSharer
+from lwsctl.kube.types.sharing import NodeSharer, without_last_applied
 from lwsctl.pods.tracking import PodTracking
 from lwsctl.runtime.informer import SharedInformer
 from lwsctl.runtime.manager import Manager
 from lwsctl.workloads.finder import GangFinder
 from lwsctl.workloads.objects import Objects
+from lwsctl.workloads.owner import Placeable
 from lwsctl.workloads.registry import essential_resources, owner_resources
 
 T = TypeVar("T")
@@ -37,16 +39,31 @@ class Caches(Objects):
         self.config_maps = self.informer(CONFIG_MAPS, labels=MANAGED_SELECTOR)
         self.device_informers = [self.informer(resource, optional=True) for resource in DEVICE_RESOURCES]
         essential = essential_resources()
-        self.owners = [self.informer(resource, optional=resource not in essential) for resource in owner_resources()]
+        placeable = owner_resources(Placeable)
+        self.owners = [
+            self.informer(
+                resource,
+                optional=resource not in essential,
+                transform=None if resource in placeable else without_last_applied,
+            )
+            for resource in owner_resources()
+        ]
+        self.placeable = [informer for informer in self.owners if informer.resource in placeable]
         self.essential = [informer for informer in self.owners if not informer.optional]
         self.finder = GangFinder(self)
 
     def informer(
-        self, resource: Resource[T], *, labels: str | None = None, optional: bool = False
+        self,
+        resource: Resource[T],
+        *,
+        labels: str | None = None,
+        optional: bool = False,
+        transform: Callable[[T], T] | None = None,
     ) -> SharedInformer[T]:
         """There is one for each kind, so the first caller settles the rest."""
         known = self._informers.get(resource.kind)
-        return known or self._keep(self._manager.informers.informer(resource, labels=labels, optional=optional))
+        informers = self._manager.informers
+        return known or self._keep(informers.informer(resource, labels=labels, optional=optional, transform=transform))
 
     def gap(self, resource: Resource[Any]) -> Gap | None:
         informer = self._informers.get(resource.kind)

@@ -17,6 +17,7 @@ from lwsctl.cli.options import (
     with_globbed,
 )
 from lwsctl.cli.output import Result, output_option, show, warn
+from lwsctl.cli.source import dump_option
 from lwsctl.cli.targets import TargetType
 from lwsctl.cli.verdicts import survey_text
 from lwsctl.cli.watching import keep_showing
@@ -37,14 +38,7 @@ from lwsctl.workloads.registry import kind_names
 @click.command("diagnose")
 @click.argument("words", metavar="[TARGET]", nargs=-1)
 @selector_option("Only pods with these labels.")
-@click.option(
-    "-f",
-    "--filename",
-    "filenames",
-    metavar="PATH|-",
-    multiple=True,
-    help="Read saved kubectl output (get -o json|yaml, cluster-info dump): files, folders or archives. Repeatable.",
-)
+@dump_option
 @click.option("--at", metavar="TIME", help="With -f: when the file was saved, such as 2026-06-15T12:00:00Z.")
 @click.option("-w", "--watch", is_flag=True, help="Keep the report up to date until Ctrl-C.")
 @output_option("wide", "name")
@@ -61,7 +55,7 @@ def command(
 ) -> None:
     """Say why pods are stuck, root cause first. Exits with 3 if any is failing.
 
-    TARGET is pod/NAME, sts/NAME, lws/NAME, gang/NAME or rsvc/NAME. Without one, the whole namespace.
+    TARGET is pod/NAME, gang/NAME or a workload, such as lws/NAME or jobset/NAME. Without one, the whole namespace.
     """
     filenames, word = with_globbed(filenames, words)
     target = TargetType(Kind.POD, *reversed(kind_names()), Kind.GANG, Kind.SERVICE)(word)

@@ -67,7 +67,7 @@ _WIDE_ONLY = {"WORKLOAD", "OPTED IN", "SUMMARY"}
 @namespace_options
 @cluster_options
 def command() -> None:
-    """See gangs and their past, and let gated ones through. A gang is an LWS group, or a StatefulSet that opts in."""
+    """See gangs and their past, and let gated ones through. A gang is the pods that live and die together."""
 
 
 @command.command("list")

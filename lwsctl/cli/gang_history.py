@@ -6,19 +6,19 @@ import click
 
 from lwsctl.cli.options import (
     DURATION,
-    chosen_namespace,
     cluster_options,
     namespace_option,
     namespace_options,
     one_namespace,
     only_once,
-    open_client,
 )
 from lwsctl.cli.output import age, listed, note, output_option, show, table
+from lwsctl.cli.source import dump_option, open_source
 from lwsctl.cli.targets import GANG_OR_WORKLOAD
 from lwsctl.cli.text import printable
 from lwsctl.incidents.model import Incident
 from lwsctl.inputs.targets import TargetName
+from lwsctl.kube.client import Client
 from lwsctl.kube.types.meta import join_key
 from lwsctl.reports.incidents import as_json, kept_log, read_history, with_id
 from lwsctl.runtime.clock import REAL_CLOCK
@@ -30,21 +30,20 @@ from lwsctl.runtime.clock import REAL_CLOCK
 @click.option(
     "--node", metavar="NAME", help="Only those whose culprit was on this node, or that ran there and have none."
 )
+@dump_option
 @output_option()
 @namespace_options
 @cluster_options
-def history(target: TargetName | None, since: float | None, node: str | None, output: str | None) -> None:
+def history(
+    target: TargetName | None, since: float | None, node: str | None, filenames: tuple[str, ...], output: str | None
+) -> None:
     """List incidents, newest first: what failed, how often, and which rank started it."""
-    client = open_client()
-    namespace = chosen_namespace(client)
-    now = REAL_CLOCK.now()
-    incidents = read_history(
-        client, namespace, target, since=now - timedelta(seconds=since) if since else None, node=node
-    )
+    source, now = open_source(filenames), REAL_CLOCK.now()
+    incidents = read_history(source, target, since=now - timedelta(seconds=since) if since else None, node=node)
 
     def lines() -> list[str]:
         header = ("ID", "GANG", "LAST (UTC)", "COUNT", "CAUSE", "RANK", "NODE", "REVISION")
-        rows = [_row(incident, with_namespace=namespace is None) for incident in incidents]
+        rows = [_row(incident, with_namespace=source.namespace is None) for incident in incidents]
         culprits = [incident.report.culprit for incident in incidents]
         return table(header, rows, notes=[[culprit.line or ""] if culprit else [] for culprit in culprits])
 
@@ -70,12 +69,15 @@ def _row(incident: Incident, *, with_namespace: bool) -> tuple[object, ...]:
 @click.argument("gang", type=GANG_OR_WORKLOAD)
 @click.option("--incident", "wanted", metavar="ID", help="By default the latest.")
 @click.option("--rank", type=click.IntRange(0), multiple=True, callback=only_once, help="By default the culprit's.")
+@dump_option
 @namespace_option
 @cluster_options
-def logs(gang: TargetName, wanted: str | None, rank: int | None) -> None:
+def logs(gang: TargetName, wanted: str | None, rank: int | None, filenames: tuple[str, ...]) -> None:
     """Print the log that was kept from one of a gang's incidents."""
-    client = open_client()
-    past = read_history(client, one_namespace(client), gang)
+    source = open_source(filenames)
+    if isinstance(source.origin, Client):
+        one_namespace(source.origin)
+    past = read_history(source, gang)
     report, member = kept_log(past if wanted is None else [with_id(past, wanted)], gang, rank)
     note(f"Rank {member.rank} ({member.pod} on {member.node}), {age(report.last_seen)} ago:")
     click.echo("\n".join(printable(line.expandtabs()) for line in (member.log or "").split("\n")))

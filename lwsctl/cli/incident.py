@@ -6,12 +6,13 @@ from datetime import datetime
 
 import click
 
-from lwsctl.cli.options import chosen_namespace, cluster_options, namespace_options, open_client
+from lwsctl.cli.options import cluster_options, namespace_options
 from lwsctl.cli.output import Result, output_option, show
+from lwsctl.cli.source import dump_option, open_source
 from lwsctl.cli.text import printable
 from lwsctl.incidents.model import WholeIncident
 from lwsctl.inputs.times import timestamp
-from lwsctl.reports.incidents import as_json, read_history, with_id
+from lwsctl.reports.incidents import as_json, find_incident
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.wording import counted, some_of, span
 
@@ -21,12 +22,12 @@ _MOST_MEMBERS = 32
 @click.command("incident")
 @click.argument("wanted", metavar="ID")
 @output_option("markdown")
+@dump_option
 @namespace_options
 @cluster_options
-def command(wanted: str, output: str | None) -> None:
+def command(wanted: str, filenames: tuple[str, ...], output: str | None) -> None:
     """Show one incident whole. lwsctl gang history lists the IDs."""
-    client, now = open_client(), REAL_CLOCK.now()
-    incident = with_id(read_history(client, chosen_namespace(client), None), wanted)
+    incident, now = find_incident(open_source(filenames), wanted), REAL_CLOCK.now()
     show(Result(as_json(incident, now), lambda: _lines(incident, now, as_markdown=output == "markdown")), output)
 
 

@@ -61,6 +61,12 @@ def _address(_ctx: click.Context, _parameter: click.Parameter, text: str | None)
     metavar="PREFIX",
     help="RollingServices may use only images under this registry or path. Repeatable; by default, any.",
 )
+@_setting(
+    "--record",
+    type=click.Choice(["all", "opted-in"]),
+    default="all",
+    help="Record every workload that has an accelerator, or only those that opted in.",
+)
 @_setting("--no-log-text", is_flag=True, help="Keep each incident's verdict, and none of the log text behind it.")
 @_setting(
     "--disable", type=Words(), multiple=True, metavar="FEATURE", help=f"One of {', '.join(FEATURE_RIGHTS)}. Repeatable."
@@ -97,6 +103,7 @@ def _run(flags: dict[str, Any]) -> None:
     # Imported here, so that a signal during the imports already ends it cleanly.
     from lwsctl.app import Options, add_controllers
     from lwsctl.cli.logs import configure_logging
+    from lwsctl.incidents.scope import RECORD_ALL
     from lwsctl.inputs.names import is_dns_label, is_subdomain
     from lwsctl.notices.notice import TEST_NOTICE
     from lwsctl.notices.receivers import Alertmanager, NotDelivered, Receiver, Webhook
@@ -120,6 +127,8 @@ def _run(flags: dict[str, Any]) -> None:
     disabled = {name for names in flags["disable"] for name in names.split(",")}
     if unknown := disabled - FEATURE_RIGHTS.keys():
         raise click.UsageError(f"--disable takes {', '.join(FEATURE_RIGHTS)}, and not {min(unknown)!r}")
+    if flags["record"] == "opted-in":
+        disabled.add(RECORD_ALL)
     election = None
     if flags["leader_elect"]:
         namespace, name = flags["leader_elect_namespace"], flags["leader_elect_name"]

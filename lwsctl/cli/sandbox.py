@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -24,14 +24,12 @@ binaries_option = click.option(
 
 
 def new_sandbox(
-    nodes: int, binaries: Path | None, real_lws: tuple[Path, Path] | None = None, rack_size: int | None = None
+    nodes: int, binaries: Path | None, real_lws: tuple[Path, Path] | None = None, **options: Any
 ) -> Sandbox:
     try:
         from lwsctl.sandbox import RealLws, Sandbox
 
-        return Sandbox(
-            nodes=nodes, binaries=binaries, real_lws=RealLws(*real_lws) if real_lws else None, rack_size=rack_size
-        )
+        return Sandbox(nodes=nodes, binaries=binaries, real_lws=RealLws(*real_lws) if real_lws else None, **options)
     except ModuleNotFoundError as error:
         raise click.ClickException(
             f"the sandbox needs the package {error.name}: in the checkout, run pip install '.[sandbox]'"
@@ -47,6 +45,14 @@ def new_sandbox(
     show_default=True,
     help="Nodes with the label rack=r0, then rack=r1, and so on.",
 )
+@click.option(
+    "--node-grace",
+    "node_grace_seconds",
+    type=click.IntRange(5),
+    default=50,
+    show_default=True,
+    help="The seconds after which Kubernetes marks a node that you have silenced.",
+)
 @binaries_option
 @click.option(
     "--real-lws",
@@ -57,9 +63,9 @@ def new_sandbox(
     show_envvar=True,
     help="Run this LeaderWorkerSet controller, with the config folder of its source, in place of the stand-in.",
 )
-def command(nodes: int, binaries: Path | None, real_lws: tuple[Path, Path] | None, rack_size: int | None) -> None:
+def command(nodes: int, binaries: Path | None, real_lws: tuple[Path, Path] | None, **options: int) -> None:
     """Run a real control plane on loopback, with simulated GPU nodes, until Ctrl-C."""
-    with until_signalled(), new_sandbox(nodes, binaries, real_lws, rack_size) as sandbox:
+    with until_signalled(), new_sandbox(nodes, binaries, real_lws, **options) as sandbox:
         click.echo(f"kubeconfig: {sandbox.kubeconfig}")
         click.echo(f"kubectl: {sandbox.kubectl or 'not found'}")
         click.echo(

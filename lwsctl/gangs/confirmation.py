@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 
-from lwsctl.kube.client import Api
+from lwsctl.kube.client import EVERYTHING, Api, Scope
 from lwsctl.kube.errors import Conflict
 from lwsctl.kube.types.meta import split_key
 from lwsctl.workloads.finder import GangFinder
 from lwsctl.workloads.model import Gang
 from lwsctl.workloads.objects import Objects, ServerObjects
+from lwsctl.workloads.owner import Placeable
 from lwsctl.workloads.registry import owner_resources
 from lwsctl.workloads.settings import CONFIG_MAP
 
@@ -19,10 +20,10 @@ class StaleCache(Conflict):
     """The cache is behind. Its catching up, or else the retry, brings the key round again."""
 
 
-def live_finder(api: Api, cached: Objects | None = None) -> GangFinder:
+def live_finder(api: Api, cached: Objects | None = None, scope: Scope = EVERYTHING) -> GangFinder:
     """Reads each gang as it is now. Of `cached`, the custom resources stand in for the server's."""
-    live = ServerObjects(api.list_all, by_name=True)
-    for resource in owner_resources():
+    live = ServerObjects(api.list_all, scope, by_name=True)
+    for resource in owner_resources(Placeable):
         if cached and resource.is_custom:
             live = live.with_lister(resource, cached.lister(resource))
     return GangFinder(live)

@@ -78,7 +78,7 @@ def add_gang_controller(
     triggers = GangTriggers(caches, hardware.nic_prefixes)
     gangs = manager.controller("gangs", reconciler.sync_gang, workers=workers, queue=gang_queue)
     gangs.watch(caches.pods, triggers.pod)
-    for owner in caches.owners:
+    for owner in caches.placeable:
         gangs.watch(owner, triggers.owner)
     gangs.watch(nodes, triggers.node, replay=False)
     gangs.watch(caches.config_maps, lambda change: () if reconciler.is_own_write(change) else triggers.child(change))
@@ -99,8 +99,9 @@ def add_gang_controller(
     strays.watch(caches.pods, stray_keys)
     strays.needs(*caches.essential)
 
-    reporter = FailureReporter(manager.recorder, caches.finder)
-    pods.claim(lambda pod: SERVICE not in pod.metadata.labels and caches.finder.manages(pod), reporter.report)
+    finder = GangFinder(caches, Placeable)
+    reporter = FailureReporter(manager.recorder, finder)
+    pods.claim(lambda pod: SERVICE not in pod.metadata.labels and finder.manages(pod), reporter.report)
     manager.add_metrics(lambda: _metrics(reconciler, allocator, pods.statuses))
 
 

@@ -49,9 +49,9 @@ def delete_all(api: Api, deletions: Iterable[Deletion]) -> None:
 
 def read_gang(api: Api, namespace: str, name: str) -> tuple[Gang, Objects]:
     """As it is now, with the caller's credentials, and the objects that it was read from."""
-    finder = live_finder(api, ServerObjects(api.list_all, Scope(namespace)))
+    finder = live_finder(api, ServerObjects(api.list_all, Scope(namespace)), Scope(namespace))
     gang = finder.find(namespace, name)
-    if gang is None or not (gang.opted_in or gang.is_replica):
+    if gang is None:
         raise InputError(f"gang/{name} was not found in namespace {namespace}; lwsctl gang list shows those there are")
     return gang, finder.objects
 

@@ -6,23 +6,25 @@ from datetime import datetime
 
 import msgspec
 
-from lwsctl.incidents.history import KEPT_SECONDS, TEXT_SECONDS, surplus
+from lwsctl.incidents.history import KEPT_SECONDS, TEXT_SECONDS, surplus, surplus_of_namespace
 from lwsctl.incidents.model import (
     INCIDENTS,
     KEPT_TIMES,
     WHOLE_INCIDENTS,
     Incident,
+    Outage,
     Report,
     WholeReport,
     by_gang_key,
     by_workload,
     id_for,
+    unasked_by_namespace,
 )
 from lwsctl.inputs.times import later
 from lwsctl.kube.client import Api, named
 from lwsctl.kube.decoding import without_nulls
 from lwsctl.kube.errors import AlreadyExists, Conflict, NotFound
-from lwsctl.kube.types.meta import MANAGED_BY, MANAGER, Json, ObjectReference, join_key
+from lwsctl.kube.types.meta import MANAGED_BY, MANAGER, Json, ObjectReference, join_key, split_key
 from lwsctl.runtime.clock import Clock
 from lwsctl.runtime.mutation_cache import MutationCache
 from lwsctl.runtime.store import Lister
@@ -63,6 +65,7 @@ class Archive:
                 first_seen=before.first_seen,
                 recent=recent[-KEPT_TIMES:],
                 down_seconds=before.down_seconds,
+                outages=before.outages,
                 awaits_service=before.awaits_service or report.awaits_service,
                 down_since=before.down_since or (report.down_since if is_new else None),
                 restarts=(before.restarts + report.restarts * is_new)[-KEPT_TIMES:],
@@ -101,9 +104,11 @@ class Archive:
 
     def end_outage(self, incident: Incident, at: datetime, *, awaits_service: bool = False) -> None:
         report = incident.report
-        self.amend(
-            incident, {"downSeconds": report.seconds_down(at), "downSince": None, "awaitsService": awaits_service}
-        )
+        changes: Json = {"downSeconds": report.seconds_down(at), "downSince": None, "awaitsService": awaits_service}
+        if report.down_since:
+            ended = Outage(report.down_since, report.seconds_down(at) - report.down_seconds)
+            changes["outages"] = (*report.outages, ended)[-KEPT_TIMES:]
+        self.amend(incident, changes)
 
     def read_whole(self, incident: Incident) -> WholeReport | None:
         found = self._api.list_all(WHOLE_INCIDENTS, named(incident.metadata.namespace, incident.metadata.name))
@@ -121,20 +126,25 @@ class Archive:
         """Deletes what the gang's workload has too much of. Returns the seconds until the gang's next one expires."""
         own, now = self.lister.by_index(by_gang_key, gang_key), self._clock.now()
         for workload in {key for incident in own for key in by_workload(incident)}:
-            for incident in surplus(self.lister.by_index(by_workload, workload), now, self._kept_seconds):
-                meta = incident.metadata
-                # A repeat that the cache has not seen would make it worth keeping.
-                live = self._api.list_all(INCIDENTS, named(meta.namespace, meta.name))
-                if [incident.metadata.resource_version for incident in live] == [meta.resource_version]:
-                    with suppress(NotFound, Conflict):
-                        self._api.delete(INCIDENTS, incident)
-                    self.lister.deleted(incident)
+            self._delete(surplus(self.lister.by_index(by_workload, workload), now, self._kept_seconds))
+        if any(incident.report.unasked for incident in own):
+            self._delete(surplus_of_namespace(self.lister.by_index(unasked_by_namespace, split_key(gang_key)[0])))
         ends = [
             later(incident.report.last_seen, seconds)
             for incident in own
             for seconds in (self._kept_seconds, TEXT_SECONDS)
         ]
         return min(((end - now).total_seconds() for end in ends if end > now), default=None)
+
+    def _delete(self, incidents: list[Incident]) -> None:
+        for incident in incidents:
+            meta = incident.metadata
+            # A repeat that the cache has not seen would make it worth keeping.
+            live = self._api.list_all(INCIDENTS, named(meta.namespace, meta.name))
+            if [found.metadata.resource_version for found in live] == [meta.resource_version]:
+                with suppress(NotFound, Conflict):
+                    self._api.delete(INCIDENTS, incident)
+                self.lister.deleted(incident)
 
 
 def _name_of(owner: ObjectReference, report: Report) -> str:

@@ -11,7 +11,6 @@ from prometheus_client.core import Metric
 
 from lwsctl.caches import Caches
 from lwsctl.gangs.placement.recovery import RecoveryAdvice
-from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.incidents.archive import Archive
 from lwsctl.incidents.evidence import LogEvidence, read_evidence
 from lwsctl.incidents.history import LOOP_SECONDS, is_in_restart_loop, of_present_revision, past_of, times_of
@@ -20,6 +19,7 @@ from lwsctl.incidents.metrics import WorkloadCounters
 from lwsctl.incidents.model import INCIDENTS, Incident, by_gang_key, by_workload, latest_of
 from lwsctl.incidents.recorder import IncidentRecorder, RecorderQueues
 from lwsctl.incidents.recovery import advice_from
+from lwsctl.incidents.scope import RecordScope
 from lwsctl.incidents.suspects import Suspect, find_suspects
 from lwsctl.incidents.upkeep import Upkeep
 from lwsctl.inputs.targets import TargetName
@@ -36,7 +36,8 @@ from lwsctl.runtime.metrics import gauge_family
 from lwsctl.runtime.store import Lister
 from lwsctl.runtime.threads import ThreadGroup
 from lwsctl.workloads.model import Gang, workload_key
-from lwsctl.workloads.registry import owner_of_object
+from lwsctl.workloads.owner import ObjectOwner
+from lwsctl.workloads.registry import owner_of_object, split_workload
 
 _WRITERS = 4
 _FIRST_LOG_WORKERS = 24
@@ -48,11 +49,11 @@ class IncidentTracking:
     """What other controllers may know of incidents. `lister` is never behind the recorder."""
 
     def __init__(
-        self, manager: Manager, caches: Caches, accelerators: Accelerators, *, keep_logs: bool, kept_seconds: float
+        self, manager: Manager, caches: Caches, scope: RecordScope, *, keep_logs: bool, kept_seconds: float
     ) -> None:
         self._manager = manager
         self._caches = caches
-        self._accelerators = accelerators
+        self.scope = scope
         self._finder = caches.finder
         self.informer = caches.informer(INCIDENTS, optional=True)
         queues = RecorderQueues(
@@ -72,7 +73,7 @@ class IncidentTracking:
             self.read_log,
             queues,
             keep_logs=keep_logs,
-            accelerators=accelerators,
+            scope=scope,
         )
         self.keep_logs = keep_logs
         self._suspects: tuple[float, list[Suspect]] = (-math.inf, [])
@@ -148,7 +149,7 @@ class IncidentTracking:
                 incidents,
                 partial(self._gangs_behind, incidents),
                 REAL_CLOCK.now(),
-                self._accelerators,
+                self.scope.accelerators,
                 self._caches.all(RESOURCE_SLICES),
             )
             self._suspects = (REAL_CLOCK.monotonic(), found)
@@ -162,7 +163,8 @@ class IncidentTracking:
     def restart_loops(self) -> list[Incident]:
         """The latest incident of each gang that is in one."""
         now, loops = REAL_CLOCK.now(), []
-        recent = [incident for incident in self.lister.list() if now < later(incident.report.last_seen, LOOP_SECONDS)]
+        told = (incident for incident in self.lister.list() if not incident.report.is_minor)
+        recent = [incident for incident in told if now < later(incident.report.last_seen, LOOP_SECONDS)]
         successors = {
             gang.key
             for gang in self._gangs_behind(
@@ -182,7 +184,10 @@ class IncidentTracking:
         return loops
 
     def _has_its_workload(self, incident: Incident) -> bool:
-        applied = self._finder.workload_object(incident.metadata.namespace, incident.report.workload)
+        namespace, workload = incident.metadata.namespace, incident.report.workload
+        if not isinstance(split_workload(workload)[0], ObjectOwner):
+            return bool(self._finder.gangs_of(namespace, workload))
+        applied = self._finder.workload_object(namespace, workload)
         return applied is not None and incident.is_of(applied.metadata.uid)
 
     def _metrics(self) -> Iterator[Metric]:

@@ -7,6 +7,7 @@ from datetime import datetime
 from lwsctl.incidents.logs.clues import Scan
 from lwsctl.incidents.logs.excerpt import Excerpt, excerpt_of
 from lwsctl.incidents.logs.scan import scan_text
+from lwsctl.incidents.postmortem import SavedLogs, relayed_in
 from lwsctl.inputs.times import parse_time
 from lwsctl.kube.client import Client
 from lwsctl.kube.errors import ApiError, Forbidden, TransportError
@@ -32,11 +33,15 @@ class LogEvidence:
     forbidden: bool = False
     began: datetime | None = None
     """By the kubelet's stamp on the first line."""
+    relayed: SavedLogs | None = None
+    """What a launcher passed on from each rank."""
 
     @classmethod
     def of(cls, text: str) -> "LogEvidence":
         scan = scan_text(text)
-        return cls(scan, excerpt_of(text, scan), began=parse_time(text[:40].partition(" ")[0]))
+        return cls(
+            scan, excerpt_of(text, scan), began=parse_time(text[:40].partition(" ")[0]), relayed=relayed_in(text)
+        )
 
     @property
     def worth(self) -> int:

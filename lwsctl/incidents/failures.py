@@ -12,7 +12,7 @@ from lwsctl.kube.types.pod import ContainerStatus, Pod, Terminated
 from lwsctl.pods.rules.input import RuleInput
 from lwsctl.pods.rules.removal import disrupted, ended_by_node, node_lost
 from lwsctl.pods.verdict import TAKEN_AWAY, Cause
-from lwsctl.workloads.model import Gang
+from lwsctl.workloads.model import Gang, GangPhase
 
 # Gloo waits 30 minutes for a peer, and NCCL 10. A rank that dies later than that has a reason of its own.
 _AFTERMATH_SECONDS = 35 * 60
@@ -68,12 +68,19 @@ def _deaths(pod: Pod, status: ContainerStatus, now: datetime, *, is_init: bool) 
     for end, run in ((last, count if status.state.waiting else count - 1), (current, count)):
         if end is None or end.is_for_a_sibling or not (end.exit_code or end.reason == "OOMKilled" or not is_init):
             continue
+        if is_init and end is current and _has_done_its_work(pod):
+            continue  # a sidecar is stopped once the others have ended
         if end.exit_code or pod.spec.restart_policy == "Always":
             at = end.finished_at or now
             times = (at, end.started_at or at)
             yield MemberFailure(
                 pod.metadata.uid, _cause_of(end), *times, status.name, run, end.exit_code, end.message, end is last
             )
+
+
+def _has_done_its_work(pod: Pod) -> bool:
+    statuses = pod.status.container_statuses
+    return bool(statuses) and all(status.state.terminated for status in statuses)
 
 
 def _cause_of(end: Terminated) -> Cause:
@@ -93,6 +100,8 @@ def _taken_away(pod: Pod, now: datetime) -> MemberFailure | None:
     found = ended_by_node(given) or disrupted(given) or node_lost(given)
     if found is None or found.cause not in TAKEN_AWAY or found.drained:
         return None
+    if pod.condition("TerminationTarget"):
+        return None  # a queue has taken back what it lent
     notice = pod.condition("DisruptionTarget")
     moments = (notice.last_transition_time if notice else found.since, pod.metadata.deletion_began)
     at = min(filter(None, moments), default=now)
@@ -128,6 +137,8 @@ def first_new_failure(
     A failure is judged once, since what excused it passes: `judged` holds the identities of those that have been.
     `removals` are the times at which members of this incarnation, which may be gone by now, began to be deleted.
     """
+    if gang.phase in (GangPhase.SUCCEEDED, GangPhase.SUSPENDED):
+        return None
     workers_removal = gang.blueprint.pod_set.metadata.deletion_began if gang.blueprint.pod_set else None
     removal = min(filter(None, (workers_removal, *map(removal_of, gang.pods.values()))), default=None)
     candidates = [
@@ -138,6 +149,7 @@ def first_new_failure(
         and now < later(failure.at, _FRESH_SECONDS)
         and not (last and _belongs_to(last, failure, gang))
         and not (removal and _follows_removal(failure, removal))
+        and not _is_of_its_own_removal(failure, pod)
         and not _lacks_removed_peer(failure, pod, gang, removals)
     ]
     return min(candidates, key=lambda pair: (pair[1].at, not pair[1].restarted), default=None)
@@ -181,6 +193,12 @@ def _follows_removal(failure: MemberFailure, removal: datetime) -> bool:
     """
     came_first = failure.restarted or failure.container is None
     return failure.at > removal or (failure.at == removal and not came_first)
+
+
+def _is_of_its_own_removal(failure: MemberFailure, pod: Pod) -> bool:
+    """For a former member, whose removal is not its gang's."""
+    removal = removal_of(pod)
+    return removal is not None and _follows_removal(failure, removal)
 
 
 def _lacks_removed_peer(failure: MemberFailure, pod: Pod, gang: Gang, removals: Collection[datetime]) -> bool:

@@ -18,6 +18,7 @@ KEPT_SECONDS = 30 * 86400
 TEXT_SECONDS = 7 * 86400
 KEPT_BESIDES_LATEST = 20
 KEPT_AT_MOST = 256
+KEPT_UNASKED = 500
 
 
 def times_of(incidents: Iterable[Incident]) -> list[datetime]:
@@ -93,3 +94,11 @@ def surplus(incidents: Iterable[Incident], now: datetime, kept_seconds: float = 
             earlier.append(incident)
     kept = [*latest.values(), *earlier[:KEPT_BESIDES_LATEST]]
     return [*expired, *earlier[KEPT_BESIDES_LATEST:], *kept[KEPT_AT_MOST:]]
+
+
+def surplus_of_namespace(unasked: Sequence[Incident]) -> list[Incident]:
+    """Of those whose workloads did not opt in. Gangs are kept before lone pods, and then the newest."""
+    if len(unasked) <= KEPT_UNASKED:
+        return []
+    by_worth = sorted(unasked, key=lambda incident: (not incident.report.is_minor, incident.report.last_seen))
+    return by_worth[:-KEPT_UNASKED]

@@ -15,12 +15,20 @@ _INCIDENTS = CounterMetric(
     "lwsctl_incidents", "Failures of gangs.", ("namespace", "cause", "signature"), registry=REGISTRY
 )
 
+_DROPPED = CounterMetric(
+    "lwsctl_incidents_dropped", "Failures past a namespace's limit.", ("namespace",), registry=REGISTRY
+)
+
 Place = tuple[str, str]
 """A namespace, and a workload as `KIND/NAME`."""
 
 
 def count_incident(namespace: str, report: Report) -> None:
     _INCIDENTS.labels(namespace, report.cause, report.signature or "").inc()
+
+
+def count_dropped(namespace: str) -> None:
+    _DROPPED.labels(namespace).inc()
 
 
 class WorkloadCounters:

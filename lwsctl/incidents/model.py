@@ -44,6 +44,11 @@ class MemberReport(Slim, frozen=True, omit_defaults=True):
     log_missing: str | None = None
 
 
+class Outage(Slim, frozen=True):
+    start: Time
+    seconds: int
+
+
 class Report(Slim, frozen=True):
     """`recent` has the times of the latest repeats. `incarnation` and `first_failure` identify the last of them.
 
@@ -51,6 +56,9 @@ class Report(Slim, frozen=True):
     `lineage`, and was `born` at that time. `down_seconds` has the outages that have ended, and `down_since` is set
     during one. `exception` is the type of the culprit's, such as KeyError. `restarts` are the times at which lwsctl
     restarted it, and it `awaits_service` from such a restart until the gang is seen to serve.
+
+    The gang had `size` members, and is `unasked` if it did not opt in. `outages` are the latest of those that
+    `down_seconds` adds up.
     """
 
     workload: str = ""
@@ -78,10 +86,18 @@ class Report(Slim, frozen=True):
     text_dropped: bool = False
     exception: str | None = None
     awaits_service: bool = False
+    size: int = 0
+    unasked: bool = False
+    outages: tuple[Outage, ...] = ()
 
     @property
     def slot(self) -> str:
         return self.lineage or self.gang
+
+    @property
+    def is_minor(self) -> bool:
+        """Whether it counts only towards suspects and reports, and nobody is told of it."""
+        return self.unasked and self.size == 1
 
     def seconds_down(self, now: datetime) -> int:
         """With the time so far, if it is still down."""
@@ -157,6 +173,10 @@ def id_for(key: str) -> str:
 
 def by_gang_key(incident: Incident) -> Iterable[str]:
     return (join_key(incident.metadata.namespace, incident.report.gang),)
+
+
+def unasked_by_namespace(incident: Incident) -> Iterable[str]:
+    return (incident.metadata.namespace,) if incident.report.unasked else ()
 
 
 def by_slot(incident: Incident) -> Iterable[str]:

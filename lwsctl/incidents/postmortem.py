@@ -1,5 +1,6 @@
 """The recorder's judgement, on logs that someone saved."""
 
+import io
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -74,6 +75,16 @@ def read_logs(arguments: Sequence[str]) -> SavedLogs:
             _, sources = _read_file(files[rank], may_split=False)
         scans[rank] = _most_telling(list(sources.values()))
     return SavedLogs(scans, files=files)
+
+
+def relayed_in(text: str) -> SavedLogs | None:
+    """By rank, if it is the log of mpirun, srun or pdsh."""
+    pieces = list(pieces_of(io.StringIO(text)))
+    form = form_of(b"".join(pieces[-_PIECES_THAT_SHOW_THE_FORM:]))
+    try:
+        return _by_source([scan_merged(pieces, form)], form) if form and not form.of_pods else None
+    except InputError:
+        return None
 
 
 def _read_file(filename: str, may_split: bool) -> tuple[Form | None, dict[Source, Scan]]:

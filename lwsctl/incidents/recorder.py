@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS, Accelerators
+from lwsctl.incidents.allowance import Allowance
 from lwsctl.incidents.archive import Archive
 from lwsctl.incidents.evidence import LogEvidence
 from lwsctl.incidents.failures import (
     LastIncident,
+    MemberFailure,
     failures_beside_replacements,
     failures_of,
     first_new_failure,
@@ -21,6 +22,7 @@ from lwsctl.incidents.members import MemberRecord
 from lwsctl.incidents.metrics import count_incident
 from lwsctl.incidents.model import Report, by_gang_key, latest_of
 from lwsctl.incidents.recording import Recording
+from lwsctl.incidents.scope import EVERY_ACCELERATOR, RecordScope
 from lwsctl.incidents.watch_memory import WatchMemory
 from lwsctl.kube.types.meta import split_key
 from lwsctl.kube.types.pod import Pod
@@ -77,7 +79,7 @@ class IncidentRecorder:
         queues: RecorderQueues,
         *,
         keep_logs: bool = True,
-        accelerators: Accelerators = KNOWN_ACCELERATORS,
+        scope: RecordScope = EVERY_ACCELERATOR,
         clock: Clock = REAL_CLOCK,
     ) -> None:
         self.queues = queues
@@ -87,7 +89,9 @@ class IncidentRecorder:
         self._recorder = recorder
         self._read_log = read_log
         self._keep_logs = keep_logs
-        self._accelerators = accelerators
+        self._scope = scope
+        self._allowance = Allowance(recorder, clock)
+        self._began = clock.now().replace(microsecond=0)
         self._clock = clock
         self._lock = threading.Lock()
         self._open: dict[str, list[Recording]] = {}
@@ -149,9 +153,8 @@ class IncidentRecorder:
                 self._queue_for(recording, member).add(_read_key(key, member))
 
     def _open_if_new(self, key: str, now: datetime, *, is_in_order: bool) -> None:
-        outline = self._finder.outline(*split_key(key))
-        gang = self._finder.find(*split_key(key)) if outline and outline.opted_in else None
-        if gang is None:
+        gang = self._finder.find(*split_key(key))
+        if gang is None or not self._scope.covers(gang, self._finder.objects):
             return
         past = self._memory.of(gang, now)
         judged, removals = past.judged, past.removals
@@ -162,14 +165,21 @@ class IncidentRecorder:
             judged |= failures_beside_replacements(gang, now)
         found = first_new_failure(gang, now, last=self._last_incident(key), judged=judged, removals=removals)
         past.judged = frozenset(failure.identity for _, pod in gang.ranked_pods for failure in failures_of(pod, now))
-        if found:
+        if found and self._is_news(gang, found[1]) and self._allowance.admits(gang):
             rank, failure = found
             as_it_was = gang.as_seen_by(failure.pod_uid, failure.at)
-            recording = Recording(as_it_was, rank, failure, now, self._clock.monotonic(), self._accelerators)
+            recording = Recording(as_it_was, rank, failure, now, self._clock.monotonic(), self._scope.accelerators)
             self._open.setdefault(key, []).append(recording)
             for member in recording.members.values():
                 delay = 0 if member.rank == recording.first_rank else _HEAD_START_SECONDS
                 self._queue_for(recording, member).add_after(_read_key(key, member), delay)
+
+    def _is_news(self, gang: Gang, failure: MemberFailure) -> bool:
+        """An upgrade that starts to record more does not go back to what had happened before it."""
+        if gang.opted_in or failure.at >= self._began:
+            return True
+        reports = (incident.report for incident in self._archive.lister.list())
+        return any(report.unasked and report.first_seen <= failure.at for report in reports)
 
     def _last_incident(self, key: str) -> LastIncident | None:
         if recordings := self._open.get(key):
@@ -186,7 +196,7 @@ class IncidentRecorder:
 
     def _note_removal(self, key: str, began: datetime, now: datetime) -> None:
         gang = self._finder.outline(*split_key(key))
-        if gang and gang.opted_in:
+        if gang and gang.size > 1:
             self._memory.of(gang, now).removals.add(began)
 
     def _queue_for(self, recording: Recording, member: MemberRecord) -> WorkQueue:

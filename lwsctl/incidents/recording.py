@@ -8,6 +8,7 @@ import msgspec
 
 from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS, Accelerators
 from lwsctl.incidents.failures import MemberFailure, failures_of
+from lwsctl.incidents.launchers import judge_relayed
 from lwsctl.incidents.logs.culprit import judge
 from lwsctl.incidents.logs.excerpt import fit_to_keep, lines_to_keep, stored_size
 from lwsctl.incidents.logs.ranks import CLOCK_SKEW_SECONDS, RankEvidence, position_of_earliest
@@ -33,6 +34,7 @@ from lwsctl.workloads.model import Gang
 
 _CULPRIT_LOG_BYTES = 24 * 1024
 _MEMBER_LOG_BYTES = 6 * 1024
+_BYTES_OF_A_REPEAT = 100
 _SPEAKS_FOR_ITSELF = TAKEN_AWAY | {Cause.OOM_KILLED, Cause.START_ERROR}
 _STOPPED_BY_A_PROBE = "It was told to stop while nobody was deleting it: check its liveness probe."
 
@@ -58,6 +60,9 @@ class Recording:
         self.opened = opened
         self.stored: WholeReport | None = None
         self.members = {rank: following(rank, pod, accelerators) for rank, pod in gang.pods.items()}
+        for rank_after, pod in enumerate(gang.witnesses, gang.size):
+            self.members[rank_after] = following(rank_after, pod, accelerators)
+        self._accelerators = accelerators
         self._held = sum(accelerators.held_by(pod.spec) for pod in gang.pods.values())
         self._by_uid = {member.pod.metadata.uid: member for member in self.members.values()}
         shown = (failure for pod in gang.pods.values() for failure in failures_of(pod, now))
@@ -167,14 +172,16 @@ class Recording:
             evidence=tuple(EvidenceBlock(rank, lines_to_keep(lines)) for rank, lines in verdict.evidence if with_logs),
             hint=(failure.hint or general_hint(cause)) if says_it_all else verdict.hint,
         )
+        # Where a launcher has the culprit's output, its log is the one to keep and to show.
+        foremost = self.members[self.first_rank] if self.first_rank == self.gang.launcher_rank else culprit
         order = sorted(
-            self.members.values(), key=lambda member: (member is not culprit, not member.failure, member.rank)
+            self.members.values(), key=lambda member: (member is not foremost, not member.failure, member.rank)
         )
         return with_members(report, order, with_logs=with_logs)
 
     def _judge(self) -> LogVerdict:
         ranks = self._ranks()
-        found = judge(ranks)
+        found = self._judge_by_launcher() or judge(ranks)
         if member := self._explained_by_its_status(found):
             scan = member.evidence.scan
             line = (member.failure.message if member.failure else None) or (scan.last_line if scan else None)
@@ -182,6 +189,15 @@ class Recording:
         if found.rank is None and not any(rank.clue(role) for rank in ranks for role in OWN_FAILURES):
             return _stopped_by_no_deletion(ranks) or found
         return found
+
+    def _judge_by_launcher(self) -> LogVerdict | None:
+        launcher = self.members.get(self.gang.launcher_rank) if self.gang.launcher_rank is not None else None
+        if launcher is None or (relayed := launcher.evidence.relayed) is None:
+            return None
+        is_a_worker_too = launcher.rank == 0
+        workers = {rank: pod for rank, pod in self.gang.pods.items() if rank != launcher.rank or is_a_worker_too}
+        verdict = judge_relayed(relayed, workers, self._accelerators)
+        return verdict if verdict.line else None
 
     def _explained_by_its_status(self, of_logs: LogVerdict) -> MemberRecord | None:
         """One that was taken away, ran out of memory or could not start, unless another had clearly failed before."""
@@ -231,6 +247,8 @@ def first_report(gang: Gang, revision: str, cause: Cause, at: datetime, identity
         nodes=tuple(sorted(nodes)[:KEPT_NODES]),
         lineage="" if gang.keeps_its_name else gang.slot,
         born=None if gang.keeps_its_name else gang.born,
+        size=gang.size,
+        unasked=not gang.opted_in,
     )
 
 
@@ -260,7 +278,7 @@ def _culprit(member: MemberRecord, line: str | None, signal: str | None = None) 
 
 def with_members(report: WholeReport, order: Sequence[MemberRecord], *, with_logs: bool) -> WholeReport:
     """The first member gets the room that it needs. Then as many as fit are listed, and they share what is left."""
-    room = MAX_BYTES - stored_size(report) - KEPT_TIMES * stored_size(report.last_seen) - _CULPRIT_LOG_BYTES
+    room = MAX_BYTES - stored_size(report) - KEPT_TIMES * _BYTES_OF_A_REPEAT - _CULPRIT_LOG_BYTES
     listed = []
     for member in order:
         evidence, pod = member.evidence, member.pod

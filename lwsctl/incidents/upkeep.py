@@ -20,6 +20,8 @@ from lwsctl.runtime.clock import Clock
 from lwsctl.runtime.handlers import Change
 from lwsctl.workloads.finder import GangFinder
 from lwsctl.workloads.model import Gang
+from lwsctl.workloads.owner import ObjectOwner
+from lwsctl.workloads.registry import split_workload
 
 # Between two incarnations a gang has no pod for a few seconds. One that stays away for this long was scaled away.
 GONE_SECONDS = 120.0
@@ -94,7 +96,10 @@ class Upkeep:
         if later_failures := [moment for moment in later_failures if moment > report.last_seen]:
             return min(later_failures)
         if gang.phase.is_at_rest:
-            return max(gang.phase_since or now, report.last_seen)
+            since = max(gang.phase_since or now, report.last_seen)
+            # Pods alone do not show whether their owner is about to replace them.
+            is_sure = gang.workload is not None or gang.is_lone or now >= later(since, GONE_SECONDS)
+            return since if is_sure else None
         # A stalled gang is ready all along. Whoever watches it says when it serves, unless it has opted out since.
         if report.cause == Cause.STALLED:
             return now if settings_of(gang) is None else None
@@ -121,6 +126,8 @@ class Upkeep:
 
     def _is_orphan(self, incident: Incident) -> bool:
         """A cache does not prove that its workload is gone, so the server is asked too."""
+        if not isinstance(split_workload(incident.report.workload)[0], ObjectOwner):
+            return False
         for finder in (self._finder, live_finder(self._api)):
             with suppress(Forbidden):
                 workload = finder.workload_object(incident.metadata.namespace, incident.report.workload)

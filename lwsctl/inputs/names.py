@@ -24,3 +24,8 @@ def is_label_value(text: str) -> bool:
 def is_label_key(text: str) -> bool:
     prefix, slash, name = text.rpartition("/")
     return bool(name) and is_label_value(name) and (not slash or is_subdomain(prefix))
+
+
+def is_leading(name: str) -> bool:
+    """Whether a pod's or a role's name says that it comes before its peers."""
+    return re.search(r"(?:^|-)(?:master|leader|ldr|head|launcher|chief)(?:-|$)", name) is not None

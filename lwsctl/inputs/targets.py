@@ -48,5 +48,7 @@ def parse_target(text: str, *kinds: Kind) -> TargetName:
     spelled = prefix.lower().partition(".")[0]  # kubectl may print the API group after it
     kind = next((kind for kind in kinds if spelled in kind.spellings), None) if slash else kinds[0]
     if kind is None or not is_subdomain(name):
-        raise InputError(f"{text!r} is not {' or '.join(f'{kind}/NAME' for kind in kinds)}")
+        forms = " or ".join(f"{kind}/NAME" for kind in kinds)
+        many = f"KIND/NAME, where KIND is one of {', '.join(dict.fromkeys(kinds))}"
+        raise InputError(f"{text!r} is not {forms if len(kinds) <= 4 else many}")
     return TargetName(kind, name)

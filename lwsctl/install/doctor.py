@@ -7,12 +7,15 @@ from datetime import datetime
 from typing import Any
 
 from lwsctl import __version__
+from lwsctl.capacity.usage import UNFINISHED
 from lwsctl.gangs.admission.podgroup import POD_GROUPS
+from lwsctl.incidents.allowance import DROPPED
 from lwsctl.incidents.model import INCIDENTS
 from lwsctl.incidents.stalls.gauges import UNREACHABLE, UNREADABLE
 from lwsctl.inputs.targets import Kind
 from lwsctl.inputs.times import later
 from lwsctl.install.check import INSTALL, Check
+from lwsctl.install.coverage import coverage
 from lwsctl.install.installed import USUAL_NAMESPACE, installed_controllers
 from lwsctl.install.rights import controller_rights, user_rights
 from lwsctl.kube.client import EVERYTHING, Client, Scope
@@ -22,6 +25,7 @@ from lwsctl.kube.resources import CONFIG_MAPS, DEPLOYMENTS, EVENTS, PODS, Resour
 from lwsctl.kube.types.meta import MANAGER, ObjectMeta, join_key, meta_of
 from lwsctl.kube.types.objects import Event
 from lwsctl.reports.holds import holds
+from lwsctl.reports.status import dropped_notes
 from lwsctl.rollouts.lookup import GUARD_RECORDS, ROLLING_SERVICES, guard_views
 from lwsctl.rollouts.state import CANNOT_GUARD
 from lwsctl.runtime.config_warnings import foremost
@@ -43,6 +47,7 @@ from lwsctl.workloads.labels import watches_for_stalls
 from lwsctl.workloads.misplaced import ineffective_keys
 from lwsctl.workloads.model import Workload
 from lwsctl.workloads.objects import Objects, ServerObjects
+from lwsctl.workloads.owner import ObjectOwner
 from lwsctl.workloads.registry import owner_named
 
 _OLDEST_KUBERNETES = (1, 27)
@@ -72,6 +77,8 @@ def check_cluster(client: Client, namespace: str, now: datetime) -> list[Check]:
     objects = _everywhere(client, namespace)
     workloads = GangFinder(objects).workloads()
     checks += _guard(objects)
+    checks += coverage(objects, leaders, now)
+    checks += (Check("recording", "note", note) for note in dropped_notes(_events(objects, DROPPED)))
     checks += _keys(workloads)
     checks += _unknown(objects, workloads)
     checks += _engines(objects, workloads, leaders, now)
@@ -87,7 +94,7 @@ def _everywhere(client: Client, namespace: str) -> ServerObjects:
         except Forbidden:
             return client.list_all(resource, replace(scope, namespace=namespace))
 
-    narrowed = {CONFIG_MAPS.kind: Scope(labels=GUARD_RECORDS), PODS.kind: Scope(fields="status.phase=Pending")}
+    narrowed = {CONFIG_MAPS.kind: Scope(labels=GUARD_RECORDS), PODS.kind: Scope(fields=UNFINISHED)}
     return ServerObjects(list_all, EVERYTHING, narrowed)
 
 
@@ -104,8 +111,8 @@ def _kubernetes(client: Client) -> Check:
 
 def _lws(client: Client) -> Check:
     owner = owner_named(Kind.LWS)
-    if owner is None or not client.serves(owner.resource):
-        return Check("LWS", "note", "is not installed, so gangs can be only StatefulSets")
+    if not isinstance(owner, ObjectOwner) or not client.serves(owner.resource):
+        return Check("LWS", "note", "is not installed")
     managers = try_listing(
         lambda: client.list_all(DEPLOYMENTS.decoded_as(dict), Scope(labels="app.kubernetes.io/name=lws"))
     ).items

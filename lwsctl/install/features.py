@@ -7,7 +7,7 @@ FEATURE_RIGHTS: dict[str, dict[str, tuple[str, ...] | None]] = {
     "incidents": {"incidents": None, "pods/log": None},
     "guard": {
         "controllerrevisions": None,
-        "deployments": None,
+        "deployments": ("patch",),
         "leaderworkersets": ("get", "patch"),
         "disaggregatedsets": ("get", "patch"),
     },

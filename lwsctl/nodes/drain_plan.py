@@ -18,6 +18,7 @@ from lwsctl.runtime.store import Store
 from lwsctl.workloads.finder import GangFinder
 from lwsctl.workloads.model import Gang
 from lwsctl.workloads.objects import Objects, ServerObjects
+from lwsctl.workloads.owner import Placeable
 from lwsctl.workloads.registry import essential_resources
 
 
@@ -127,7 +128,7 @@ def decide(
             )
         if pod.metadata.controller is None and not force:
             blockers.append(f"{pod.metadata.key} has no controller to recreate it (--force allows it)")
-    gangs = GangFinder(objects.with_lister(PODS, Store.of(pods))).all()
+    gangs = GangFinder(objects.with_lister(PODS, Store.of(pods)), Placeable).all()
     moving = in_wave_order(gang for gang in gangs if ranks_on(gang, names))
     fleet = objects.all(WHOLE_NODES) if moving else ()
     moves = predict_moves(moving, names, fleet, pods, devices_in(objects)) if fleet else {}

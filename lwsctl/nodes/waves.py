@@ -18,6 +18,7 @@ from lwsctl.wording import some_of
 from lwsctl.workloads.finder import GangFinder
 from lwsctl.workloads.model import Gang
 from lwsctl.workloads.objects import ServerObjects
+from lwsctl.workloads.owner import Placeable
 from lwsctl.workloads.registry import essential_resources
 
 # Long enough for the room of the pods that were evicted to come free, and for a pull to be tried again.
@@ -65,7 +66,7 @@ class Wave:
         """Reads the workload's groups, and takes those whose turn has come out of `waiting`."""
         self._turns.refresh()
         members = Scope(self.namespace, self._first.selector)
-        finder = GangFinder(ServerObjects(client.list_all, members).require(*essential_resources(), PODS))
+        finder = GangFinder(ServerObjects(client.list_all, members).require(*essential_resources(), PODS), Placeable)
         gangs = {gang.name: gang for gang in finder.all() if gang.pool == self._first.pool}
         steady, expected = self._steady(gangs.values(), drained, now, moment), self._wanted or len(gangs)
         for name in sorted(self._leaving):

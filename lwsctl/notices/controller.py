@@ -30,8 +30,9 @@ def add_notices(
     services = [caches.informer(ROLLING_SERVICES, optional=True)] if has_services else []
 
     def notices(since: datetime) -> list[Notice]:
+        told = [incident for incident in incidents.lister.list() if not incident.report.is_minor]
         found = [
-            *of_incidents(incidents.lister.list(), since, REAL_CLOCK.now()),
+            *of_incidents(told, since, REAL_CLOCK.now()),
             *of_restart_loops(incidents.restart_loops()),
             *of_rollouts(() if "guard" in manager.disabled else guard_views(caches, managed_only=True)),
             *of_rollouts(service_views(caches)),

@@ -155,7 +155,7 @@ GENERAL_HINTS = {
     Cause.PREEMPTED: "Give it a higher priority class, or add capacity.",
     Cause.NODE_LOST: "Check its node. If that is dead, power it off and taint it out-of-service.",
     Cause.LIVENESS_PROBE_FAILED: "Correct the probe, or allow a slow start with a longer startupProbe.",
-    Cause.EXITED_WITH_ERROR: "Its log says why; in a gang that opted in, lwsctl gang logs has kept it.",
+    Cause.EXITED_WITH_ERROR: "Its log says why; if the controller recorded it, lwsctl gang logs has kept that.",
     Cause.KILLED: "Nothing in the pod says who killed it; its node's kernel log may.",
     Cause.CRASH_LOOP_BACK_OFF: "Give it a command that keeps running, and check its probes.",
 }

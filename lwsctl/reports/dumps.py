@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from lwsctl.errors import InputError
-from lwsctl.incidents.model import INCIDENTS
+from lwsctl.incidents.model import WHOLE_INCIDENTS
 from lwsctl.inputs.archives import Unpacker
 from lwsctl.inputs.documents import MAX_DEPTH, yaml_documents
 from lwsctl.inputs.files import MIB, decode_text, naming_input
@@ -25,7 +25,15 @@ from lwsctl.workloads.registry import owner_resources
 
 MAX_DUMP_BYTES = 512 * MIB
 
-_RESOURCES: list[Resource[Any]] = [PODS, EVENTS, INCIDENTS, WHOLE_NODES, QUOTAS, *DEVICE_RESOURCES, *owner_resources()]
+_RESOURCES: list[Resource[Any]] = [
+    PODS,
+    EVENTS,
+    WHOLE_INCIDENTS,
+    WHOLE_NODES,
+    QUOTAS,
+    *DEVICE_RESOURCES,
+    *owner_resources(),
+]
 _VIEWS: dict[str, type[Object]] = {resource.kind: resource.view for resource in _RESOURCES}
 _RIGHT_COMMAND = "save it with: kubectl get pods,events -o json"
 _DESCRIBE = re.compile(r"^Name: +\S+\s*\nNamespace: ", re.MULTILINE)

@@ -32,7 +32,8 @@ from lwsctl.reports.selection import Selection
 from lwsctl.reports.snapshot import Snapshot
 from lwsctl.wording import counted, span
 from lwsctl.workloads.labels import GANG
-from lwsctl.workloads.model import Gang, GangPhase
+from lwsctl.workloads.model import Gang, GangPhase, Problem
+from lwsctl.workloads.owner import ObjectOwner, Placeable
 from lwsctl.workloads.registry import OWNERS, split_workload
 
 _HOUR = timedelta(hours=1)
@@ -119,17 +120,20 @@ def judge_gangs(
 ) -> list[GangVerdict]:
     """A verdict for each gang that exists, and for each that is between two attempts of a restart loop."""
     of_pods: defaultdict[str, list[Verdict]] = defaultdict(list)
-    for verdict in verdicts:
+    replaced = {pod.metadata.uid for gang in snapshot.gangs for _, pod in gang.former}
+    for verdict in (verdict for verdict in verdicts if verdict.uid not in replaced):
         of_pods[join_key(verdict.namespace, verdict.gang or "")].append(verdict)
     gangs = {gang.key: gang for gang in snapshot.gangs}
     pasts = _from_events(snapshot, now) | _from_incidents(snapshot, gangs, now)
+    by_uid = {verdict.uid: [verdict] for verdict in verdicts} if any(gang.is_lone for gang in gangs.values()) else {}
     found = []
     for key in gangs.keys() | pasts.keys():
         gang = gangs.get(key)
         namespace, name = split_key(key)
         workload = str(gang.workload_name) if gang else pasts[key].workload
         if selection.includes_gang(namespace, name, workload, gang.pods.values() if gang else ()):
-            case = _Case(namespace, name, workload, gang, of_pods[key], pasts.get(key), snapshot, room, now)
+            own = of_pods[key] if gang is None or not gang.is_lone else by_uid.get(gang.attempt, [])
+            case = _Case(namespace, name, workload, gang, own, pasts.get(key), snapshot, room, now)
             found.append(_judge(case, gang) if gang else _between_attempts(case))
     return sorted(filter(None, found), key=worst_first)
 
@@ -151,8 +155,10 @@ def _judge(case: _Case, gang: Gang) -> GangVerdict:
 def _between_attempts(case: _Case) -> GangVerdict | None:
     """A gang need not come back after a scale-down, or once its workload is deleted."""
     owner, _ = split_workload(case.workload)
-    is_known = owner is not None and case.snapshot.objects.has_all(owner.resource)
-    is_due = not is_known or case.snapshot.finder.is_wanted(case.namespace, case.workload, case.name)
+    is_known = isinstance(owner, ObjectOwner) and case.snapshot.objects.has_all(owner.resource)
+    is_due = (not is_known and isinstance(owner, Placeable)) or case.snapshot.finder.is_wanted(
+        case.namespace, case.workload, case.name
+    )
     return _looping(case, None) if is_due else None
 
 
@@ -175,12 +181,30 @@ def _stalled(case: _Case, gang: Gang) -> GangVerdict | None:
 
 
 def _given_up(case: _Case, gang: Gang) -> GangVerdict | None:
-    """By its owner."""
-    if not gang.problems:
+    """By its owner. One that has failed for good is news for an hour."""
+    has_failed, past, worst = gang.phase is GangPhase.FAILED, case.past, case.worst_pod
+    if not (gang.problems or has_failed):
         return None
-    problem = gang.problems[0]
-    summary = f"{problem.summary}; {case.past.summary}" if case.past else problem.summary
-    return case.verdict(Cause(problem.cause), Severity.FAILING, summary, problem.hint, own=True)
+    problem = (
+        gang.problems[0]
+        if gang.problems
+        else Problem(worst.cause if worst else Cause.EXITED_WITH_ERROR, "it has failed")
+    )
+    is_one_crash = past is not None and len(past.times) == 1
+    summary = (is_one_crash and problem.if_one_crash) or problem.summary
+    summary += f"; {past.summary}" if past else _what_is_unready(case) if has_failed else ""
+    if not has_failed:
+        return case.verdict(Cause(problem.cause), Severity.FAILING, summary, problem.hint, own=True)
+    is_old = case.now >= (gang.phase_since or case.now) + _HOUR
+    return case.verdict(
+        past.cause if past and problem.cause == Cause.EXITED_WITH_ERROR else Cause(problem.cause),
+        Severity.OK if is_old else Severity.FAILING,
+        summary,
+        f"{past.hint if past else ''} {problem.hint}".strip(),
+        own=True,
+        is_over=is_old,
+        signature=past.signature if past else None,
+    )
 
 
 def _looping(case: _Case, gang: Gang | None) -> GangVerdict | None:

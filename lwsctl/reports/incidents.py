@@ -1,37 +1,39 @@
 """What `lwsctl gang history` and `gang logs` show."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
-from typing import TypeVar
 
 import msgspec
 
 from lwsctl.errors import InputError
-from lwsctl.incidents.model import WHOLE_INCIDENTS, Incident, MemberReport, Report, WholeIncident, WholeReport
+from lwsctl.incidents.model import (
+    INCIDENTS,
+    WHOLE_INCIDENTS,
+    Incident,
+    MemberReport,
+    Report,
+    WholeIncident,
+    WholeReport,
+)
 from lwsctl.inputs.targets import Kind, TargetName
-from lwsctl.kube.client import Client, Scope
-from lwsctl.kube.errors import NotFound
-from lwsctl.kube.resources import Resource
+from lwsctl.kube.errors import Forbidden
 from lwsctl.kube.types.meta import Json
 from lwsctl.reports.names import known_target
+from lwsctl.reports.source import AnIncident, Source
 from lwsctl.wording import quoted
-
-T = TypeVar("T")
-
-NO_CRD = "the Incident CRD is not installed, so no history is kept: lwsctl manifests | kubectl apply -f -"
 
 
 def read_history(
-    client: Client,
-    namespace: str | None,
+    source: Source,
     target: TargetName | None,
     *,
     since: datetime | None = None,
     node: str | None = None,
 ) -> list[WholeIncident]:
     """Newest first. Raises InputError for a target that neither exists nor has existed."""
-    incidents = read_incidents(client, WHOLE_INCIDENTS, namespace)
-    target = target and known_target(client, namespace, target, incidents)
+    incidents = source.incidents(WHOLE_INCIDENTS)
+    target = target and known_target(source, target, incidents)
 
     def is_chosen(report: Report) -> bool:
         is_named = target is None or str(target) in (report.workload, f"{Kind.GANG}/{report.gang}")
@@ -49,14 +51,17 @@ def read_history(
     )
 
 
-def read_incidents(client: Client, resource: Resource[T], namespace: str | None) -> list[T]:
-    try:
-        return client.list_all(resource, Scope(namespace))
-    except NotFound:
-        raise InputError(NO_CRD) from None
+def find_incident(source: Source, wanted: str) -> WholeIncident:
+    """In the source's namespace, or else in any that the caller may see."""
+    incidents = source.incidents(INCIDENTS)
+    if not any(incident.id.startswith(wanted.lower()) for incident in incidents):
+        with suppress(Forbidden):
+            incidents = Source(source.origin, None).incidents(INCIDENTS)
+    home = with_id(incidents, wanted).metadata.namespace
+    return with_id(Source(source.origin, home).incidents(WHOLE_INCIDENTS), wanted)
 
 
-def with_id(history: Sequence[WholeIncident], wanted: str) -> WholeIncident:
+def with_id(history: Sequence[AnIncident], wanted: str) -> AnIncident:
     """The start of an ID will do, if only one has it."""
     found = [incident for incident in history if wanted and incident.id.startswith(wanted.lower())]
     if len(found) != 1:
@@ -73,7 +78,9 @@ def as_json(incident: Incident, now: datetime) -> Json:
 def kept_log(history: Sequence[WholeIncident], gang: TargetName, rank: int | None) -> tuple[WholeReport, MemberReport]:
     """Of the first incident. By default the culprit's, or without one that of the first rank to fail."""
     if not history:
-        raise InputError(f"{gang} has no incident; the controller records those of gangs that opted in")
+        raise InputError(
+            f"{gang} has no incident; the controller records those of gangs that have an accelerator or opted in"
+        )
     report = history[0].report
     member = next((member_report for member_report in report.members if rank in (None, member_report.rank)), None)
     if member is None:

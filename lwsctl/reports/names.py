@@ -7,9 +7,9 @@ from lwsctl.errors import InputError
 from lwsctl.incidents.model import Incident
 from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.kube.client import Client
-from lwsctl.kube.resources import PODS
 from lwsctl.reports.selection import Selection
-from lwsctl.reports.snapshot import read_cluster
+from lwsctl.reports.snapshot import Snapshot
+from lwsctl.reports.source import Source
 from lwsctl.wording import some_of
 from lwsctl.workloads.registry import split_workload
 
@@ -21,17 +21,17 @@ class UnknownName(InputError):
     """No gang and no workload has that name."""
 
 
-def known_target(
-    client: Client, namespace: str | None, target: TargetName, past: Iterable[Incident] = ()
-) -> TargetName:
+def known_target(source: Source, target: TargetName, past: Iterable[Incident] = ()) -> TargetName:
     """A bare name is a gang's if there is one, and else a workload's. Those in `past` count though they are gone."""
     recorded = _of_incidents(past)
-    return target if target in recorded else _resolve(target, _of_cluster(client, namespace) | recorded, namespace)
+    if target in recorded:
+        return target
+    return _resolve(target, _known_in(source.gangs(target, required=False)) | recorded, source.namespace)
 
 
 def one_gang(client: Client, namespace: str | None, target: TargetName) -> TargetName:
     """A workload stands for its gang, if it has only one. Raises UnknownName, or Forbidden."""
-    known = _of_cluster(client, namespace, required=True)
+    known = _known_in(Source(client, namespace).gangs(target))
     gangs = sorted(known[found := _resolve(target, known, namespace)])
     if len(gangs) != 1:
         raise InputError(f"{found} has several gangs; name one: {some_of(gangs)}" if gangs else f"{found} has no gang")
@@ -58,8 +58,7 @@ def _resolve(target: TargetName, known: _Known, namespace: str | None) -> Target
     raise UnknownName(f"{target} was not found{Selection(namespace).where}; {way}")
 
 
-def _of_cluster(client: Client, namespace: str | None, *, required: bool = False) -> _Known:
-    snapshot = read_cluster(client, namespace, members_only=True, required=(PODS,) if required else ())
+def _known_in(snapshot: Snapshot) -> _Known:
     known: _Known = {workload.target: set() for workload in snapshot.workloads.values()}
     for gang in snapshot.gangs:
         for name in (gang.workload_name, TargetName(Kind.GANG, gang.name)):

@@ -20,6 +20,7 @@ from lwsctl.kube.types.node import Node
 from lwsctl.nodes.edits import MAX_REASON, is_protected
 from lwsctl.nodes.inventory import NodeSummary, summarise
 from lwsctl.reports.snapshot import Snapshot, for_owners, read_cluster
+from lwsctl.reports.source import Source
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.wording import brief, counted
 from lwsctl.workloads.model import Gang
@@ -85,13 +86,13 @@ def what_is_unknown(snapshot: Snapshot, *, of_suspects: bool = False) -> list[st
 
 
 def read_suspects(
-    client: Client, snapshot: Snapshot, hardware: Hardware, fleet: Sequence[Node] | None = None
+    origin: Client | Snapshot, snapshot: Snapshot, hardware: Hardware, fleet: Sequence[Node] | None = None
 ) -> list[Suspect]:
     """`fleet` spares reading all the nodes again."""
 
     def gangs() -> Iterator[Gang]:
         for namespace in {incident.metadata.namespace for incident in snapshot.incidents}:
-            yield from read_cluster(client, namespace, members_only=True, required=()).gangs
+            yield from Source(origin, namespace).gangs(required=False).gangs
 
     nodes = snapshot.nodes if fleet is None else fleet
     slices = snapshot.objects.all(RESOURCE_SLICES)

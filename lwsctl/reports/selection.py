@@ -44,9 +44,11 @@ class Selection:
             return False
         if self.target is None:
             return True
+        if self.kind is Kind.POD:
+            return meta.name == self.name
         if owner := owner_named(self.target.kind):
             return owner.workload_of(pod) == self.name
-        names = {Kind.POD: meta.name, Kind.GANG: gang_name_of(pod), Kind.SERVICE: meta.labels.get(SERVICE)}
+        names = {Kind.GANG: gang_name_of(pod), Kind.SERVICE: meta.labels.get(SERVICE)}
         return names.get(self.target.kind) == self.name
 
     def includes_name(self, namespace: str, pod_name: str) -> bool:

@@ -1,6 +1,7 @@
 """A cluster, or a dump of one, as a read-only command sees it at about one moment."""
 
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -8,7 +9,9 @@ from typing import Any
 from lwsctl.capacity.devices import Devices, devices_in
 from lwsctl.capacity.usage import UNFINISHED
 from lwsctl.incidents.history import past_of
-from lwsctl.incidents.model import INCIDENTS, Incident
+from lwsctl.incidents.model import INCIDENTS, Incident, by_workload
+from lwsctl.incidents.scope import EVERY_ACCELERATOR
+from lwsctl.inputs.targets import TargetName
 from lwsctl.kube.client import Client, Scope, named
 from lwsctl.kube.errors import Forbidden, NotFound
 from lwsctl.kube.resources import CONFIG_MAPS, EVENTS, PODS, WHOLE_NODES, Resource
@@ -22,10 +25,13 @@ from lwsctl.runtime.follower import Follower
 from lwsctl.runtime.store import Store
 from lwsctl.workloads.finder import GangFinder
 from lwsctl.workloads.labels import RECORD
+from lwsctl.workloads.lone import is_lone
 from lwsctl.workloads.model import Gang, Workload, workload_key
 from lwsctl.workloads.objects import Objects, ServerObjects
-from lwsctl.workloads.registry import essential_resources, member_selectors
+from lwsctl.workloads.registry import essential_resources, may_be_lone, member_selectors
 
+_PARALLEL_LISTS = 4
+_MOST_NAMESPACES = 20
 _WITHOUT = {
     EVENTS.kind: "mount, sandbox and probe failures may go unexplained",
     INCIDENTS.kind: "earlier failures of a gang are not known",
@@ -44,6 +50,8 @@ class Snapshot:
     """The ends of some containers' logs, by namespace, pod and container."""
     unreadable: list[str] = field(default_factory=list)
     """What a dump holds that could not be decoded."""
+    asked_for: TargetName | None = None
+    """A workload whose gangs count though they are lone pods, or are not recorded."""
 
     @cached_property
     def pods(self) -> Sequence[Pod]:
@@ -76,7 +84,19 @@ class Snapshot:
 
     @cached_property
     def gangs(self) -> list[Gang]:
-        return self.finder.all()
+        """Those that are replicas, or recorded. Lone pods count only where their workload has had an incident."""
+        known = {key for incident in self.incidents for key in by_workload(incident)}
+        if self.asked_for:
+            known.update(workload_key(pod.metadata.namespace, self.asked_for) for pod in self.pods)
+
+        def is_shown(gang: Gang) -> bool:
+            return gang.opted_in or gang.is_replica or gang.workload_key in known or self.is_recorded(gang)
+
+        return self.finder.all(is_shown, lone=known)
+
+    def is_recorded(self, gang: Gang) -> bool:
+        """By a controller that runs with its defaults."""
+        return EVERY_ACCELERATOR.covers(gang, self.objects)
 
     @cached_property
     def workloads(self) -> dict[str, Workload]:
@@ -115,7 +135,7 @@ class Snapshot:
         assert isinstance(self.objects, ServerObjects)
         objects = self.objects.following(follower)
         # Counting room would take a watch on every pod and node, and a stale count is worse than none.
-        return lambda: Snapshot(objects, counts_room=False)
+        return lambda: Snapshot(objects, counts_room=False, asked_for=self.asked_for)
 
 
 def for_owners(consequence: str) -> dict[str, str]:
@@ -129,36 +149,53 @@ def read_cluster(
     scopes: Mapping[str, Scope] | None = None,
     *,
     members_only: bool = False,
+    asked_for: TargetName | None = None,
     required: Sequence[Resource[Any]] = (PODS,),
     may_lag: bool = True,
 ) -> Snapshot:
     """Raises the server's error if one of the `required` kinds cannot be listed.
 
-    With `members_only`, it leaves out the pods that no kind of workload has made, which in most clusters are most.
+    With `members_only`, it leaves out lone pods, which in most clusters are most. It reads them all the same where
+    one has had an incident, or is `asked_for`.
     With `may_lag`, the pods of all namespaces come from the API server's cache, which can be a moment behind. An older
     server would otherwise read every one from etcd, however few are selected. No write may rest on such a list.
     """
     own = Scope(namespace)
+    members_only = members_only and (asked_for is None or not may_be_lone(asked_for))
 
     def list_all(resource: Resource[Any], scope: Scope) -> list[Any]:
         version = "0" if resource is PODS and scope.namespace is None and may_lag else ""
         is_narrowed = members_only and resource is PODS and scope == own
-        parts = [replace(scope, labels=labels) for labels in member_selectors()] if is_narrowed else [scope]
+        parts = _scopes_of_members(scope, objects.all(INCIDENTS)) if is_narrowed else [scope]
+
+        def read(part: Scope) -> list[Any]:
+            return client.snapshot(resource, part, resource_version=version, page_size=0)[0].items
+
         try:
-            pages = [client.snapshot(resource, part, resource_version=version, page_size=0)[0] for part in parts]
+            with ThreadPoolExecutor(_PARALLEL_LISTS) as pool:
+                return [obj for items in pool.map(read, parts) for obj in items]
         except Forbidden:
             # The server checks the right first, so it refuses even what it does not have.
             if resource.is_custom and not client.serves(resource):
                 raise NotFound(f"{resource} is not installed") from None
             raise
-        return [obj for page in pages for obj in page.items]
 
     usual = {CONFIG_MAPS.kind: Scope(namespace, RECORD), LEASES.kind: named(None, MANAGER)}
-    objects = ServerObjects(list_all, own, usual | dict(scopes or {})).require(*required)
+    objects = ServerObjects(list_all, own, usual | dict(scopes or {}))
+    objects.require(*required)
 
     def all_pods() -> Sequence[Pod] | None:
         has_them = namespace is None and not members_only and PODS.kind not in (scopes or {})
         listing = objects.listing(PODS, own if has_them else Scope(fields=UNFINISHED))
         return None if listing.gap else listing.items
 
-    return Snapshot(objects, all_pods)
+    return Snapshot(objects, all_pods, asked_for=asked_for)
+
+
+def _scopes_of_members(scope: Scope, incidents: Sequence[Incident]) -> list[Scope]:
+    *of_members, of_the_rest = member_selectors()
+    with_lone_pods = sorted({incident.metadata.namespace for incident in incidents if is_lone(incident.report.gang)})
+    scopes = [replace(scope, labels=labels) for labels in of_members]
+    if len(with_lone_pods) > _MOST_NAMESPACES:
+        return [scope]
+    return scopes + [Scope(namespace, of_the_rest) for namespace in with_lone_pods]

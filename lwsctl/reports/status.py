@@ -7,10 +7,14 @@ from datetime import datetime, timedelta
 import msgspec
 
 from lwsctl.hardware.accelerators import Accelerators
+from lwsctl.incidents.allowance import DROPPED
 from lwsctl.incidents.history import restarts_since
 from lwsctl.incidents.model import INCIDENTS, by_workload, line_of
+from lwsctl.incidents.scope import RECORD_ALL, is_ignored
 from lwsctl.inputs.text import natural_order
 from lwsctl.kube.listing import Gap
+from lwsctl.kube.types.meta import LONG_AGO
+from lwsctl.kube.types.objects import Event
 from lwsctl.pods.verdict import SEVERITY_ORDER, Cause, Severity
 from lwsctl.reports.gang_verdicts import GangVerdict
 from lwsctl.reports.holds import why_unattended
@@ -20,10 +24,10 @@ from lwsctl.reports.survey import survey
 from lwsctl.rollouts.lookup import guard_views, service_views
 from lwsctl.rollouts.state import CANNOT_GUARD, Phase, Reason
 from lwsctl.rollouts.view import RolloutView
-from lwsctl.runtime.election import LEASES, is_held
+from lwsctl.runtime.election import DISABLED, LEASES, is_held, listed_on
 from lwsctl.runtime.store import Store
 from lwsctl.wording import counted, some_of
-from lwsctl.workloads.model import Gang, Workload, workload_key
+from lwsctl.workloads.model import Gang, GangPhase, Workload, workload_key
 
 _ON_ITS_WAY = (Cause.STARTING, Cause.TERMINATING, Cause.GANG_INCOMPLETE, Cause.SCHEDULING_GATED)
 
@@ -64,18 +68,23 @@ def statuses(snapshot: Snapshot, now: datetime, accelerators: Accelerators) -> l
     recorded = Store.of(incident for own in snapshot.incidents_by_gang.values() for incident in own)
     rows = []
     for key in {*gangs, *replicated}:
-        row = _of_gangs(key, replicated.get(key), gangs[key], verdicts[key])
+        workload = replicated.get(key) or next((gang.workload for gang in gangs[key] if gang.is_lone), None)
+        row = _of_gangs(key, workload, gangs[key], verdicts[key])
         if any(gang.role or not gang.keeps_its_name for gang in gangs[key]):  # its failed gangs may be gone
             restarts = restarts_since(recorded.by_index(by_workload, key), now - timedelta(hours=1))
             row = msgspec.structs.replace(row, restarts=restarts)
         rows.append(_with_guard(row, rollouts[key], gangs[key], snapshot, now) if key in rollouts else row)
     rows += map(_of_service, service_views(snapshot.objects))
+    if snapshot.asked_for:
+        named = {str(gang.workload_name) for gang in snapshot.gangs if gang.name == snapshot.asked_for.name}
+        rows = [row for row in rows if row.workload in (str(snapshot.asked_for), *named)]
     return sorted(rows, key=_worst_first)
 
 
 def _worst_first(row: WorkloadStatus) -> tuple[object, ...]:
     """A workload in which every group serves comes after those in which some do not, whatever befell it earlier."""
-    serving = min(1.0, row.ready / row.desired) if row.desired else 1.0
+    is_due = row.desired and row.severity is not Severity.OK
+    serving = min(1.0, row.ready / row.desired) if is_due else 1.0
     urgency = (serving == 1, SEVERITY_ORDER[row.severity], serving, -row.restarts)
     return *urgency, row.namespace, natural_order(row.workload)
 
@@ -88,8 +97,17 @@ def history_notes(snapshot: Snapshot, now: datetime) -> list[str]:
     has_no_controller = objects.has_all(LEASES) and not any(is_held(lease, now) for lease in objects.all(LEASES))
     if snapshot.gangs and has_no_controller and not snapshot.incidents:
         return ["history is missing: no incident is on record, and no controller holds a lease"]
-    outside = sorted({str(gang.workload_name) for gang in snapshot.gangs if not gang.opted_in})
-    return [f"history is missing for {some_of(outside)}: lwsctl enable opts a workload in"] if outside else []
+    leader_records_all = not any(RECORD_ALL in listed_on(lease, DISABLED) for lease in objects.all(LEASES))
+    unasked = (gang for gang in snapshot.gangs if not (gang.opted_in or is_ignored(gang)))
+    outside = {str(gang.workload_name) for gang in unasked if not (leader_records_all and snapshot.is_recorded(gang))}
+    notes = [f"history is missing for {some_of(sorted(outside))}: lwsctl enable opts a workload in"] if outside else []
+    return notes + dropped_notes(snapshot.events)
+
+
+def dropped_notes(events: Sequence[Event]) -> list[str]:
+    """The latest word from each namespace."""
+    dropped = sorted((event for event in events if event.reason == DROPPED), key=lambda event: event.last_seen)
+    return list({event.about.namespace: event.text for event in dropped}.values())
 
 
 def _of_gangs(
@@ -132,7 +150,12 @@ def _of_gangs(
     elif len(revisions) > 1:
         row = msgspec.structs.replace(row, phase=Phase.PROGRESSING, summary=f"runs {len(revisions)} revisions")
     if gangs and all(gang.phase.is_at_rest for gang in gangs):
-        row = msgspec.structs.replace(row, phase=gangs[0].phase)
+        newest = max(gangs, key=lambda gang: gang.born or LONG_AGO)
+        row = msgspec.structs.replace(row, phase=newest.phase)
+        if worst is None:
+            why = verdicts[0] if verdicts and newest.phase is GangPhase.FAILED else None
+            said = {"cause": why.name, "summary": why.summary} if why else {"cause": None, "summary": ""}
+            row = msgspec.structs.replace(row, severity=Severity.OK, **said)
     return row
 
 

@@ -18,6 +18,7 @@ from lwsctl.runtime.manager import Manager
 from lwsctl.sandbox import shapes
 from lwsctl.sandbox.binaries import find_binaries
 from lwsctl.sandbox.controlplane import NAMESPACES, ControlPlane
+from lwsctl.sandbox.heartbeats import add_heartbeats
 from lwsctl.sandbox.kubelet import Kubelet
 from lwsctl.sandbox.lws.real import RealLws
 from lwsctl.sandbox.lws.standin import HANDS_OFF, add_stand_in
@@ -47,16 +48,14 @@ class Sandbox:
     It starts with `nodes` simulated nodes named `gpu-N`, of 8 GPUs and 2 NICs each. With `rack_size`, so many
     share a value of the label `rack`. A stand-in runs
     LeaderWorkerSets, unless `real_lws` names a real controller. Without `workloads` only etcd and the API server run,
-    so nothing is scheduled, started or garbage-collected.
+    so nothing is scheduled, started or garbage-collected. With `node_grace_seconds`, the nodes send heartbeats, and
+    Kubernetes' own node controller marks one that has been silent for so long.
     """
 
     client: Client
     control_plane: ControlPlane
 
     _port: int | None = None
-    # Simulated nodes send no heartbeats, and the node-lifecycle controller would declare them dead.
-    # The TTL controller would only annotate each of them, for a kubelet that is not there.
-    _manager_flags: Sequence[str] = ("--controllers=*,-nodelifecycle,-ttl",)
 
     def __init__(
         self,
@@ -68,7 +67,9 @@ class Sandbox:
         apiserver_flags: Sequence[str] = (),
         real_lws: RealLws | None = None,
         rack_size: int | None = None,
+        node_grace_seconds: int | None = None,
     ) -> None:
+        self._node_grace_seconds = node_grace_seconds
         self._nodes = nodes
         self._rack_size = rack_size
         self._given_binaries = binaries
@@ -106,9 +107,19 @@ class Sandbox:
             self._cleanup = cleanup.pop_all()
         return self
 
+    @property
+    def _manager_flags(self) -> Sequence[str]:
+        # The TTL controller would only annotate each node, for a kubelet that is not there.
+        if (grace := self._node_grace_seconds) is None:
+            return ("--controllers=*,-nodelifecycle,-ttl",)
+        period = max(1, grace // 10)
+        return "--controllers=*,-ttl", f"--node-monitor-grace-period={grace}s", f"--node-monitor-period={period}s"
+
     def _start_kubelets(self, cleanup: ExitStack) -> None:
         plane, manager = self.control_plane, Manager(self.client, component="kubelet")
         kubelet = self._kubelet(manager)
+        if self._node_grace_seconds:
+            add_heartbeats(manager, self._node_grace_seconds)
         group = cleanup.enter_context(manager.running())
         self._log_port = serve_https(group, plane.certificate, plane.key, kubelet.answer_for_logs)
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from lwsctl.inputs.times import parse_duration
 from lwsctl.kube.types.meta import ObjectMeta
 from lwsctl.kube.types.pod import Pod
+from lwsctl.owners.jobs import COMPLETION_INDEX
 from lwsctl.owners.lws_labels import LWS_WORKER_INDEX
 from lwsctl.sandbox.scripts import Exit, Scene
 
@@ -81,7 +82,7 @@ def doom_of(pod: Pod, script: str, node: ObjectMeta) -> Doom | None:
     if ending := ENDINGS.get(node.annotations.get(NODE_FAULT, "")):
         return Doom(_NODE_FAULT_SECONDS, ending)
     meta = pod.metadata
-    rank = meta.labels.get(LWS_WORKER_INDEX) or meta.name.rpartition("-")[2]
+    rank = meta.labels.get(LWS_WORKER_INDEX) or meta.annotations.get(COMPLETION_INDEX) or meta.name.rpartition("-")[2]
     if script != "rank-crash" or rank != meta.annotations.get(CRASH_RANK, "1"):
         return None
     after = parse_duration(meta.annotations.get(CRASH_AFTER, "")) or _DEFAULT_CRASH_SECONDS
@@ -93,6 +94,7 @@ class Job:
     """One pod's first container, run after run. Times are seconds since the epoch."""
 
     started: float
+    may_restart: bool = True
     restarts: int = 0
     ended: Exit | None = None
     last: Exit | None = None
@@ -109,9 +111,11 @@ class Job:
                 return due if due < math.inf else None
             self.ended = Exit(ending.reason, ending.code, self.started, now)
             self.log += ending.words
-            self.is_untold = ending.is_told_late
+            self.is_untold = ending.is_told_late and self.may_restart
         if self.deleted_at is not None:
             return self.deleted_at + _POD_GONE_SECONDS
+        if not self.may_restart:
+            return None
         due = self.ended.finished + (_BACK_OFF_SECONDS if self.restarts else _FIRST_RESTART_SECONDS)
         if now < due:
             return due

@@ -22,6 +22,7 @@ from lwsctl.runtime.controller import RequeueAfter
 from lwsctl.runtime.handlers import Change
 from lwsctl.runtime.manager import Manager
 from lwsctl.sandbox.engines import SimulatedEngine, collector_output, engine_port_of, manner_of
+from lwsctl.sandbox.heartbeats import PEERS_CRASH, SILENT, is_silenced
 from lwsctl.sandbox.jobs import ENDINGS, STARTED_LOG, Crash, Job, doom_of
 from lwsctl.sandbox.scripts import is_group_ready, pod_status, scene_at, script_of
 from lwsctl.workloads.registry import gang_name_of
@@ -55,7 +56,7 @@ class _Life:
 class Kubelet:
     """Writes a pod's status only when its scene changes, so that what a test writes there stands.
 
-    It leaves alone the pods of a node that is not Ready, as a dead node would.
+    It leaves alone the pods of a node that is silenced or not Ready, as a dead node would.
     """
 
     def __init__(self, manager: Manager) -> None:
@@ -79,7 +80,7 @@ class Kubelet:
             return 404, f'pod "{key}" does not exist'.encode()
         node = self._nodes.lister.get("", life.pod.spec.node_name)
         manner = node.metadata.annotations.get(LOGS) if node else None
-        if manner == "hang":
+        if manner == "hang" or (node and is_silenced(node)):
             time.sleep(_HANG_SECONDS)
         if container.startswith(CONTAINER_PREFIX):
             return 200, _tail(
@@ -122,12 +123,14 @@ class Kubelet:
                 self._crashes.pop(_gang_key(life.pod), None)
             return None
         node = self._nodes.lister.get("", pod.spec.node_name)
-        if node is None or node.readiness != "Ready":
-            return None
         life = self._lives.get(key)
         life = life if life and life.pod.metadata.uid == pod.metadata.uid else None
+        if node is None or node.readiness != "Ready" or is_silenced(node):
+            if life and node and is_silenced(node):
+                self._fall_silent(life, node)
+            return None
         with suppress(NotFound):
-            if pod.metadata.terminating and not (life and life.job):
+            if pod.metadata.terminating and (pod.finished or not (life and life.job)):
                 return self._stop(pod)
             if script_of(pod) != "manual" and not pod.finished:
                 if life is None:
@@ -135,6 +138,12 @@ class Kubelet:
                     life.engine = self._engine_for(life)
                 return self._run(pod, life, node)
         return None
+
+    def _fall_silent(self, life: _Life, node: Node) -> None:
+        """It forgets what it has reported, since the node controller is about to overwrite that."""
+        if life.shown and node.metadata.annotations[SILENT] == PEERS_CRASH:
+            self._spread(life.pod, Crash(time.time(), life.addresses[0]))
+        life.shown = None
 
     def _stop(self, pod: Pod) -> RequeueAfter | None:
         if script_of(pod) == "slow-stop" and pod.metadata.deletion_timestamp:
@@ -150,7 +159,7 @@ class Kubelet:
         doom, crash = doom_of(pod, script, node.metadata), self._crashes.get(_gang_key(pod))
         is_hit = doom is not None or (crash is not None and crash.at > life.started)
         if life.job is None and scene.state == "ready" and (script in ("job", "rank-crash") or is_hit):
-            life.job = Job(life.started)
+            life.job = Job(life.started, may_restart=pod.spec.restart_policy != "Never")
         if job := life.job:
             if pod.metadata.terminating and job.deleted_at is None:
                 job.deleted_at = now

@@ -85,8 +85,9 @@ def pod_status(pod: Pod, scene: Scene, addresses: list[str], now: datetime) -> J
             {} if holds else unready
         )
 
+    phase = "Pending" if scene.state in ("creating", "missing") else "Running"
     return {
-        "phase": "Pending" if scene.state in ("creating", "missing") else "Running",
+        "phase": "Failed" if scene.ended and pod.spec.restart_policy == "Never" else phase,
         "podIP": addresses[0],
         "podIPs": [{"ip": address} for address in addresses],
         "conditions": [

@@ -7,7 +7,7 @@ from lwsctl.runtime.config_warnings import ConfigWarning
 from lwsctl.wording import quoted
 from lwsctl.workloads.labels import WRITTEN_ON_WORKLOADS
 from lwsctl.workloads.model import Workload
-from lwsctl.workloads.owner import Guardable
+from lwsctl.workloads.owner import Editable, Guardable, Owner, Placeable
 from lwsctl.workloads.registry import kind_names, owner_named
 from lwsctl.workloads.settings import OPT_IN, SETTINGS, Feature, Place
 
@@ -16,6 +16,14 @@ _WHERE = {
     Place.WORKLOAD_ANNOTATION: "an annotation of the workload",
     Place.TEMPLATE_LABEL: "a label of its pod templates",
     Place.TEMPLATE_ANNOTATION: "an annotation of its pod templates",
+}
+
+_ABILITIES: dict[Feature, type[Owner]] = {
+    Feature.GUARD: Guardable,
+    Feature.PLACE: Placeable,
+    Feature.TOPOLOGY: Placeable,
+    Feature.RECOVER: Placeable,
+    Feature.ENGINE: Editable,
 }
 
 
@@ -45,13 +53,12 @@ def _warning_for(key: str, place: Place, workload: Workload) -> ConfigWarning | 
     if setting is None:
         return ConfigWarning("UnknownKey", f"lwsctl has no key {quoted(key)}{_suggestion(key)}")
     places = setting.places
-    if setting.feature is Feature.GUARD:
-        if not isinstance(owner_named(workload.target.kind), Guardable):
-            return ConfigWarning(
-                "MisplacedKey", f"{key} has no effect: it is for {' and '.join(kind_names(Guardable))}"
-            )
-        if workload.metadata.controller:
-            places |= Place.TEMPLATE_ANNOTATION  # its owner may pass on nothing else
+    ability = _ABILITIES.get(setting.feature, Owner)
+    if not isinstance(owner_named(workload.target.kind), ability):
+        *others, last = kind_names(ability)
+        return ConfigWarning("MisplacedKey", f"{key} has no effect: it is for {', '.join(others)} and {last}")
+    if setting.feature is Feature.GUARD and workload.metadata.controller:
+        places |= Place.TEMPLATE_ANNOTATION  # its owner may pass on nothing else
     if place & places:
         return None
     return ConfigWarning("MisplacedKey", f"{key} has no effect as {_WHERE[place]}; make it {_in_words(places)}")

@@ -71,6 +71,7 @@ class Workload(Struct, frozen=True, kw_only=True):
     One that has `roles` runs gangs of several shapes. Its own `shape` is the first, with the number of them all.
     One that is `part_of` another was made by that one's controller, and is not shown by itself.
     Under an `unknown_setting`, lwsctl cannot tell what holding its pods would do.
+    `fragility` says why its owner will give it up at its first crash.
     """
 
     target: TargetName
@@ -84,6 +85,7 @@ class Workload(Struct, frozen=True, kw_only=True):
     roles: Mapping[str, GangShape] = {}
     part_of: TargetName | None = None
     unknown_setting: str | None = None
+    fragility: str | None = None
 
     @property
     def key(self) -> str:
@@ -123,11 +125,15 @@ class GangPhase(StrEnum):
 
 
 class Problem(NamedTuple):
-    """Why its owner runs a gang no more, in the owner's terms. `cause` is the name of a diagnosis."""
+    """Why its owner runs a gang no more, in the owner's terms. `cause` is the name of a diagnosis.
+
+    `if_one_crash` takes the place of the summary where the gang has had only one incident.
+    """
 
     cause: str
     summary: str
     hint: str = ""
+    if_one_crash: str = ""
 
 
 class Blueprint(Struct, frozen=True, kw_only=True):
@@ -187,6 +193,12 @@ class Gang(Struct, frozen=True, kw_only=True):
     """The newest pod of each rank, in order. Terminating and finished ones count."""
     former: Sequence[tuple[int, Pod]] = ()
     """The pods that have been replaced and still exist, each with its rank."""
+    launcher_rank: int | None = None
+    """That of the member in whose log the others' output stands."""
+    witnesses: Sequence[Pod] = ()
+    """Pods that are no members, and whose logs may yet say why it failed."""
+    is_lone: bool = False
+    """Whether it is one pod that has no peers."""
     problems: Sequence[Problem] = ()
     revision_labels: tuple[str, ...] = ()
     """The first of these that a member has gives its version."""
@@ -285,7 +297,8 @@ class Gang(Struct, frozen=True, kw_only=True):
 
     @property
     def ready(self) -> bool:
-        return self.is_whole and all(pod.ready for pod in self.pods.values())
+        """A rank of a job may finish before the others do."""
+        return self.is_whole and all(pod.ready or pod.has_succeeded for pod in self.pods.values())
 
     @property
     def has_served(self) -> bool:

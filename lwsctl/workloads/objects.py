@@ -4,21 +4,31 @@ import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any, Self, TypeVar
 
 from lwsctl.kube.client import EVERYTHING, Scope, named
 from lwsctl.kube.errors import NotFound
 from lwsctl.kube.listing import Gap, Listing, try_listing
 from lwsctl.kube.resources import Resource
-from lwsctl.kube.types.meta import Object, ObjectMeta
+from lwsctl.kube.types.meta import Object, ObjectMeta, join_key
 from lwsctl.runtime.follower import Follower
-from lwsctl.runtime.store import Lister, Store, by_owner_uid
+from lwsctl.runtime.store import IndexFunction, Lister, Store, by_owner_uid
 
 T = TypeVar("T")
 
 ListAll = Callable[[Resource[Any], Scope], list[Any]]
 
 _NOTHING: Lister[Any] = Store()
+
+
+@cache
+def _by_label(key: str) -> IndexFunction[Any]:
+    def index(obj: Object) -> Iterable[str]:
+        meta = obj.metadata
+        return (join_key(meta.namespace, meta.labels[key]),) if key in meta.labels else ()
+
+    return index
 
 
 class Objects:
@@ -39,6 +49,9 @@ class Objects:
     def owned_by(self, resource: Resource[T], owner: ObjectMeta, labels: Mapping[str, str]) -> Sequence[T]:
         """`labels` are some that they all have, since the server cannot be asked by owner."""
         return self.lister(resource).by_index(by_owner_uid, owner.uid)
+
+    def labelled(self, resource: Resource[T], namespace: str, key: str, value: str) -> Sequence[T]:
+        return self.lister(resource).by_index(_by_label(key), join_key(namespace, value))
 
     def gap(self, resource: Resource[Any]) -> Gap | None:
         """Why a kind cannot be read, if that is known."""
@@ -145,6 +158,11 @@ class ServerObjects(Objects):
         selector = ",".join(f"{key}={value}" for key, value in labels.items())
         candidates = self._some(resource, Scope(owner.namespace, selector or None))
         return [obj for obj in candidates if owner.uid in by_owner_uid(obj)]
+
+    def labelled(self, resource: Resource[T], namespace: str, key: str, value: str) -> Sequence[T]:
+        if self._is_read_whole(resource):
+            return super().labelled(resource, namespace, key, value)
+        return self._some(resource, Scope(namespace, f"{key}={value}"))
 
     def gap(self, resource: Resource[Any]) -> Gap | None:
         return None if resource.kind in self._listers else self.listing(resource).gap

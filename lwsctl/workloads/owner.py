@@ -24,35 +24,30 @@ class Recreation(NamedTuple):
 
 
 class Owner(ABC):
-    """A kind of workload, as far as lwsctl needs it for status, diagnoses, incidents, stalls, suspects and costs.
+    """A kind of workload, as far as lwsctl needs it for status, diagnoses, incidents, suspects and costs.
 
     Acting on one takes the optional interfaces below. Without one, a command says that it cannot do that.
     A gang is named by its namespace and a name that no gang of another kind has there, such as `train.job`.
     """
 
     kind: Kind
-    resource: Resource[Any]
-    """What the user applies."""
-    parts: tuple[Resource[Any], ...] = ()
-    """What its controller makes from that, apart from pods."""
-    member_label: str
-    """The key of a label that its controller puts on every pod."""
-
-    @abstractmethod
-    def read_workload(self, obj: Any) -> Workload | None:
-        """For an object of `resource`. None if it asks for no pods at all."""
+    member_label = ""
+    """The key of a label that its controller puts on every member. One whose pods are all lone needs none."""
 
     @abstractmethod
     def read_gang(self, objects: Objects, namespace: str, name: str, *, with_pods: bool) -> Gang | None:
-        """Without its pods, the cost must not grow with the gang's size."""
+        """Without its pods, it must be quick however large the gang is."""
 
     @abstractmethod
-    def gangs_of(self, obj: Object, objects: Objects) -> Iterable[str]:
-        """The names of the gangs that rest on an object, which may be of any owner's resource or parts."""
+    def gang_names(self, objects: Objects, namespace: str, workload_name: str) -> Iterable[str]: ...
 
     @abstractmethod
     def gang_of(self, pod: Pod) -> str | None:
         """The gang that a pod's own metadata says it is in. It takes `read_gang` to tell whether that is still so."""
+
+    def gang_among(self, objects: Objects, pod: Pod) -> str | None:
+        """For an owner whose objects may overrule what the pod says."""
+        return self.gang_of(pod)
 
     @abstractmethod
     def workload_of(self, obj: Object) -> str | None:
@@ -61,14 +56,6 @@ class Owner(ABC):
     @abstractmethod
     def rank_of(self, pod: Pod) -> int | None:
         """None if the pod alone does not show that it is a member of a gang at all."""
-
-    def relevant_fields(self, obj: Any) -> object:
-        """All that gangs depend on in an object of `resource`, so that other changes wake no worker."""
-        return obj
-
-    def wants_gang(self, workload: Workload, name: str) -> bool:
-        """Whether a gang of this workload that has no pod now is due to have some."""
-        return False
 
     def could_have_pod(self, workload_name: str, pod_name: str) -> bool:
         """Going by the names alone, for a pod that is gone."""
@@ -82,13 +69,42 @@ class Owner(ABC):
         return ()
 
 
+class ObjectOwner(Owner):
+    """One whose own objects lwsctl reads. Any other is known by its pods alone."""
+
+    resource: Resource[Any]
+    """What the user applies."""
+    parts: tuple[Resource[Any], ...] = ()
+    """What its controller makes from that, apart from pods."""
+
+    @abstractmethod
+    def read_workload(self, obj: Any) -> Workload | None:
+        """For an object of `resource`. None if it asks for no pods at all."""
+
+    @abstractmethod
+    def gangs_of(self, obj: Object, objects: Objects) -> Iterable[str]:
+        """The names of the gangs that rest on an object, which may be of any owner's resource or parts."""
+
+    def gang_names(self, objects: Objects, namespace: str, workload_name: str) -> Iterable[str]:
+        obj = objects.get(self.resource, namespace, workload_name)
+        return self.gangs_of(obj, objects) if obj else ()
+
+    def relevant_fields(self, obj: Any) -> object:
+        """All that gangs depend on in an object of `resource`, so that other changes wake no worker."""
+        return obj
+
+    def wants_gang(self, workload: Workload, name: str) -> bool:
+        """Whether a gang of this workload that has no pod now is due to have some."""
+        return False
+
+
 class Deletion(NamedTuple):
     resource: Resource[Any]
     obj: Object
     propagation: Propagation = "Background"
 
 
-class Restartable(Owner):
+class Restartable(ObjectOwner):
     """For `gang restart`, and for restarting a stalled gang."""
 
     @abstractmethod
@@ -96,8 +112,8 @@ class Restartable(Owner):
         """Empty if the gang is on its way out already."""
 
 
-class Editable(Owner):
-    """For `enable` and `disable`. A manifest is a dict, which may come from a file and have any shape."""
+class Editable(ObjectOwner):
+    """For `enable`, `disable` and stalls. A manifest is a dict, which may come from a file and have any shape."""
 
     @abstractmethod
     def templates_in(self, spec: Json) -> list[Json]:

@@ -7,16 +7,29 @@ from lwsctl.inputs.targets import Kind, TargetName
 from lwsctl.kube.resources import Resource
 from lwsctl.kube.types.meta import Object
 from lwsctl.kube.types.pod import Pod
+from lwsctl.workloads.by_labels import LABELLED_OWNERS
 from lwsctl.workloads.disaggregated import DisaggregatedSets
+from lwsctl.workloads.jobs import Jobs
+from lwsctl.workloads.jobsets import JobSets
+from lwsctl.workloads.lone import Deployments, OtherPods, is_lone
 from lwsctl.workloads.lws import LeaderWorkerSets
 from lwsctl.workloads.model import Workload
-from lwsctl.workloads.owner import Owner, Placeable
+from lwsctl.workloads.owner import ObjectOwner, Owner, Placeable, Restartable
 from lwsctl.workloads.statefulsets import StatefulSets
 
 AnOwner = TypeVar("AnOwner", bound=Owner)
 
 # The first to claim a pod or a gang has it, so one that builds on another comes before it.
-OWNERS: list[Owner] = [DisaggregatedSets(), LeaderWorkerSets(), StatefulSets()]
+OWNERS: list[Owner] = [
+    DisaggregatedSets(),
+    LeaderWorkerSets(),
+    StatefulSets(),
+    *LABELLED_OWNERS,
+    JobSets(),
+    Jobs(),
+    Deployments(),
+    OtherPods(),
+]
 
 
 def owners_that_are(ability: type[AnOwner]) -> list[AnOwner]:
@@ -41,9 +54,10 @@ def able_owner(workload: TargetName, ability: type[AnOwner], action: str) -> AnO
     return owner
 
 
-def owner_of_object(obj: Object) -> Owner | None:
+def owner_of_object(obj: Object) -> ObjectOwner | None:
     """If the object is a workload."""
-    return next((owner for owner in OWNERS if isinstance(obj, owner.resource.view)), None)
+    read = (owner for owner in OWNERS if isinstance(owner, ObjectOwner))
+    return next((owner for owner in read if isinstance(obj, owner.resource.view)), None)
 
 
 def split_workload(workload: str) -> tuple[Owner | None, str]:
@@ -53,14 +67,15 @@ def split_workload(workload: str) -> tuple[Owner | None, str]:
 
 
 def member_selectors() -> tuple[str, ...]:
-    """Label selectors that between them match every pod that a known kind makes, each pod once."""
-    labels = list(dict.fromkeys(owner.member_label for owner in OWNERS))
-    return tuple(",".join([label, *(f"!{earlier}" for earlier in labels[:at])]) for at, label in enumerate(labels))
+    """Label selectors that between them match every pod that may have peers, each pod once, and then all the rest."""
+    labels = list(dict.fromkeys(owner.member_label for owner in OWNERS if owner.member_label))
+    of_members = (",".join([label, *(f"!{earlier}" for earlier in labels[:at])]) for at, label in enumerate(labels))
+    return *of_members, ",".join(f"!{label}" for label in labels)
 
 
 def owner_resources(ability: type[Owner] = Owner) -> list[Resource[Any]]:
     """All that gangs are assembled from, apart from pods."""
-    able = (owner for owner in OWNERS if isinstance(owner, ability))
+    able = (owner for owner in OWNERS if isinstance(owner, ability) and isinstance(owner, ObjectOwner))
     return list(dict.fromkeys(resource for owner in able for resource in (*owner.parts, owner.resource)))
 
 
@@ -106,7 +121,14 @@ def workload_in(obj: Object) -> Workload | None:
     return workload if workload and workload.part_of is None else None
 
 
-def kinds_in_words(ability: type[Owner]) -> str:
+def kinds_in_words(ability: type[ObjectOwner]) -> str:
     """As a manifest names them."""
     *others, last = (owner.resource.kind for owner in owners_that_are(ability))
     return f"{', '.join(others)} or {last}"
+
+
+def may_be_lone(target: TargetName) -> bool:
+    """Whether it takes more than the `member_selectors` to find its pods."""
+    if target.kind is Kind.GANG:
+        return is_lone(target.name)
+    return not isinstance(owner_named(target.kind), Restartable)

@@ -202,6 +202,7 @@ _SOAK_SECONDS = lambda text: None if text == "manual" else _seconds(text), "a du
 _NO_TRAFFIC = _one_of({policy.value: policy for policy in NoTraffic})
 
 OPT_IN = _setting("lwsctl.io/gang", _LABELS, Feature.BASIC, "false", _SWITCH, is_switch=True)
+IGNORE = _setting("lwsctl.io/ignore", _ANYWHERE | _LABELS, Feature.BASIC, "false", _SWITCH)
 KEEP_LOGS = _setting("lwsctl.io/keep-logs", _ANYWHERE, Feature.BASIC, "true", _SWITCH)
 
 ADDRESS = _setting("lwsctl.io/address", _TEMPLATE, Feature.BASIC, "ip", _words("ip", "name", "dns"))

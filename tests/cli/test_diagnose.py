@@ -68,7 +68,7 @@ def test_the_fields_of_a_verdict():
         ),
         ("NAME   READY   STATUS\np  0/1  Pending", "kubectl's table"),
         ("", "holds no pods"),
-        ({"kind": "Deployment"}, "holds no pods"),
+        ({"kind": "Service"}, "holds no pods"),
         (json.dumps(LIST)[:-40], "not valid JSON at line 1"),
         ("[" * 100_000, "nested deeper"),
         (POD | {"status": {"conditions": 3}}, "cannot be read"),
@@ -131,7 +131,7 @@ def test_targets_and_selectors(arguments, pods, code):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "code"), [(["lws/typo"], 1), (["-l", "a=b c"], 1), (["job/x"], 2), (["--at", "noon"], 2)]
+    ("arguments", "code"), [(["lws/typo"], 1), (["-l", "a=b c"], 1), (["secret/x"], 2), (["--at", "noon"], 2)]
 )
 def test_a_slip_is_never_a_clean_bill_of_health(arguments, code):
     assert diagnose(coscheduled(), *arguments).exit_code == code

@@ -169,11 +169,10 @@ class RealCluster(SandboxWithKubectl):
     """It changes the network, so it is for use inside `run_unprivileged` alone."""
 
     _port = 443
-    _manager_flags = (f"--node-monitor-grace-period={_SILENT_SECONDS}s", "--node-monitor-period=2s")
 
     def __init__(self, folder, size, **options):
         flags = ("--bind-address=0.0.0.0", "--kubelet-preferred-address-types=InternalIP")
-        super().__init__(folder, nodes=0, apiserver_flags=flags, **options)
+        super().__init__(folder, nodes=0, apiserver_flags=flags, node_grace_seconds=_SILENT_SECONDS, **options)
         self.images = supplies.images()
         self.nodes = {}
         self._size = size

@@ -42,8 +42,9 @@ class GroupSpace(Space):
         try:
             super().close()
         finally:
-            self.kubectl("delete", "disaggregatedsets", "--all", "--wait=false", check=False)
-            self.kubectl("delete", "leaderworkersets,statefulsets", "--all", "--wait=false")
+            for optional in ("disaggregatedsets", "jobsets"):
+                self.kubectl("delete", optional, "--all", "--wait=false", check=False)
+            self.kubectl("delete", "leaderworkersets,statefulsets,jobs,deployments", "--all", "--wait=false")
             for node in self.nodes:
                 self.delete(NODES, node)
 

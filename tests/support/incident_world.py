@@ -64,6 +64,20 @@ class IncidentWorld:
             self.pods.add(new)
         self._tell(Change(new, None) if gone else Change(old, new))
 
+    def replay(self, stream, *, before=lambda obj: None):
+        """Plays a recording of pods and their owners in its own time. `before` sees each object first."""
+        owners = {lister._resource.kind: lister for lister in (self.sets, self.statefulsets, *self._more)}
+        for line in stream:
+            self.work(line["at"] - self.clock.monotonic())
+            before(obj := line["object"])
+            if obj["kind"] == "Pod":
+                self.see(obj, gone=line["type"] == "DELETED")
+            elif line["type"] == "DELETED":
+                owners[obj["kind"]].remove(obj["metadata"]["namespace"], obj["metadata"]["name"])
+            else:
+                owners[obj["kind"]].add(obj)
+        return self.work(60)
+
     def work(self, seconds=0):
         self.clock.advance(seconds)
         queues = self.subject.queues

@@ -63,3 +63,7 @@ def pod_of(owner, ordinal, *, gpus=0, annotations=None, on="node"):
 
 def as_pod(manifest):
     return msgspec.convert(manifest, Pod)
+
+
+def stream(name):
+    return [json.loads(line) for line in (DATA / "recorded/streams" / f"{name}.jsonl").read_text().splitlines()]

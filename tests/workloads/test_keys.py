@@ -59,6 +59,7 @@ def test_the_manual_has_each_settings_place_and_default():
         Place.TEMPLATE_ANNOTATION: "templates",
         Place.WORKLOAD_ANNOTATION | Place.TEMPLATE_ANNOTATION: "either",
         Place.WORKLOAD_LABEL | Place.TEMPLATE_LABEL: "either, as a label",
+        ~Place(0): "either, also as a label",
     }
     table = (ROOT / "docs/labels.md").read_text().partition("## Written by")[0]
     rows = re.findall(r"(?m)^\| `(lwsctl.io/.*?)` \| (.*?) \| `?(.*?)`? ?\|", table)

@@ -33,9 +33,19 @@ spec:
               workloadUid: {type: string, description: Tells it from a later workload of the same name.}
               id: {type: string, description: For lwsctl incident.}
               gang: {type: string}
+              size: {type: integer, description: The gang's members.}
+              unasked: {type: boolean, description: Its workload did not opt in.}
               accelerators: {type: integer, description: Those that the gang holds.}
               downSeconds: {type: integer, description: "From each failure until the gang served again, summed."}
               downSince: {type: string, format: date-time, description: Set while it is still down.}
+              outages:
+                type: array
+                description: The latest 200 of those that downSeconds adds up.
+                items:
+                  type: object
+                  properties:
+                    start: {type: string, format: date-time}
+                    seconds: {type: integer}
               restarts:
                 type: array
                 description: When lwsctl restarted the gang for a stall.

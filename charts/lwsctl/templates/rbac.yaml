@@ -20,7 +20,9 @@ rules:
 - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch, delete]}
 - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [events], verbs: [list, create, patch]}
-- {apiGroups: [apps], resources: [statefulsets], verbs: [list, watch]}
+- {apiGroups: [apps], resources: [statefulsets, deployments], verbs: [list, watch]}
+- {apiGroups: [batch], resources: [jobs], verbs: [list, watch, delete]}
+- {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list, watch]}
 - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
 - {apiGroups: [disaggregatedset.x-k8s.io], resources: [disaggregatedsets], verbs: [list, watch]}
 - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaimtemplates], verbs: [list, watch]}
@@ -44,7 +46,7 @@ rules:
 {{- if $on.guard }}
 - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get, patch]}
 - {apiGroups: [disaggregatedset.x-k8s.io], resources: [disaggregatedsets], verbs: [get, patch]}
-- {apiGroups: [apps], resources: [deployments], verbs: [list, watch, patch]}
+- {apiGroups: [apps], resources: [deployments], verbs: [patch]}
 - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list, create, patch, delete]}
 {{- end }}
 ---

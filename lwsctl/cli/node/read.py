@@ -22,6 +22,7 @@ from lwsctl.cli.output import (
     terminal_width,
     warn,
 )
+from lwsctl.cli.source import dump_option
 from lwsctl.cli.text import printable
 from lwsctl.hardware.health import is_faulty
 from lwsctl.incidents.model import Incident, by_gang_key
@@ -30,6 +31,7 @@ from lwsctl.kube.types.node import Node
 from lwsctl.nodes.edits import is_protected
 from lwsctl.nodes.inventory import NodeSummary
 from lwsctl.nodes.selection import nodes_to_list, select_nodes
+from lwsctl.reports.dumps import read_saved
 from lwsctl.reports.nodes import (
     NodeDescription,
     cordon_command,
@@ -202,14 +204,18 @@ def _only(
 
 
 @click.command()
+@dump_option
 @output_option("name")
 @accelerator_option
 @cluster_options
-def suspects(output: str | None) -> None:
+def suspects(filenames: tuple[str, ...], output: str | None) -> None:
     """List the nodes that the evidence points at, and how to cordon each. Exits with 3 if there is one."""
-    client = open_client()
-    snapshot = read_use(client)
-    found = read_suspects(client, snapshot, given_hardware(), select_nodes(client))
+    if filenames:
+        snapshot = read_saved(filenames)
+        found = read_suspects(snapshot, snapshot, given_hardware())
+    else:
+        snapshot = read_use(client := open_client())
+        found = read_suspects(client, snapshot, given_hardware(), select_nodes(client))
     warn(what_is_unknown(snapshot, of_suspects=True))
     lines = (line for suspect in found for line in _about(suspect))
     show(listed(found, lambda: lines, "No suspects found.", [f"node/{suspect.name}" for suspect in found]), output)

@@ -22,7 +22,7 @@ from lwsctl.cli.options import (
 )
 from lwsctl.cli.output import note, warn
 from lwsctl.cli.rollout.follow import follow
-from lwsctl.cli.rollout.read import history, list_rollouts, status, target_argument, timeout_option
+from lwsctl.cli.rollout.read import history, list_rollouts, rollout_named, status, target_argument, timeout_option
 from lwsctl.cli.targets import TargetType
 from lwsctl.errors import ExitCode, InputError
 from lwsctl.inputs.files import MIB, naming_input, read_input
@@ -75,7 +75,7 @@ _writer_options: Callable[[Any], Any] = stack(
 def command() -> None:
     """Roll a workload to a new version, and back by itself if that is bad.
 
-    Name a LeaderWorkerSet as lws/NAME, a DisaggregatedSet as dset/NAME, and a RollingService by its bare name.
+    Name a workload as lws/NAME, dset/NAME or rsvc/NAME. A bare name is looked for among them.
 
     Commands that change something follow the rollout, and exit with 3 if it fails. Ctrl-C only stops watching.
     """
@@ -83,7 +83,9 @@ def command() -> None:
 
 def _change(target: TargetName, edit: Edit, flags: dict[str, Any]) -> None:
     client = open_client()
-    rollout, changed = change_rollout(client, one_namespace(client), target, edit, flags["dry_run"])
+    rollout, changed = change_rollout(
+        client, one_namespace(client), rollout_named(client, target), edit, flags["dry_run"]
+    )
     _report(client, rollout, edit.verb.done if changed else None, edit.verb.goal, flags)
 
 

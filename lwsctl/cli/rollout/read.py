@@ -1,6 +1,7 @@
 """`lwsctl rollout status`, `list` and `history`."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -20,8 +21,10 @@ from lwsctl.cli.output import age, note, output_option, show, table, tabulated
 from lwsctl.cli.rollout.follow import follow
 from lwsctl.cli.targets import TargetType
 from lwsctl.inputs.targets import Kind, TargetName
-from lwsctl.kube.client import Scope
+from lwsctl.kube.client import Client, Scope
+from lwsctl.kube.errors import Forbidden, NotFound
 from lwsctl.kube.resources import CONFIG_MAPS
+from lwsctl.kube.types.meta import Object
 from lwsctl.rollouts.lookup import (
     GUARD_RECORDS,
     ROLLING_SERVICES,
@@ -36,11 +39,33 @@ from lwsctl.rollouts.waiting import Wait
 from lwsctl.wording import brief
 from lwsctl.workloads.objects import ServerObjects
 from lwsctl.workloads.owner import Guardable
-from lwsctl.workloads.registry import kind_names
+from lwsctl.workloads.registry import kind_names, owners_that_are
 
-target_argument = click.argument(
-    "target", metavar="lws/NAME|dset/NAME|NAME", type=TargetType(Kind.SERVICE, *kind_names(Guardable))
-)
+
+class _RolloutName(TargetType):
+    """A bare name stays without a kind, as a gang's, until `rollout_named` has asked the cluster."""
+
+    def __init__(self) -> None:
+        super().__init__(Kind.SERVICE, *kind_names(Guardable))
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> TargetName:
+        target = super().convert(value, param, ctx)
+        return target if "/" in value else TargetName(Kind.GANG, target.name)
+
+
+def rollout_named(client: Client, target: TargetName) -> TargetName:
+    """A bare name is a RollingService's if there is one, and else that of whichever workload has it."""
+    if target.kind is not Kind.GANG:
+        return target
+    kinds = {Kind.SERVICE: ROLLING_SERVICES} | {owner.kind: owner.resource for owner in owners_that_are(Guardable)}
+    for kind, resource in kinds.items():
+        with suppress(NotFound, Forbidden):
+            client.get(resource.decoded_as(Object), one_namespace(client), target.name)
+            return TargetName(kind, target.name)
+    return TargetName(Kind.SERVICE, target.name)
+
+
+target_argument = click.argument("target", metavar="lws/NAME|dset/NAME|NAME", type=_RolloutName())
 timeout_option = click.option("--timeout", type=DURATION, help="Give up waiting after this long, such as 90s or 10m.")
 
 _LIST_COLUMNS: dict[str, Callable[[RolloutView], object]] = {
@@ -95,7 +120,7 @@ def status(
         raise click.UsageError("--soak and --progress-deadline are for lws/NAME; a RollingService has them in its spec")
     client = open_client()
     wait = Wait(image=image, soak=soak or 0.0, deadline=progress_deadline)
-    follow(client, read_rollout(client, one_namespace(client), target), wait, **flags)
+    follow(client, read_rollout(client, one_namespace(client), rollout_named(client, target)), wait, **flags)
 
 
 @click.command("list")
@@ -129,7 +154,7 @@ def list_rollouts(output: str | None) -> None:
 def history(target: TargetName, output: str | None) -> None:
     """List the revisions, and for lws/NAME what each one changed."""
     client = open_client()
-    rollout = read_rollout(client, one_namespace(client), target)
+    rollout = read_rollout(client, one_namespace(client), rollout_named(client, target))
     view, entries = rollout.view(), rollout.history()
     kind, other_count = ("replicationcontroller", "GROUPS") if view.is_service else ("controllerrevision", "PODS")
     result = tabulated(entries, output, kind, _HISTORY_COLUMNS, wide_only={"NAME"}, hidden={other_count})

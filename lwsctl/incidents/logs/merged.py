@@ -10,12 +10,12 @@ from lwsctl.errors import InputError
 from lwsctl.incidents.logs.clues import Scan
 from lwsctl.incidents.logs.scan import Scanner
 from lwsctl.incidents.logs.wrappers import PIECE, STAMP, without_colours
+from lwsctl.inputs.names import is_leading
 from lwsctl.inputs.text import natural_order, whole_number
 
 MOST_SOURCES = 20_000
 
 _NAME = rb"[a-z][a-z0-9.-]*"
-_LEADER = re.compile(r"(?:^|-)(?:master|leader|head|launcher|chief)(?:-|$)")
 # A Job or a ReplicaSet ends a pod's name with five of these letters.
 _RANDOM_SUFFIX = re.compile(r"(?<=\d)-[bcdfghjklmnpqrstvwxz2456789]{5}$")
 
@@ -109,7 +109,7 @@ def ranks_by_name(names: Sequence[str], form: Form) -> dict[str, int]:
         return {name: int(name) for name in names}
     if form.of_pods and (ordinals := _ordinals(names)):
         return ordinals
-    in_order = sorted(names, key=lambda name: (_LEADER.search(name) is None, natural_order(name)))
+    in_order = sorted(names, key=lambda name: (not is_leading(name), natural_order(name)))
     return {name: place for place, name in enumerate(in_order)}
 
 

@@ -23,14 +23,16 @@ from lwsctl.runtime.config_warnings import WarningReporter
 from lwsctl.runtime.handlers import Change
 from lwsctl.runtime.manager import Manager
 from lwsctl.runtime.metrics import gauge_family
+from lwsctl.workloads.finder import GangFinder
 from lwsctl.workloads.labels import watches_for_stalls
+from lwsctl.workloads.owner import Editable
 
 
 def add_stall_watch(
     manager: Manager, caches: Caches, incidents: IncidentTracking, options: StallOptions
 ) -> TrafficTotals:
     """Returns the traffic that it sees."""
-    finder, queue = caches.finder, manager.queue("stalls", workers=2)
+    finder, queue = GangFinder(caches, Editable), manager.queue("stalls", workers=2)
 
     def last_line(pod: Pod) -> datetime | None:
         found = incidents.read_log(pod, following(0, pod, options.accelerators).container, False, 1)

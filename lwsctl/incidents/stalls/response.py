@@ -166,7 +166,14 @@ class StallResponse:
         line = verdict.why if with_logs else None
         culprit = Culprit(verdict.rank, pod.metadata.name, pod.metadata.uid, pod.spec.node_name, line=line)
         named = msgspec.structs.replace(
-            before, culprit=culprit, count=1, first_seen=at, recent=(at,), down_seconds=0, restarts=before.restarts[-1:]
+            before,
+            culprit=culprit,
+            count=1,
+            first_seen=at,
+            recent=(at,),
+            down_seconds=0,
+            outages=(),
+            restarts=before.restarts[-1:],
         )
         self._archive.store(gang.workload_reference, named)
         self._archive.retract(gang.workload_reference, before, unless=named)

@@ -1,9 +1,10 @@
 """The parts of a Node that an operator needs."""
 
+from datetime import datetime
 from typing import Literal
 
 from lwsctl.inputs.times import later, parse_time
-from lwsctl.kube.types.meta import Condition, Json, Object, Slim, Time, find_condition
+from lwsctl.kube.types.meta import LONG_AGO, Condition, Json, Object, Slim, Time, find_condition
 from lwsctl.kube.types.pod import Quantities
 
 CORDONED_BY = "lwsctl.io/cordoned-by"
@@ -83,6 +84,12 @@ class Node(Object, frozen=True):
         ready = find_condition(self.status.conditions, "Ready")
         status = ready.status if ready else None
         return "Ready" if status == "True" else "NotReady" if status == "False" else "Unknown"
+
+    @property
+    def silent_since(self) -> datetime | None:
+        """When Kubernetes gave up waiting for its kubelet, if it has."""
+        ready = find_condition(self.status.conditions, "Ready")
+        return (ready.last_transition_time or LONG_AGO) if ready and ready.status == "Unknown" else None
 
     @property
     def roles(self) -> list[str]:

@@ -86,6 +86,7 @@ class Event(Object, frozen=True):
 
 class DeploymentSpec(Slim, frozen=True):
     paused: bool = False
+    replicas: int = 1
 
 
 class Deployment(Object, frozen=True):

@@ -1,6 +1,7 @@
 """The parts of a Pod that lwsctl reads."""
 
 from collections.abc import Iterable
+from datetime import datetime
 
 import msgspec
 
@@ -198,6 +199,16 @@ class Pod(Object, frozen=True):
     @property
     def finished(self) -> bool:
         return self.status.phase in _FINISHED
+
+    @property
+    def has_succeeded(self) -> bool:
+        """By itself, and not because it was told to stop."""
+        return self.status.phase == "Succeeded" and not self.metadata.terminating
+
+    @property
+    def ended_at(self) -> datetime | None:
+        ends = (status.state.terminated for status in self.status.container_statuses)
+        return max((end.finished_at for end in ends if end and end.finished_at), default=None)
 
     @property
     def active(self) -> bool:

@@ -42,3 +42,12 @@ def effective_request(
     elif whole and not total:
         total = parse_quantity(whole.limits.get(resource, 0))
     return total + parse_quantity((spec.overhead or {}).get(resource, 0))
+
+
+def asks_for_devices(spec: PodSpec) -> bool:
+    """Of any kind. It is quick, and tells the few pods that may have an accelerator from the many that have none."""
+    for container in spec.containers + spec.init_containers:
+        for name in container.resources.limits:
+            if "/" in name:
+                return True
+    return bool(spec.resource_claims)

@@ -10,12 +10,13 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from lwsctl.kube.types.meta import Condition
+from lwsctl.kube.types.meta import Condition, Object
 from lwsctl.kube.types.node import Node, NodeStatus
 from lwsctl.kube.types.pod import Pod
 from lwsctl.kube.types.scheduling import Affinity
 
 T = TypeVar("T")
+AnObject = TypeVar("AnObject", bound=Object)
 
 # A list comes in order of name, so siblings are neighbours and a short memory finds them.
 _REMEMBERED = 512
@@ -24,6 +25,12 @@ _UNREAD_ANNOTATION = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 _KUBELET_CONDITIONS = ("Ready", "MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable")
+
+
+def without_last_applied(obj: AnObject) -> AnObject:
+    """That annotation is larger than all the rest that is kept of a Job or a Deployment."""
+    obj.metadata.annotations.pop(_UNREAD_ANNOTATION, None)
+    return obj
 
 
 class _Sharer:
@@ -42,13 +49,18 @@ class _Sharer:
         return known
 
 
+def _is_routine(condition: Condition) -> bool:
+    """Of such a one, only the status is read."""
+    return condition.type in _KUBELET_CONDITIONS and condition.status != "Unknown"
+
+
 class NodeSharer(_Sharer):
     """An informer's transform, for one thread. It keeps what placement and a node's health depend on."""
 
     def __call__(self, node: Node) -> Node:
         meta, status, shared = node.metadata, node.status, self._shared
         conditions = tuple(
-            Condition(condition.type, condition.status) if condition.type in _KUBELET_CONDITIONS else condition
+            Condition(condition.type, condition.status) if _is_routine(condition) else condition
             for condition in status.conditions
         )
         return Node(

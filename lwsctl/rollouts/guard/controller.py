@@ -46,9 +46,7 @@ def add_guard(
     owners = owners_that_are(Guardable)
     workloads = [caches.informer(owner.resource, optional=True) for owner in owners]
     parts = {caches.informer(resource) for owner in owners for resource in owner.parts}.difference(workloads)
-    parts |= {
-        caches.informer(DEPLOYMENTS, labels=label, optional=True) for label in {owner.member_label for owner in owners}
-    }
+    parts.add(caches.informer(DEPLOYMENTS))
     reconciler = GuardReconciler(
         manager.client,
         manager.recorder,

@@ -31,30 +31,8 @@ class RealLws:
 
     def start(self, plane: ControlPlane, processes: Processes, client: Client) -> None:
         """Returns once its webhooks answer."""
-        (port,) = free_ports(1)
-        for name, source in (("tls.crt", plane.certificate), ("tls.key", plane.key)):
-            shutil.copy(source, plane.folder / name)
-        config = {
-            "apiVersion": "config.lws.x-k8s.io/v1alpha1",
-            "kind": "Configuration",
-            "internalCertManagement": {"enable": False},
-            "leaderElection": {"leaderElect": False},
-            "webhook": {"host": "127.0.0.1", "port": port, "certDir": str(plane.folder)},
-            "metrics": {"bindAddress": "0"},
-            "health": {"healthProbeBindAddress": "0"},
-        }
-        (plane.folder / "lws.yaml").write_text(yaml.safe_dump(config))
-        processes.start(self.program.absolute(), [f"--kubeconfig={plane.kubeconfig}", "--config=lws.yaml"])
-
-        for configuration in _documents(self.manifests / "webhook" / "manifests.yaml"):
-            for hook in configuration["webhooks"]:
-                hook["clientConfig"] = shapes.webhook_address(
-                    port, hook["clientConfig"]["service"]["path"], plane.certificate
-                )
-                if "pods" in hook["rules"][0]["resources"]:  # as LWS's own kustomization narrows them
-                    hook["objectSelector"] = {"matchExpressions": [{"key": LWS_NAME, "operator": "Exists"}]}
-            is_mutating = configuration["kind"] == MUTATING_WEBHOOKS.kind
-            client.create(MUTATING_WEBHOOKS if is_mutating else VALIDATING_WEBHOOKS, configuration)
+        webhooks = self.manifests / "webhook" / "manifests.yaml"
+        start_operator(self.program, "config.lws.x-k8s.io/v1alpha1", webhooks, LWS_NAME, plane, processes, client)
 
         def answers() -> bool:
             processes.check()
@@ -65,6 +43,42 @@ class RealLws:
                 return False
 
         wait_until("the webhooks of LWS", answers)
+
+
+def start_operator(
+    program: Path,
+    config_version: str,
+    webhooks: Path,
+    pod_label: str,
+    plane: ControlPlane,
+    processes: Processes,
+    client: Client,
+) -> None:
+    """For LWS, or another that is configured as it is. Its webhooks see only the pods that have `pod_label`."""
+    (port,) = free_ports(1)
+    for name, source in (("tls.crt", plane.certificate), ("tls.key", plane.key)):
+        shutil.copy(source, plane.folder / name)
+    config = {
+        "apiVersion": config_version,
+        "kind": "Configuration",
+        "internalCertManagement": {"enable": False},
+        "leaderElection": {"leaderElect": False},
+        "webhook": {"host": "127.0.0.1", "port": port, "certDir": str(plane.folder)},
+        "metrics": {"bindAddress": "0"},
+        "health": {"healthProbeBindAddress": "0"},
+    }
+    (plane.folder / f"{port}.yaml").write_text(yaml.safe_dump(config))
+    processes.start(program.absolute(), [f"--kubeconfig={plane.kubeconfig}", f"--config={port}.yaml"])
+
+    for configuration in _documents(webhooks):
+        configuration["metadata"]["name"] += f"-{port}"
+        for hook in configuration["webhooks"]:
+            path = hook["clientConfig"]["service"]["path"]
+            hook["clientConfig"] = shapes.webhook_address(port, path, plane.certificate)
+            if "pods" in hook["rules"][0]["resources"]:  # as its own kustomization narrows them
+                hook["objectSelector"] = {"matchExpressions": [{"key": pod_label, "operator": "Exists"}]}
+        is_mutating = configuration["kind"] == MUTATING_WEBHOOKS.kind
+        client.create(MUTATING_WEBHOOKS if is_mutating else VALIDATING_WEBHOOKS, configuration)
 
 
 def _documents(path: Path) -> list[Json]:
