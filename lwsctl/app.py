@@ -5,9 +5,12 @@ from dataclasses import dataclass
 
 from lwsctl.caches import Caches
 from lwsctl.gangs.controller import add_gang_controller
+from lwsctl.gangs.lost_nodes.controller import add_replacing
 from lwsctl.hardware.site import DEFAULT_HARDWARE, Hardware
 from lwsctl.incidents.controller import IncidentTracking
 from lwsctl.incidents.history import KEPT_SECONDS
+from lwsctl.incidents.outages.controller import add_outages
+from lwsctl.incidents.outages.sweep import DOWN_AFTER_SECONDS
 from lwsctl.incidents.scope import RECORD_ALL, RecordScope
 from lwsctl.incidents.stalls.controller import add_stall_watch
 from lwsctl.incidents.stalls.response import StallOptions
@@ -31,6 +34,7 @@ class Options:
     allowed_image_prefixes: tuple[str, ...] = ()
     keep_logs: bool = True
     kept_seconds: float = KEPT_SECONDS
+    down_after_seconds: float = DOWN_AFTER_SECONDS
     collector_image: str | None = None
     receivers: tuple[Receiver, ...] = ()
     notices_quote_logs: bool = False
@@ -59,9 +63,11 @@ def add_controllers(manager: Manager, options: Options) -> Manager:
         advice_from=incidents.informer,
         is_held_back=lambda gang: has_guard and why_gated(gang, caches),
     )
+    add_replacing(manager, caches)
     add_key_check(manager, caches)
     if "incidents" not in manager.disabled:
         incidents.record()
+        add_outages(manager, caches, incidents, options.down_after_seconds)
     if "rolling-services" not in manager.disabled:
         add_service_controller(manager, caches, workers=workers, allowed_image_prefixes=options.allowed_image_prefixes)
     if options.receivers:

@@ -20,6 +20,7 @@ CASES = {
     "LwsctlGuardBlocked": ('lwsctl_guard_blocked{workload="vllm"}', "1+0x30 stale", "1+0x60"),
     "LwsctlRestartLoop": ("lwsctl_restart_loops", "1+0x30 0+0x30", "1+0x60"),
     "LwsctlGangStalled": ("lwsctl_stalled_gangs", "1+0x30 0+0x30", "1+0x60"),
+    "LwsctlGangDown": ("lwsctl_down_gangs", "1+0x30 stale", "1+0x60"),
     "LwsctlSuspectNodes": ("lwsctl_suspect_nodes", "0+0x55 1+0x5", "1+0x60"),
     "LwsctlFeatureOff": ('lwsctl_feature_enabled{feature="incidents"}', "1+0x60", "0+0x60"),
     "LwsctlReconcileErrors": (f"controller_runtime_reconcile_errors_total{{{JOB}}}", "7+0x60", "0+1x60"),

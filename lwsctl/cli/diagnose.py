@@ -24,15 +24,19 @@ from lwsctl.cli.watching import keep_showing
 from lwsctl.inputs.selectors import parse_selector
 from lwsctl.inputs.targets import Kind
 from lwsctl.inputs.times import parse_time
+from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.verdict import Severity
 from lwsctl.reports.diagnosis import examine, exit_code, require_target
 from lwsctl.reports.dumps import read_dump
 from lwsctl.reports.exit_logs import read_exit_logs
 from lwsctl.reports.selection import Selection
+from lwsctl.reports.slow_starts import is_starting, read_start_logs
 from lwsctl.reports.snapshot import Snapshot
 from lwsctl.reports.survey import Survey
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.workloads.registry import kind_names
+
+_MOST_START_LOGS = 64
 
 
 @click.command("diagnose")
@@ -88,12 +92,24 @@ def command(
     if watch:
         keep_showing(client, snapshot, look, output)
         return
-    if not filenames and (logs := read_exit_logs(client, snapshot, found.verdicts)):
-        snapshot.logs = logs
-        found = examine(snapshot, selection, now, accelerators)
+    if not filenames:
+        snapshot.logs = read_exit_logs(client, snapshot, found.verdicts)
+        snapshot.start_logs = read_start_logs(client, _starting_pods(snapshot, found), accelerators)
+        if snapshot.logs or snapshot.start_logs:
+            found = examine(snapshot, selection, now, accelerators)
     require_target(snapshot, selection, found)
     show(_result(found, now, selection, output), output)
     sys.exit(exit_code(found, partly_unread=bool(snapshot.unreadable)))
+
+
+def _starting_pods(snapshot: Snapshot, found: Survey) -> list[Pod]:
+    """Those of the first few gangs that are starting, each gang whole."""
+    shown = {(verdict.namespace, verdict.gang) for verdict in found.gangs}
+    pods: list[Pod] = []
+    for gang in snapshot.gangs:
+        if (gang.namespace, gang.name) in shown and is_starting(gang) and len(pods) + gang.size <= _MOST_START_LOGS:
+            pods += gang.pods.values()
+    return pods
 
 
 def _result(found: Survey, now: datetime, selection: Selection, output: str | None) -> Result:

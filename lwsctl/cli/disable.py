@@ -18,8 +18,11 @@ from lwsctl.workloads.settings import Feature
 @click.option("--topology", is_flag=False, flag_value="any", metavar="[LABEL]", help="Let gangs span domains.")
 @click.option("--recover", is_flag=True, help="Restart at once, wherever there is room.")
 @click.option("--engine", is_flag=True, help="Stop watching for stalls, and judging a canary by its traffic.")
+@click.option("--on-node-lost", "lost_nodes", is_flag=True, help="Force no pod off a node that has gone silent.")
 @workload_options
-def command(guard: bool, place: bool, topology: str | None, recover: bool, engine: bool, **where: Any) -> None:
+def command(
+    guard: bool, place: bool, topology: str | None, recover: bool, engine: bool, lost_nodes: bool, **where: Any
+) -> None:
     """Opt a workload out of these features, or with none named, of lwsctl altogether.
 
     It says first whether pods will restart, and asks if so.
@@ -32,6 +35,7 @@ def command(guard: bool, place: bool, topology: str | None, recover: bool, engin
         Feature.TOPOLOGY: topology,
         Feature.RECOVER: recover,
         Feature.ENGINE: engine,
+        Feature.LOST_NODES: lost_nodes,
     }
     features = Feature(sum(feature.value for feature, is_named in named.items() if is_named))
     carry_out(partial(disable, features=features), **where)

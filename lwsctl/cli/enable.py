@@ -8,7 +8,17 @@ import click
 from lwsctl.cli.opt_in import carry_out, workload_options
 from lwsctl.cli.options import only_once
 from lwsctl.install.opt_in import enable
-from lwsctl.workloads.settings import ENGINE_PORT, GUARD, ON_STALL, PLACE, RECOVER, STALL_AFTER, TOPOLOGY, Setting
+from lwsctl.workloads.settings import (
+    ENGINE_PORT,
+    GUARD,
+    ON_NODE_LOST,
+    ON_STALL,
+    PLACE,
+    RECOVER,
+    STALL_AFTER,
+    TOPOLOGY,
+    Setting,
+)
 
 
 @click.command("enable")
@@ -33,6 +43,11 @@ from lwsctl.workloads.settings import ENGINE_PORT, GUARD, ON_STALL, PLACE, RECOV
     help=f"By default {STALL_AFTER.default_text}. Without a port, progress is a new log line.",
 )
 @click.option("--on-stall", type=click.Choice(["Report", "Restart"]), help=f"By default {ON_STALL.default_text}.")
+@click.option(
+    "--on-node-lost",
+    type=click.Choice(["Wait", "Replace"]),
+    help="Replace: restart a gang whose node has gone silent, and force out its pods there.",
+)
 @workload_options
 def command(
     guard: bool,
@@ -42,9 +57,10 @@ def command(
     engine_port: int | None,
     on_stall: str | None,
     stall_after: str | None,
+    on_node_lost: str | None,
     **where: Any,
 ) -> None:
-    """Opt a workload in. With no feature named, it gets peer lists and a record of its failures.
+    """Opt a workload in. With no feature named, it gets peer lists, and is recorded even without accelerators.
 
     It says first whether pods will restart, and asks if so. Only adding the scheduling gate restarts them:
     --place, --topology and --recover do, and so does --guard where there can be no partition.
@@ -55,6 +71,7 @@ def command(
         ENGINE_PORT: engine_port,
         ON_STALL: on_stall,
         STALL_AFTER: stall_after,
+        ON_NODE_LOST: on_node_lost,
     }
     values: dict[Setting[Any], str] = {setting: "true" for setting, is_on in switches.items() if is_on}
     values |= {setting: str(value) for setting, value in given.items() if value is not None}

@@ -8,6 +8,7 @@ import click
 from lwsctl.cli.gang_history import history, logs
 from lwsctl.cli.gang_room import fit_command, restart_command
 from lwsctl.cli.gang_stacks import stacks_command
+from lwsctl.cli.gang_timeline import timeline_command
 from lwsctl.cli.hardware import given_hardware, hardware_options
 from lwsctl.cli.options import (
     chosen_namespace,
@@ -63,7 +64,7 @@ _COLUMNS: dict[str, Callable[[Overview], object]] = {
 _WIDE_ONLY = {"WORKLOAD", "OPTED IN", "SUMMARY"}
 
 
-@click.group("gang", commands=[history, logs, fit_command, restart_command, stacks_command])
+@click.group("gang", commands=[history, logs, fit_command, restart_command, stacks_command, timeline_command])
 @namespace_options
 @cluster_options
 def command() -> None:

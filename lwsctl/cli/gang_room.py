@@ -19,6 +19,7 @@ from lwsctl.errors import InputError
 from lwsctl.gangs.restart import plan_restart, restart
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.inputs.targets import Kind, TargetName, parse_target
+from lwsctl.pods.rules.removal import FENCE_HINT, is_on_a_silent_node
 from lwsctl.reports.dumps import read_saved
 from lwsctl.reports.fit import WorkloadFit, fits_of, held_in_words
 from lwsctl.reports.names import one_gang
@@ -97,6 +98,9 @@ def restart_command(gang: TargetName, avoid: tuple[str, ...], dry_run: str | Non
     client = open_client()
     gang = one_gang(client, one_namespace(client), gang)
     planned = plan_restart(client, one_namespace(client), gang.name)
+    if lost := next(filter(is_on_a_silent_node, planned.gang.pods.values()), None):
+        why = f"{lost.metadata.name} is on a silent node and cannot be replaced"
+        raise InputError(f"nothing was restarted, since {why}. {FENCE_HINT.format(node=lost.spec.node_name)}")
     nodes = [parse_target(node, Kind.NODE).name for node in avoid]
     if nodes and not planned.can_avoid:
         way = f"lwsctl enable {planned.gang.workload_name} --recover adds one"

@@ -54,7 +54,7 @@ def carry_out(
         click.echo(text, nl=False)
         return
     if target is None:
-        raise click.UsageError("give lws/NAME, dset/NAME, sts/NAME, or a manifest with -f")
+        raise click.UsageError("give lws/NAME, dset/NAME, sts/NAME, jobset/NAME, or a manifest with -f")
     client = open_client()
     edit = WorkloadEdit(client, one_namespace(client), target, change)
     if not edit.patch:

@@ -17,7 +17,7 @@ from lwsctl.incidents.history import KEPT_SECONDS
 from lwsctl.incidents.model import INCIDENTS
 from lwsctl.inputs.times import later, parse_duration, parse_time
 from lwsctl.kube.types.meta import LONG_AGO
-from lwsctl.reports.costs import KEYS, Cost, costs, total_of, undercounts
+from lwsctl.reports.costs import KEYS, Cost, costs, sum_of, undercounts
 from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.wording import span
 
@@ -61,10 +61,10 @@ def command(by: str, filenames: tuple[str, ...], output: str | None, **window: d
         return
     header = (by.upper(), "INCIDENTS", "DOWN", "ACCELERATOR-HOURS", "SHARE")
     cells = [(*_cells(row), _bar(row, rows[0])) for row in rows]
-    total = total_of(rows)
+    total = sum_of(rows)
 
     def lines() -> list[str]:
-        return table(header, [*cells, (*_cells(total_of(rows, "TOTAL")), " ")])
+        return table(header, [*cells, (*_cells(sum_of(rows, "TOTAL")), " ")])
 
     show(Result({"items": rows, "total": total}, lines, nothing=None if rows else "No incidents found."), output)
 

@@ -1,5 +1,6 @@
 """What each engine calls the things that lwsctl reads. Names vary by version, so every one is optional."""
 
+from enum import StrEnum
 from typing import NamedTuple
 
 
@@ -17,6 +18,28 @@ class Replies(NamedTuple):
     name: str
     status: str
     route: str = ""
+
+
+class StartPhase(StrEnum):
+    """Where the time of a start goes. `STARTING` is whatever is left, and the others come in this order."""
+
+    QUEUED = "Queued"
+    SCHEDULING = "Scheduling"
+    PULLING = "Pulling"
+    INITIALIZING = "Initializing"
+    RENDEZVOUS = "Rendezvous"
+    LOADING = "Loading"
+    COMPILING = "Compiling"
+    WARMING_UP = "WarmingUp"
+    STARTING = "Starting"
+
+
+class Wording(NamedTuple):
+    """Patterns for the log lines with which a phase begins and ends."""
+
+    phase: StartPhase
+    begins: str
+    ends: str
 
 
 class Engine(NamedTuple):
@@ -53,6 +76,8 @@ class Engine(NamedTuple):
     prompt_tokens: tuple[str, ...] = ()
     cached_tokens: tuple[str, ...] = ()
 
+    start: tuple[Wording, ...] = ()
+
 
 def _counters(*names: str) -> tuple[Series, ...]:
     return tuple(map(Series, names))
@@ -80,6 +105,28 @@ ENGINES = (
         between_tokens=("vllm:inter_token_latency_seconds", "vllm:time_per_output_token_seconds"),
         prompt_tokens=("vllm:prefix_cache_queries_total", "vllm:gpu_prefix_cache_queries_total"),
         cached_tokens=("vllm:prefix_cache_hits_total", "vllm:gpu_prefix_cache_hits_total"),
+        start=(
+            Wording(
+                StartPhase.RENDEZVOUS,
+                r"Waiting for creating a placement group| rank=\d+ local_rank=\d+ distributed_init_method",
+                r"is assigned as (?:DP|PP) rank",
+            ),
+            Wording(
+                StartPhase.LOADING,
+                r"Loading model from scratch|Starting to load model",
+                r"Model loading took|Loading model weights took",
+            ),
+            Wording(
+                StartPhase.COMPILING,
+                r"Starting torch\.compile|for vLLM's torch\.compile|Dynamo bytecode transform time",
+                r"torch\.compile (?:took|takes)",
+            ),
+            Wording(
+                StartPhase.WARMING_UP,
+                r"Available KV cache memory|Memory profiling takes|DeepGEMM warmup|Capturing (?:CUDA graph|cudagraphs)",
+                r"init engine \(profile, create kv cache, warmup model\) took",
+            ),
+        ),
     ),
     Engine(
         "SGLang",
@@ -102,6 +149,16 @@ ENGINES = (
         between_tokens=("sglang:inter_token_latency_seconds",),
         prompt_tokens=("sglang:prompt_tokens_total",),
         cached_tokens=("sglang:cached_tokens_total",),
+        start=(
+            Wording(
+                StartPhase.RENDEZVOUS,
+                r"Init (?:parallel|torch distributed) begin",
+                r"Init (?:parallel|torch distributed) ends",
+            ),
+            Wording(StartPhase.LOADING, r"Load weight begin", r"Load weight end"),
+            Wording(StartPhase.COMPILING, r"Entering DeepGEMM JIT Pre-Compile session", r"The server is fired up"),
+            Wording(StartPhase.WARMING_UP, r"Capture [\w ]+ begin\.", r"Capture [\w ]+ end\."),
+        ),
     ),
     Engine(
         "TensorRT-LLM",
@@ -136,3 +193,6 @@ ENGINES = (
         tokens_and_seconds=("llamacpp:tokens_predicted_total", "llamacpp:tokens_predicted_seconds_total"),
     ),
 )
+
+TORCHRUN_START = (Wording(StartPhase.RENDEZVOUS, r"Rendezvous'ing worker group", r"Rendezvous complete for workers"),)
+"""It says these only under LOGLEVEL=INFO."""

@@ -57,7 +57,9 @@ class Archive:
             if report.last_seen < before.last_seen:
                 return False  # late news of a failure that a later one has replaced
             count, recent = (
-                (before.count + 1, before.recent + report.recent) if is_new else (before.count, before.recent)
+                (before.count + report.count, before.recent + report.recent)
+                if is_new
+                else (before.count, before.recent)
             )
             folded = msgspec.structs.replace(
                 report,
@@ -76,20 +78,25 @@ class Archive:
         return is_new
 
     def retract(self, owner: ObjectReference, report: WholeReport, *, unless: WholeReport) -> None:
-        """Takes a failure out of its Incident, `unless` a better verdict on it has been folded into the same one."""
+        """Takes the failures that `unless` now counts out of their Incident, if that is another."""
         name = _name_of(owner, report)
         stored = self.lister.get(owner.namespace, name)
         if name == _name_of(owner, unless) or stored is None or stored.report.first_failure != report.first_failure:
             return
         before = stored.report
         with suppress(NotFound):
-            if before.count == 1:
+            if before.count <= unless.count:
                 self._api.delete(INCIDENTS, stored)
                 self.lister.deleted(stored)
                 return
-            recent = before.recent[:-1]
+            recent = before.recent[: -unless.count]
             last_seen = recent[-1] if recent else before.first_seen
-            changes: Json = {"count": before.count - 1, "recent": recent, "lastSeen": last_seen, "firstFailure": None}
+            changes: Json = {
+                "count": before.count - unless.count,
+                "recent": recent,
+                "lastSeen": last_seen,
+                "firstFailure": None,
+            }
             changes |= {
                 "downSince": None,
                 "restarts": [moment for moment in before.restarts if moment < report.last_seen],

@@ -76,6 +76,7 @@ class IncidentTracking:
             scope=scope,
         )
         self.keep_logs = keep_logs
+        self.allowance = self._recorder.allowance
         self._suspects: tuple[float, list[Suspect]] = (-math.inf, [])
         manager.add_metrics(self._metrics)
 
@@ -88,6 +89,7 @@ class IncidentTracking:
         writer.watch(self._caches.pods, lambda change: recorder.on_pod(change) if self.informer.available else ())
         writer.watch(self.informer, lambda change: by_gang_key(change.sides[-1]))
         writer.watch(self._caches.pods, self._upkeep.pod_keys, replay=False)
+        writer.watch(self._caches.nodes, self._upkeep.node_keys, replay=False)
         for owner in self._caches.owners:
             writer.watch(owner, self._keys_of_workload, replay=False)
         first_logs = manager.controller(

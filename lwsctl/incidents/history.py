@@ -21,6 +21,11 @@ KEPT_AT_MOST = 256
 KEPT_UNASKED = 500
 
 
+def crashes_among(incidents: Iterable[Incident]) -> list[Incident]:
+    """With stalls and lost nodes. Being found down restarts nothing, and says nothing of a node."""
+    return [incident for incident in incidents if not incident.report.no_crash]
+
+
 def times_of(incidents: Iterable[Incident]) -> list[datetime]:
     """When each failure happened, oldest first, as far back as is kept."""
     return sorted(moment for incident in incidents for moment in incident.report.recent or (incident.report.last_seen,))
@@ -52,17 +57,21 @@ def count_since(incidents: Iterable[Incident], since: datetime) -> int:
 
 
 def restarts_since(incidents: Iterable[Incident], since: datetime) -> int:
-    """Each crash restarts something. A stall does so only where lwsctl was asked to."""
-    return sum(
-        sum(moment >= since for moment in incident.report.restarts)
-        if incident.report.cause == Cause.STALLED
-        else count_since([incident], since)
-        for incident in incidents
-    )
+    return sum(_restarts_of(incident, since) for incident in crashes_among(incidents))
+
+
+def _restarts_of(incident: Incident, since: datetime) -> int:
+    """Each crash restarts something. A stall does so only on request, and a lost node once that is over."""
+    report = incident.report
+    if report.cause == Cause.STALLED:
+        return sum(moment >= since for moment in report.restarts)
+    is_still_lost = report.cause == Cause.NODE_LOST and report.down_since is not None
+    return max(0, count_since([incident], since) - is_still_lost)
 
 
 def of_present_revision(incidents: Sequence[Incident], gang: Gang | None) -> list[Incident]:
-    """A gang's incidents, without those of versions that it no longer runs. Between incarnations, the latest counts."""
+    """A gang's crashes, without those of versions that it no longer runs. Between incarnations, the latest counts."""
+    incidents = crashes_among(incidents)
     latest = latest_of(incidents)
     revision = (gang.revision if gang else "") or (latest.report.revision if latest else "")
     return [incident for incident in incidents if incident.report.revision in (revision, "")]

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable
 from datetime import datetime
 
+from lwsctl.incidents.logs.signatures import OF_VICTIMS, Signature
 from lwsctl.kube.resources import Resource
 from lwsctl.kube.types.meta import LONG_AGO, Object, Slim, Time, join_key
 from lwsctl.pods.verdict import Cause
@@ -15,6 +16,8 @@ MAX_BYTES = 240 * 1024
 """Of a report. That leaves room for the metadata under 256 KiB."""
 KEPT_TIMES = 200
 KEPT_NODES = 128
+
+_OF_EITHER = (Signature.RENDEZVOUS_FAILED, Signature.FABRIC_ERROR)
 
 
 class Culprit(Slim, frozen=True):
@@ -58,7 +61,7 @@ class Report(Slim, frozen=True):
     restarted it, and it `awaits_service` from such a restart until the gang is seen to serve.
 
     The gang had `size` members, and is `unasked` if it did not opt in. `outages` are the latest of those that
-    `down_seconds` adds up.
+    `down_seconds` adds up. With `no_crash`, the gang was found down, and nothing in it had died.
     """
 
     workload: str = ""
@@ -89,6 +92,7 @@ class Report(Slim, frozen=True):
     size: int = 0
     unasked: bool = False
     outages: tuple[Outage, ...] = ()
+    no_crash: bool = False
 
     @property
     def slot(self) -> str:
@@ -98,6 +102,14 @@ class Report(Slim, frozen=True):
     def is_minor(self) -> bool:
         """Whether it counts only towards suspects and reports, and nobody is told of it."""
         return self.unasked and self.size == 1
+
+    @property
+    def shows_only_victims(self) -> bool:
+        """As when a member's node has died, and Kubernetes has yet to notice."""
+        has_no_dead_culprit = self.culprit is None or self.culprit.exit_code is None
+        is_a_crash = self.cause in (Cause.EXITED_WITH_ERROR, Cause.KILLED, Cause.CRASH_LOOP_BACK_OFF)
+        is_of_victims = self.signature in OF_VICTIMS or (has_no_dead_culprit and self.signature in (None, *_OF_EITHER))
+        return is_a_crash and is_of_victims and self.size > 1
 
     def seconds_down(self, now: datetime) -> int:
         """With the time so far, if it is still down."""
@@ -115,6 +127,9 @@ class Report(Slim, frozen=True):
         if self.cause == Cause.STALLED:
             who = f", held up by rank {self.culprit.rank} on {self.culprit.node}" if self.culprit else ""
             return f"it made no progress{who} (Stalled)"
+        if self.no_crash:
+            who = f", held up by rank {self.culprit.rank} ({self.culprit.pod})" if self.culprit else ""
+            return f"it is down with no crash{who} ({what})"
         if (culprit := self.culprit) is None:
             return f"no rank could be named ({what})"
         return f"rank {culprit.rank} ({culprit.pod} on {culprit.node}) failed first ({what})"

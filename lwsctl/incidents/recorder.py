@@ -17,6 +17,7 @@ from lwsctl.incidents.failures import (
     first_new_failure,
     removal_of,
 )
+from lwsctl.incidents.history import crashes_among
 from lwsctl.incidents.log_wishes import allows_logs
 from lwsctl.incidents.members import MemberRecord
 from lwsctl.incidents.metrics import count_incident
@@ -90,7 +91,7 @@ class IncidentRecorder:
         self._read_log = read_log
         self._keep_logs = keep_logs
         self._scope = scope
-        self._allowance = Allowance(recorder, clock)
+        self.allowance = Allowance(recorder, clock)
         self._began = clock.now().replace(microsecond=0)
         self._clock = clock
         self._lock = threading.Lock()
@@ -165,7 +166,7 @@ class IncidentRecorder:
             judged |= failures_beside_replacements(gang, now)
         found = first_new_failure(gang, now, last=self._last_incident(key), judged=judged, removals=removals)
         past.judged = frozenset(failure.identity for _, pod in gang.ranked_pods for failure in failures_of(pod, now))
-        if found and self._is_news(gang, found[1]) and self._allowance.admits(gang):
+        if found and self._is_news(gang, found[1]) and self.allowance.admits(gang):
             rank, failure = found
             as_it_was = gang.as_seen_by(failure.pod_uid, failure.at)
             recording = Recording(as_it_was, rank, failure, now, self._clock.monotonic(), self._scope.accelerators)
@@ -190,7 +191,7 @@ class IncidentRecorder:
         return LastIncident(stored.incarnation, stored.first_failure, stored.last_seen, stored.down_since is None)
 
     def _last_stored(self, key: str) -> Report | None:
-        past = self._archive.lister.by_index(by_gang_key, key)
+        past = crashes_among(self._archive.lister.by_index(by_gang_key, key))
         latest = latest_of(incident for incident in past if incident.report.cause != Cause.STALLED)
         return latest.report if latest else None
 

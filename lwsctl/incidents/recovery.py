@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from lwsctl.gangs.placement.recovery import RecoveryAdvice
-from lwsctl.incidents.history import HEALED_SECONDS, times_of
+from lwsctl.incidents.history import HEALED_SECONDS, crashes_among, times_of
 from lwsctl.incidents.model import Incident
 from lwsctl.inputs.times import later
 from lwsctl.pods.verdict import TAKEN_AWAY
@@ -31,7 +31,7 @@ def advise(incidents: Iterable[Incident], revision: str, now: datetime) -> Recov
     """Only this revision's own crashes count, and only since it last had a spell of health."""
     crashes = [
         incident
-        for incident in incidents
+        for incident in crashes_among(incidents)
         if incident.report.revision == revision and incident.report.cause not in TAKEN_AWAY
     ]
     streak: list[datetime] = []

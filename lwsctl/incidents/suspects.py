@@ -15,11 +15,11 @@ from lwsctl.capacity.devices import current_slices
 from lwsctl.hardware.accelerators import Accelerators
 from lwsctl.hardware.health import NodeFault, device_faults, faults_of
 from lwsctl.incidents.blame import Blame, Circumstances, blame_for
-from lwsctl.incidents.history import count_since, has_healed
+from lwsctl.incidents.history import count_since, crashes_among, has_healed
 from lwsctl.incidents.logs.signatures import Signature
 from lwsctl.incidents.model import Incident
 from lwsctl.inputs.text import natural_order
-from lwsctl.inputs.times import later, parse_time
+from lwsctl.inputs.times import later, parse_time, timestamp
 from lwsctl.kube.types.devices import ResourceSlice
 from lwsctl.kube.types.meta import LONG_AGO
 from lwsctl.kube.types.node import Node
@@ -31,10 +31,12 @@ CLEARED = "lwsctl.io/cleared"
 
 _WINDOW = timedelta(hours=24)
 _ENOUGH_FAILURES = 3
+_SILENT = "silent"
 # Below this, even most of a fleet can be bad by chance.
 _FEWEST_IN_A_STORM = 3
 _SAYS_NOTHING_OF_A_NODE = {
     Cause.PREEMPTED,
+    Cause.NODE_LOST,  # one loss fails all that runs there, and the node shows it itself
     Cause.OOM_KILLED,
     Cause.CRASH_LOOP_BACK_OFF,
     Signature.BAD_ARGUMENTS,
@@ -44,11 +46,12 @@ _SAYS_NOTHING_OF_A_NODE = {
 
 
 class Suspect(msgspec.Struct, frozen=True):
-    """`incidents` counts the failures whose culprit it held."""
+    """`incidents` counts the failures whose culprit it held. A `silent` one has stopped reporting."""
 
     name: str
     reasons: list[str]
     incidents: int
+    silent: bool = False
 
 
 class _Version(NamedTuple):
@@ -88,6 +91,8 @@ def find_suspects(
     faults: dict[str, list[NodeFault]] = {}
     for node in nodes:
         found = [*faults_of(node, accelerators), *faults_of_devices.get(node.name, []), *evidence.against(node.name)]
+        if node.silent_since:
+            found.insert(0, NodeFault(_SILENT, f"it has been silent since {timestamp(node.silent_since)}"))
         if found:
             faults[node.name] = found
     fleet_wide = _fleet_wide_signals(faults, nodes, accelerators) if faults else set()
@@ -95,7 +100,8 @@ def find_suspects(
     suspects = []
     for name, found in faults.items():
         if reasons := [fault.words for fault in found if fault.signal not in fleet_wide]:
-            suspects.append(Suspect(name, reasons, _count(evidence.failures.get(name, ()))))
+            is_silent = found[0].signal == _SILENT and _SILENT not in fleet_wide
+            suspects.append(Suspect(name, reasons, _count(evidence.failures.get(name, ())), is_silent))
     return sorted(suspects, key=lambda suspect: (-suspect.incidents, natural_order(suspect.name)))
 
 
@@ -122,7 +128,7 @@ class _Evidence:
         self._failed_alike_on: defaultdict[tuple[_Version, str, str | None], set[str]] = defaultdict(set)
         self._runs_well_on: defaultdict[tuple[_Version, int], set[str]] = defaultdict(set)
         by_name = {node.name: node for node in nodes}
-        for incident in incidents:
+        for incident in crashes_among(incidents):
             self._add_incident(incident, by_name, now)
         if self.failures:
             for gang in gangs():

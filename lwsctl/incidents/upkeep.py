@@ -1,4 +1,4 @@
-"""What becomes of an Incident after it is written: its outage ends, and its log text expires or is unwanted."""
+"""What becomes of an Incident after it is written: its verdict is revised, its outage ends, its text goes."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -9,11 +9,14 @@ from lwsctl.gangs.confirmation import live_finder
 from lwsctl.incidents.archive import Archive
 from lwsctl.incidents.history import TEXT_SECONDS, past_of
 from lwsctl.incidents.log_wishes import forbids_logs, metadata_of
+from lwsctl.incidents.lost_nodes import as_node_lost, silent_nodes_behind
 from lwsctl.incidents.model import NOT_KEPT, Incident, by_gang_key, by_slot
 from lwsctl.inputs.times import later
 from lwsctl.kube.client import Api
 from lwsctl.kube.errors import Forbidden
-from lwsctl.kube.types.meta import join_key, split_key
+from lwsctl.kube.resources import WHOLE_NODES
+from lwsctl.kube.types.meta import ObjectReference, join_key, split_key
+from lwsctl.kube.types.node import Node
 from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.verdict import Cause
 from lwsctl.runtime.clock import Clock
@@ -45,6 +48,13 @@ class Upkeep:
         incidents = (incident for slot in slots for incident in self._archive.lister.by_index(by_slot, slot))
         return [key for incident in incidents if incident.report.down_since for key in by_gang_key(incident)]
 
+    def node_keys(self, change: Change[Node]) -> Iterable[str]:
+        """The gangs whose outage a node may explain, now that it is silent."""
+        if not (change.new and change.new.silent_since):
+            return ()
+        incidents = (incident for incident in self._archive.lister.list() if change.new.name in incident.report.nodes)
+        return [key for incident in incidents if incident.report.down_since for key in by_gang_key(incident)]
+
     def update(self, key: str) -> float | None:
         """For the incidents of the gang `namespace/name`. Returns the seconds until it should look again."""
         now, again = self._clock.now(), None
@@ -56,7 +66,7 @@ class Upkeep:
         return again
 
     def _update(self, incident: Incident, now: datetime) -> float | None:
-        """It makes one write at most, which brings the key round again."""
+        """It makes one change at most, which brings the key round again."""
         report = incident.report
         if incident.metadata.owner_references:
             self._archive.amend(
@@ -66,6 +76,8 @@ class Upkeep:
             self._archive.drop_text(incident, NOT_KEPT)
         elif not report.text_dropped and now >= later(report.last_seen, TEXT_SECONDS):
             self._archive.drop_text(incident, "it has expired")
+        elif self._blame_a_lost_node(incident):
+            pass
         elif report.down_since:
             if (end := self._end_of_outage(incident, now)) is None:
                 return GONE_SECONDS
@@ -77,6 +89,17 @@ class Upkeep:
                 return GONE_SECONDS
             self._archive.amend(incident, {"awaitsService": False})
         return None
+
+    def _blame_a_lost_node(self, incident: Incident) -> bool:
+        """Returns whether it did. After a kill between its two writes, the first is repeated to no effect."""
+        silent = silent_nodes_behind(incident.report, self._finder.objects.lister(WHOLE_NODES))
+        before = self._archive.read_whole(incident) if silent else None
+        if before is None or (revised := as_node_lost(before, silent)) is None:
+            return False
+        workload = ObjectReference(namespace=incident.metadata.namespace, uid=incident.workload_uid)
+        self._archive.store(workload, revised)
+        self._archive.retract(workload, before, unless=revised)
+        return True
 
     def _is_text_unwanted(self, incident: Incident) -> bool:
         """The wish of a later workload of that name counts too, since the text outlives its own."""

@@ -79,7 +79,14 @@ class Api(Protocol):
         `manager` is who then owns the changed fields, for server-side apply.
         """
 
-    def delete(self, resource: Resource[T], obj: T, *, propagation: Propagation = "Background") -> None:
+    def delete(
+        self,
+        resource: Resource[T],
+        obj: T,
+        *,
+        propagation: Propagation = "Background",
+        grace_seconds: int | None = None,
+    ) -> None:
         """Raises NotFound if it is gone, and Conflict if another object has taken the name."""
 
 
@@ -260,9 +267,10 @@ class Client:
         request = self._write("POST", PODS.path(meta.namespace, meta.name, "eviction"), body)
         self._transport.fetch(replace(request, retry=False))
 
-    def read_log(self, pod: Pod, container: str, *, previous: bool, lines: int) -> bytes:
+    def read_log(self, pod: Pod, container: str, *, previous: bool, lines: int | None) -> bytes:
         """The end of a container's log, with timestamps, at most a MiB of it. The timeout bounds the whole reply.
 
+        With no number of `lines`, it is the log's beginning instead.
         It is by name, so it may be a successor's. A kubelet that fails may answer with its error as the log.
         """
         deadline = time.monotonic() + self._timeout
@@ -280,6 +288,7 @@ class Client:
             "container": container,
             "previous": "true" if previous else None,
             "tailLines": lines,
+            "limitBytes": None if lines else MIB,
             "timestamps": "true",
         }
         path = PODS.path(pod.metadata.namespace, pod.metadata.name, "log")

@@ -278,6 +278,5 @@ class _Evictor:
             self._dead.add(name)
             self._tell(
                 f"node {name} is {readiness}, so nothing confirms that its pods have stopped. "
-                f"If it is dead, power it off, and only then run: lwsctl node taint {name} "
-                "node.kubernetes.io/out-of-service=nodeshutdown:NoExecute --allow-protected"
+                f"If it is dead, power it off, and only then run: lwsctl node fence {name}"
             )

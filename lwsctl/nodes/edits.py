@@ -1,7 +1,7 @@
 """A change to a node: how it is written, whether it is valid, and the patch that it comes to. It is pure."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 import msgspec
@@ -15,6 +15,7 @@ from lwsctl.kube.types.node import CORDON_REASON, CORDON_STAYS, CORDONED_AT, COR
 
 EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 MAX_REASON = 500
+OUT_OF_SERVICE = Taint("node.kubernetes.io/out-of-service", "nodeshutdown", "NoExecute")
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,8 @@ class NodeEdit:
     `only_if` names values that labels must have, if they are there at all.
     `overwrite` allows changing a value that exists. Without `lift_any_cordon`, only the caller's own is lifted.
     With `clear_suspicion`, the node's incidents so far no longer count against it. A cordon that is `part_of_a_sweep`
-    marks one that it finds with another reason, so that lifting the sweep leaves that.
+    marks one that it finds with another reason, so that lifting the sweep leaves that. One that `fences` also sets
+    the out-of-service taint, which is lifted with the cordon.
     """
 
     labels: Mapping[str, str | None] = field(default_factory=dict)
@@ -38,6 +40,7 @@ class NodeEdit:
     lift_any_cordon: bool = False
     clear_suspicion: bool = False
     part_of_a_sweep: bool = False
+    fences: bool = False
 
     def __post_init__(self) -> None:
         taints = self.add_taints + self.remove_taints
@@ -121,13 +124,29 @@ def difference(node: Node, edit: NodeEdit, user: str, now: datetime) -> Differen
     """Raises InputError if the edit would clobber something on this node that it may not."""
     found = Difference()
     _labels(node, edit, found)
-    _taints(node, edit, found)
     _cordon(node, edit, user, now, found)
+    _taints(node, _with_fence(node, edit, found), found)
     if edit.clear_suspicion:
         found.patch.setdefault("metadata", {}).setdefault("annotations", {})[CLEARED] = timestamp(now)
         found.changes.append(Change("suspect", "", "true", "false"))
         found.remarks.append("its incidents so far no longer count against it")
     return found
+
+
+def require_fit_to_fence(node: Node) -> None:
+    if node.readiness == "Ready":
+        raise InputError(f"{node.name} is Ready, so its pods still run: use lwsctl node drain")
+
+
+def _with_fence(node: Node, edit: NodeEdit, found: Difference) -> NodeEdit:
+    is_fenced = any(_covers(OUT_OF_SERVICE, taint) for taint in node.spec.taints)
+    if edit.fences:
+        require_fit_to_fence(node)
+        return edit if is_fenced else replace(edit, add_taints=(OUT_OF_SERVICE,))
+    is_lifted = edit.unschedulable is False and "unschedulable" in found.patch.get("spec", {})
+    if is_fenced and (is_lifted or (edit.unschedulable is False and edit.lift_any_cordon)):
+        return replace(edit, remove_taints=(*edit.remove_taints, OUT_OF_SERVICE))
+    return edit
 
 
 def _labels(node: Node, edit: NodeEdit, found: Difference) -> None:

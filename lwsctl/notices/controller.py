@@ -8,7 +8,18 @@ from prometheus_client.core import CounterMetricFamily, Metric
 
 from lwsctl.caches import Caches
 from lwsctl.incidents.controller import IncidentTracking
-from lwsctl.notices.notice import Notice, of_incidents, of_lost_guards, of_restart_loops, of_rollouts, of_suspects
+from lwsctl.incidents.model import Incident
+from lwsctl.notices.notice import (
+    Notice,
+    is_of_a_lost_node,
+    is_settled,
+    of_incidents,
+    of_lost_guards,
+    of_lost_nodes,
+    of_restart_loops,
+    of_rollouts,
+    of_suspects,
+)
 from lwsctl.notices.receivers import Receiver
 from lwsctl.notices.sync import Notifier
 from lwsctl.rollouts.lookup import ROLLING_SERVICES, guard_views, service_views
@@ -30,10 +41,19 @@ def add_notices(
     services = [caches.informer(ROLLING_SERVICES, optional=True)] if has_services else []
 
     def notices(since: datetime) -> list[Notice]:
-        told = [incident for incident in incidents.lister.list() if not incident.report.is_minor]
+        now = REAL_CLOCK.now()
+
+        def is_told_alone(incident: Incident) -> bool:
+            return not incident.report.is_minor and is_settled(incident, now) and not is_of_a_lost_node(incident)
+
+        recorded = incidents.lister.list()
+        recent = (incident for incident in recorded if incident.report.last_seen >= since)
+        lost = [incident for incident in recent if is_of_a_lost_node(incident) and not incident.report.is_minor]
+        silent = {node.name for node in caches.nodes.lister.list() if node.silent_since} if lost else set()
         found = [
-            *of_incidents(told, since, REAL_CLOCK.now()),
-            *of_restart_loops(incidents.restart_loops()),
+            *of_incidents(filter(is_told_alone, recorded), since, now),
+            *of_lost_nodes(lost, silent, now),
+            *of_restart_loops(filter(is_told_alone, incidents.restart_loops())),
             *of_rollouts(() if "guard" in manager.disabled else guard_views(caches, managed_only=True)),
             *of_rollouts(service_views(caches)),
             *of_lost_guards(lost_guards()),

@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
@@ -11,12 +12,15 @@ from lwsctl.incidents.model import Incident
 from lwsctl.incidents.suspects import Suspect
 from lwsctl.inputs.times import later, timestamp
 from lwsctl.kube.types.meta import Json
+from lwsctl.pods.verdict import Cause
 from lwsctl.rollouts.view import RolloutView
-from lwsctl.wording import brief
+from lwsctl.wording import brief, some_of
 
 _QUIET_SECONDS = 3600
 # A gang that is back in seconds must still outlast Alertmanager's group_wait.
 _LEAST_ALERT_SECONDS = 120
+# Kubernetes marks a silent node within 55 s.
+_NODE_NOTICED_SECONDS = 65
 # In Slack, < before these starts a mention or a link.
 _MARKUP = re.compile(r"<(?=[!@#]|\w+:)")
 
@@ -68,6 +72,44 @@ def as_text(text: str) -> str:
     return _MARKUP.sub("< ", brief(printable, 700)).replace("`", "'")
 
 
+def is_settled(incident: Incident, now: datetime) -> bool:
+    """Whether its verdict can no longer turn out to be a lost node, which has a notice of its own."""
+    report = incident.report
+    may_change = report.down_since is not None and report.shows_only_victims
+    return not (may_change and now < later(report.down_since or now, _NODE_NOTICED_SECONDS))
+
+
+def is_of_a_lost_node(incident: Incident) -> bool:
+    """Those that an earlier release stored have no size, and have been told one by one."""
+    report = incident.report
+    return report.cause == Cause.NODE_LOST and report.size > 0 and report.culprit is not None
+
+
+def of_lost_nodes(incidents: Iterable[Incident], silent: Container[str], now: datetime) -> Iterator[Notice]:
+    """One for each node, whatever ran on it. A second loss is news only an hour after the first."""
+    by_node: defaultdict[str, list[Incident]] = defaultdict(list)
+    for incident in sorted(incidents, key=lambda incident: (incident.report.first_seen, incident.id)):
+        report = incident.report
+        if (
+            report.culprit
+            and report.culprit.node
+            and (report.down_since or now < later(report.last_seen, _QUIET_SECONDS))
+        ):
+            by_node[report.culprit.node].append(incident)
+    for node, hit in by_node.items():
+        gangs = some_of([f"{incident.metadata.namespace}/{incident.report.gang}" for incident in hit])
+        notice = _about(hit[0], NoticeKind.INCIDENT, f"node {node}", "")
+        notice = replace(notice, summary=f"node {node} was lost, and with it {gangs}", line=None)
+        if node in silent:
+            summary = f"{notice.summary}. Fence it once the machine is known to be off"
+            notice = replace(notice, summary=summary, command=f"lwsctl node fence {node}")
+        yield replace(notice, lasts=any(_lasts(incident, now) for incident in hit))
+
+
+def _lasts(incident: Incident, now: datetime) -> bool:
+    return incident.report.down_since is not None or now < later(incident.report.last_seen, _LEAST_ALERT_SECONDS)
+
+
 def of_incidents(incidents: Iterable[Incident], since: datetime, now: datetime) -> Iterator[Notice]:
     """A repeat is news only after an hour without one. Nothing from before `since` is."""
     for incident in incidents:
@@ -77,9 +119,8 @@ def of_incidents(incidents: Iterable[Incident], since: datetime, now: datetime) 
             began = moment if began < later(moment, _QUIET_SECONDS) else began
         if report.last_seen >= since and now < later(report.last_seen, 24 * _QUIET_SECONDS):
             is_cut_short = report.count > len(report.recent) and report.recent[:1] == (began,)
-            lasts = report.down_since is not None or now < later(report.last_seen, _LEAST_ALERT_SECONDS)
             subject = f"{incident.id} {'' if is_cut_short else timestamp(began)}"
-            yield replace(_about(incident, NoticeKind.INCIDENT, subject, report.headline), lasts=lasts)
+            yield replace(_about(incident, NoticeKind.INCIDENT, subject, report.headline), lasts=_lasts(incident, now))
 
 
 def of_restart_loops(latest: Iterable[Incident]) -> Iterator[Notice]:
@@ -138,7 +179,8 @@ def _of_rollout(rollout: RolloutView, kind: NoticeKind, subject: str, verb: str)
 
 
 def of_suspects(suspects: Iterable[Suspect]) -> Iterator[Notice]:
-    for suspect in suspects:
+    """An autoscaler's nodes fall silent all day, so that is news only through the gangs that it hits."""
+    for suspect in (suspect for suspect in suspects if not suspect.silent):
         words = f"node {suspect.name} is a suspect: {'; '.join(suspect.reasons)}"
         yield Notice(NoticeKind.SUSPECT, suspect.name, words, "lwsctl node suspects", node=suspect.name)
 

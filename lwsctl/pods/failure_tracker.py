@@ -65,6 +65,15 @@ class FailureTracker:
         entry = self._tracked.get(pod.metadata.uid)
         return self._diagnose(pod, entry.events if entry else ())
 
+    def fresh_verdict(self, pod: Pod) -> Verdict:
+        """For a pod that need not be managed. It lists its Events."""
+        return self._diagnose(pod, self._events_of(pod))
+
+    def _events_of(self, pod: Pod) -> list[Event]:
+        return self._api.list_all(
+            EVENTS, Scope(pod.metadata.namespace, fields=f"involvedObject.uid={pod.metadata.uid}")
+        )
+
     def _diagnose(self, pod: Pod, events: Iterable[Event]) -> Verdict:
         """Every verdict that the controller repeats, in an Event, a status or its log, is made here."""
         pod = pod if pod.ready else without_messages(pod)
@@ -100,10 +109,8 @@ class FailureTracker:
         placed = [entry for entry in entries if entry.pod.spec.node_name and entry.pod.active]
         try:
             for entry in sorted(placed, key=lambda entry: entry.listed_at)[:LISTS_PER_SWEEP]:
-                meta, entry.listed_at = entry.pod.metadata, self._clock.monotonic()
-                entry.events = self._api.list_all(
-                    EVENTS, Scope(meta.namespace, fields=f"involvedObject.uid={meta.uid}")
-                )
+                entry.listed_at = self._clock.monotonic()
+                entry.events = self._events_of(entry.pod)
         except LwsctlError as error:
             log.warning("cannot list Events, so mount and sandbox failures go unseen", error=str(error))
         for uid, pod in unready.items():

@@ -153,7 +153,7 @@ GENERAL_HINTS = {
     Cause.VOLUME_MOUNT_ERROR: "Check the volume, and its storage driver.",
     Cause.EVICTED: "The eviction's message says whether its node ran short, or it passed a limit of its own.",
     Cause.PREEMPTED: "Give it a higher priority class, or add capacity.",
-    Cause.NODE_LOST: "Check its node. If that is dead, power it off and taint it out-of-service.",
+    Cause.NODE_LOST: "Check its node. Once that machine is known to be off, lwsctl node fence frees its pods.",
     Cause.LIVENESS_PROBE_FAILED: "Correct the probe, or allow a slow start with a longer startupProbe.",
     Cause.EXITED_WITH_ERROR: "Its log says why; if the controller recorded it, lwsctl gang logs has kept that.",
     Cause.KILLED: "Nothing in the pod says who killed it; its node's kernel log may.",

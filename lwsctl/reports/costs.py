@@ -37,11 +37,11 @@ def costs(incidents: Iterable[Incident], by: str, since: datetime, until: dateti
         seconds = sum(_seconds_within(outage, since, until) for outage in _outages(report, now))
         if count or seconds:
             rows[key].append(Cost(key, count, seconds, seconds * report.accelerators / 3600))
-    found = (total_of(own, key) for key, own in rows.items())
+    found = (sum_of(own, key) for key, own in rows.items())
     return sorted(found, key=lambda cost: (-cost.accelerator_hours, -cost.down_seconds, -cost.incidents, cost.key))
 
 
-def total_of(rows: Sequence[Cost], key: str = "total") -> Cost:
+def sum_of(rows: Sequence[Cost], key: str = "total") -> Cost:
     hours = round(sum(row.accelerator_hours for row in rows), 4)
     return Cost(key, sum(row.incidents for row in rows), sum(row.down_seconds for row in rows), hours)
 

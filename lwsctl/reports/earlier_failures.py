@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 import msgspec
 
 from lwsctl.gangs import keys
-from lwsctl.incidents.history import count_since
+from lwsctl.incidents.history import count_since, crashes_among
 from lwsctl.incidents.model import Incident
 from lwsctl.kube.types.meta import LONG_AGO, MANAGER
 from lwsctl.kube.types.objects import Event
@@ -56,7 +56,7 @@ def earlier_failures(
     causes: dict[str | None, Counter[str]] = {}
     names: dict[str | None, set[str]] = {}
     incidents = [incident for of_gang in snapshot.incidents_by_gang.values() for incident in of_gang]
-    recorded = [incident for incident in incidents if incident.report.last_seen >= now - _HOUR]
+    recorded = [incident for incident in crashes_among(incidents) if incident.report.last_seen >= now - _HOUR]
     events = _without_recorded(snapshot.events, recorded)
     failures = (*_from_incidents(recorded, verdicts, now), *_from_events(events, snapshot.pods, verdicts))
     for namespace, pod, node, cause, times in failures:

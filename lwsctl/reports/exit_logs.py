@@ -11,7 +11,7 @@ from lwsctl.incidents.logs.culprit import judge
 from lwsctl.incidents.logs.excerpt import fit_to_keep, lines_to_keep
 from lwsctl.incidents.logs.ranks import RankEvidence
 from lwsctl.incidents.logs.scan import scan_text
-from lwsctl.incidents.logs.signatures import Signature
+from lwsctl.incidents.logs.signatures import OF_VICTIMS
 from lwsctl.inputs.files import MIB
 from lwsctl.kube.client import Client
 from lwsctl.kube.types.meta import join_key
@@ -23,7 +23,6 @@ _LINES = 5000
 _SHOWN_LINES = 12
 _ENDED = (Cause.EXITED_WITH_ERROR, Cause.KILLED, Cause.CRASH_LOOP_BACK_OFF, Cause.LIVENESS_PROBE_FAILED)
 _STUCK = (Cause.NOT_READY, Cause.STARTING)
-_OF_VICTIMS = (Signature.PEER_LOST, Signature.COLLECTIVE_TIMEOUT)
 
 LogKey = tuple[str, str, str]
 
@@ -75,7 +74,7 @@ def with_exit_log(verdict: Verdict, logs: Mapping[LogKey, str]) -> Verdict:
 def culprits_first(verdict: Verdict) -> tuple[object, ...]:
     """A sort key: root causes first, and of those that fail, last the ones whose logs blame a peer."""
     is_fine, *rest = root_cause_first(verdict)
-    return is_fine, verdict.signature in _OF_VICTIMS, *rest
+    return is_fine, verdict.signature in OF_VICTIMS, *rest
 
 
 def _wants_its_log(verdict: Verdict) -> bool:

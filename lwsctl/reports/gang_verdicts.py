@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from lwsctl.gangs.admission.gate import is_gated
+from lwsctl.gangs.lost_nodes.replacing import NOT_REPLACED
 from lwsctl.gangs.settings import placement_of
 from lwsctl.incidents.history import (
     HEALED_SECONDS,
@@ -29,12 +30,14 @@ from lwsctl.pods.verdict import PRECEDENCE, SEVERITY_ORDER, Cause, Severity, Ver
 from lwsctl.reports.exit_logs import culprits_first
 from lwsctl.reports.gang_room import RoomJudge, lone_leader_hint, with_room
 from lwsctl.reports.selection import Selection
+from lwsctl.reports.slow_starts import is_starting, who_holds_up
 from lwsctl.reports.snapshot import Snapshot
+from lwsctl.reports.timeline import timeline
 from lwsctl.wording import counted, span
-from lwsctl.workloads.labels import GANG
+from lwsctl.workloads.labels import GANG, replaces_lost_pods
 from lwsctl.workloads.model import Gang, GangPhase, Problem
-from lwsctl.workloads.owner import ObjectOwner, Placeable
-from lwsctl.workloads.registry import OWNERS, split_workload
+from lwsctl.workloads.owner import ObjectOwner, Placeable, Restartable
+from lwsctl.workloads.registry import OWNERS, owner_named, split_workload
 
 _HOUR = timedelta(hours=1)
 # What the victims of a failure show. The Incident says more than any of these.
@@ -140,10 +143,10 @@ def judge_gangs(
 
 def _judge(case: _Case, gang: Gang) -> GangVerdict:
     """The first rule that has something to say decides."""
-    for rule in (_at_rest, _stalled, _given_up, _looping, _without_room):
+    for rule in (_at_rest, _on_a_lost_node, _stalled, _given_up, _looping, _without_room):
         if verdict := rule(case, gang):
             return verdict
-    of_the_moment = (rule(case, gang) for rule in (_after_a_failure, _held_up_by_a_pod, _incomplete))
+    of_the_moment = (rule(case, gang) for rule in (_slow_start, _after_a_failure, _held_up_by_a_pod, _incomplete))
     verdict = next(filter(None, of_the_moment), None) or case.verdict(Cause.HEALTHY, Severity.OK, "is ready")
     if hint := lone_leader_hint(gang):
         verdict = msgspec.structs.replace(verdict, hint=hint, own=True)
@@ -169,6 +172,44 @@ def _at_rest(case: _Case, gang: Gang) -> GangVerdict | None:
     return case.verdict(
         Cause.HEALTHY, Severity.OK, "has succeeded" if gang.phase is GangPhase.SUCCEEDED else "is suspended"
     )
+
+
+def _on_a_lost_node(case: _Case, gang: Gang) -> GangVerdict | None:
+    """Nothing else that is wrong with it can mend until that pod is gone."""
+    silent = {verdict.uid for verdict in case.of_pods if verdict.cause is Cause.NODE_LOST}
+    members = ((rank, pod) for rank, pod in gang.pods.items() if pod.metadata.uid in silent and not pod.finished)
+    rank, lost = next(members, (0, None))
+    if lost is None:
+        return None
+    name, node = lost.metadata.name, lost.spec.node_name
+    prospect = f"once the machine is known to be off, lwsctl node fence {node} frees it"
+    hint = (
+        f"lwsctl enable {gang.workload_name} --on-node-lost Replace has that done by itself."
+        if _can_restart(gang)
+        else ""
+    )
+    if gang.workload and replaces_lost_pods(gang.workload.metadata):
+        events = case.snapshot.events_by_uid.get(gang.workload_reference.uid, ())
+        holds = (event for event in events if event.reason == NOT_REPLACED and event.text.startswith(f"{name} "))
+        held = max(holds, key=lambda event: event.last_seen, default=None)
+        prospect, hint = f"{held.text}; {prospect}" if held else "lwsctl is to replace it", ""
+    summary = f"rank {rank} ({name}) is on {node}, which is silent; {prospect}"
+    return case.verdict(Cause.NODE_LOST, Severity.FAILING, summary, hint, own=True)
+
+
+def _can_restart(gang: Gang) -> bool:
+    return isinstance(owner_named(gang.workload_name.kind), Restartable)
+
+
+def _slow_start(case: _Case, gang: Gang) -> GangVerdict | None:
+    worst, snapshot = case.worst_pod, case.snapshot
+    if worst is None or worst.cause not in (Cause.STARTING, Cause.NOT_READY) or not is_starting(gang):
+        return None
+    spans = timeline(gang, snapshot.events_by_uid, snapshot.start_logs, case.now)
+    if (summary := who_holds_up(gang, spans, snapshot.start_logs)) is None:
+        return None
+    hint = f"lwsctl gang timeline -n {gang.namespace} {gang.name} shows where each rank's time went."
+    return case.verdict(worst.cause, worst.severity, summary, hint, own=True)
 
 
 def _stalled(case: _Case, gang: Gang) -> GangVerdict | None:

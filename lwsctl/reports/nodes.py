@@ -102,7 +102,9 @@ def read_suspects(
 def cordon_command(suspect: Suspect) -> tuple[str, str]:
     """For a shell, in two parts that may stand on two lines."""
     reason = brief("; ".join(suspect.reasons), MAX_REASON - 10)
-    return shlex.join(["lwsctl", "node", "cordon", suspect.name]), shlex.join(["--reason", reason])
+    return shlex.join(["lwsctl", "node", "fence" if suspect.silent else "cordon", suspect.name]), shlex.join(
+        ["--reason", reason]
+    )
 
 
 def summaries_of(

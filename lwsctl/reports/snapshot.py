@@ -48,6 +48,8 @@ class Snapshot:
     counts_room: bool = True
     logs: dict[tuple[str, str, str], str] = field(default_factory=dict)
     """The ends of some containers' logs, by namespace, pod and container."""
+    start_logs: dict[str, str] = field(default_factory=dict)
+    """How the logs of some starting pods begin, by UID."""
     unreadable: list[str] = field(default_factory=list)
     """What a dump holds that could not be decoded."""
     asked_for: TargetName | None = None
@@ -65,6 +67,14 @@ class Snapshot:
     @cached_property
     def events(self) -> Sequence[Event]:
         return self.objects.all(EVENTS)
+
+    @cached_property
+    def events_by_uid(self) -> Mapping[str, Sequence[Event]]:
+        """That of the object which they are about."""
+        found: dict[str, list[Event]] = {}
+        for event in self.events:
+            found.setdefault(event.about.uid, []).append(event)
+        return found
 
     @cached_property
     def nodes(self) -> Sequence[Node]:

@@ -140,8 +140,16 @@ class RecordingClient:
         patched: T = self._answer(action, resource, made)
         return patched
 
-    def delete(self, resource: Resource[T], obj: T, *, propagation: Propagation = "Background") -> None:
-        options = {"uid": meta_of(obj).uid, "propagation": propagation}
+    def delete(
+        self,
+        resource: Resource[T],
+        obj: T,
+        *,
+        propagation: Propagation = "Background",
+        grace_seconds: int | None = None,
+    ) -> None:
+        options: Json = {"uid": meta_of(obj).uid, "propagation": propagation}
+        options |= {} if grace_seconds is None else {"grace_seconds": grace_seconds}
         self._answer(Action("delete", resource.plural, key_of(obj), options), resource, None)
 
     def _answer(self, action: Action, resource: Resource[T], usual: Any) -> Any:

@@ -78,12 +78,16 @@ class Crash(NamedTuple):
     address: str
 
 
+def rank_of(pod: Pod) -> str:
+    meta = pod.metadata
+    return meta.labels.get(LWS_WORKER_INDEX) or meta.annotations.get(COMPLETION_INDEX) or meta.name.rpartition("-")[2]
+
+
 def doom_of(pod: Pod, script: str, node: ObjectMeta) -> Doom | None:
     if ending := ENDINGS.get(node.annotations.get(NODE_FAULT, "")):
         return Doom(_NODE_FAULT_SECONDS, ending)
     meta = pod.metadata
-    rank = meta.labels.get(LWS_WORKER_INDEX) or meta.annotations.get(COMPLETION_INDEX) or meta.name.rpartition("-")[2]
-    if script != "rank-crash" or rank != meta.annotations.get(CRASH_RANK, "1"):
+    if script != "rank-crash" or rank_of(pod) != meta.annotations.get(CRASH_RANK, "1"):
         return None
     after = parse_duration(meta.annotations.get(CRASH_AFTER, "")) or _DEFAULT_CRASH_SECONDS
     return Doom(after, ENDINGS.get(meta.annotations.get(CRASH_WITH, ""), ENDINGS["gpu-oom"]))

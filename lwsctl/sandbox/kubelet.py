@@ -25,6 +25,7 @@ from lwsctl.sandbox.engines import SimulatedEngine, collector_output, engine_por
 from lwsctl.sandbox.heartbeats import PEERS_CRASH, SILENT, is_silenced
 from lwsctl.sandbox.jobs import ENDINGS, STARTED_LOG, Crash, Job, doom_of
 from lwsctl.sandbox.scripts import is_group_ready, pod_status, scene_at, script_of
+from lwsctl.sandbox.starts import start_log, starting_scene
 from lwsctl.workloads.registry import gang_name_of
 
 LOGS = "sandbox.lwsctl.io/logs"
@@ -89,6 +90,10 @@ class Kubelet:
         state, restarts = life.shown or ("creating", 0)
         if state in ("creating", "missing"):
             return 400, f'container "{container}" in pod "{life.pod.metadata.name}" is waiting to start'.encode()
+        if script_of(life.pod) == "loading":
+            said = [(life.started + seconds, line) for seconds, line in start_log(life.pod)]
+            so_far = [_tail([line.encode()], query, at) for at, line in said if at <= time.time()]
+            return 200, b"".join(so_far[-int(query.get("tailLines", 0)) :])
         job, previous = (
             life.job if container == life.pod.spec.containers[0].name else None,
             query.get("previous") == "true",
@@ -155,7 +160,7 @@ class Kubelet:
 
     def _run(self, pod: Pod, life: _Life, node: Node) -> RequeueAfter | None:
         script, now = script_of(pod), time.time()
-        scene = scene_at(script, now - life.started)
+        scene = starting_scene(pod, life.started, now) if script == "loading" else scene_at(script, now - life.started)
         doom, crash = doom_of(pod, script, node.metadata), self._crashes.get(_gang_key(pod))
         is_hit = doom is not None or (crash is not None and crash.at > life.started)
         if life.job is None and scene.state == "ready" and (script in ("job", "rank-crash") or is_hit):

@@ -13,7 +13,10 @@ from lwsctl.owners.lws import HASH
 from lwsctl.owners.lws_labels import GROUP_READY, LWS_GROUP_IDENTITY, LWS_SIZE, is_lws_leader
 
 SCRIPT = "sandbox.lwsctl.io/script"
-SCRIPTS = ("healthy", "slow", "missing", "oom", "crash", "never-ready", "slow-stop", "manual", "job", "rank-crash")
+SCRIPTS = (
+    *("healthy", "slow", "missing", "oom", "crash", "never-ready", "slow-stop", "manual"),
+    *("job", "rank-crash", "loading"),
+)
 
 _SLOW_SECONDS = 2.0
 _RESTART_SECONDS = 0.5

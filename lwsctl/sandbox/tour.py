@@ -48,7 +48,7 @@ def _show(text: str) -> None:
     click.echo(textwrap.indent(text.rstrip("\n"), "   "))
 
 
-class _Inbox:
+class Inbox:
     """Stands where a webhook would, and keeps what that would be sent."""
 
     name, pause = "demo", 0.1
@@ -68,7 +68,7 @@ class Tour:
         self._sandbox = sandbox
         self._client = sandbox.client
         self._transcript: list[str] = []
-        self._inbox = _Inbox()
+        self._inbox = Inbox()
         self.transcripts: dict[str, str] = {}
 
     def run(self) -> None:

@@ -19,7 +19,9 @@ _SUFFIX = ".job"
 _ENDINGS = {"Complete": GangPhase.SUCCEEDED, "Completed": GangPhase.SUCCEEDED, "Failed": GangPhase.FAILED}
 
 
-def phase_of(meta: ObjectMeta, conditions: Sequence[Condition], *, suspend: bool) -> tuple[GangPhase, datetime | None]:
+def phase_of(
+    meta: ObjectMeta, conditions: tuple[Condition, ...], *, suspend: bool
+) -> tuple[GangPhase, datetime | None]:
     """With since when, for a Job or whatever tells its state in the same way."""
     since = {condition.type: condition.last_transition_time for condition in conditions if condition.status == "True"}
     for ending, phase in _ENDINGS.items():
@@ -27,7 +29,10 @@ def phase_of(meta: ObjectMeta, conditions: Sequence[Condition], *, suspend: bool
             return phase, since[ending]
     if meta.terminating:
         return GangPhase.DELETING, None
-    return (GangPhase.SUSPENDED, since.get("Suspended")) if suspend else (GangPhase.ACTIVE, None)
+    if suspend:
+        return GangPhase.SUSPENDED, since.get("Suspended")
+    resumed = find_condition(conditions, "Suspended")
+    return GangPhase.ACTIVE, resumed.last_transition_time if resumed else None
 
 
 def why_given_up(job: Job) -> Problem | None:

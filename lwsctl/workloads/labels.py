@@ -11,7 +11,7 @@ from lwsctl.owners.lws_labels import (
     LWS_WORKER_INDEX,
 )
 from lwsctl.owners.statefulsets import STATEFUL_SET_REVISION
-from lwsctl.workloads.settings import ENGINE_PORT, GUARD, OPT_IN, STALL_AFTER
+from lwsctl.workloads.settings import ENGINE_PORT, GUARD, ON_NODE_LOST, OPT_IN, STALL_AFTER
 
 GANG = OPT_IN.key  # also the name of the scheduling gate
 RECORD = "lwsctl.io/record"  # on the ConfigMaps that hold what lwsctl must remember
@@ -48,8 +48,13 @@ def watches_for_stalls(meta: ObjectMeta) -> bool:
     return ENGINE_PORT.key in meta.annotations or STALL_AFTER.key in meta.annotations
 
 
+def replaces_lost_pods(meta: ObjectMeta) -> bool:
+    return ON_NODE_LOST.read(meta.annotations) == "Replace"
+
+
 def workload_opts_in(meta: ObjectMeta) -> bool:
-    return OPT_IN.read(meta.labels) or GUARD.read(meta.annotations) or watches_for_stalls(meta)
+    has_a_feature = GUARD.read(meta.annotations) or watches_for_stalls(meta) or replaces_lost_pods(meta)
+    return OPT_IN.read(meta.labels) or has_a_feature
 
 
 def pod_opts_in(pod: Pod | PodTemplate) -> bool:

@@ -150,7 +150,7 @@ class ServerObjects(Objects):
     def get(self, resource: Resource[T], namespace: str, name: str) -> T | None:
         if self._is_read_whole(resource):
             return super().get(resource, namespace, name)
-        return next(iter(self._some(resource, named(namespace, name))), None)
+        return next(iter(self._some(resource, named(namespace or None, name))), None)
 
     def owned_by(self, resource: Resource[T], owner: ObjectMeta, labels: Mapping[str, str]) -> Sequence[T]:
         if self._is_read_whole(resource):

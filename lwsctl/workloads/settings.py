@@ -35,6 +35,7 @@ class Feature(Flag):
     RECOVER = auto()
     ENGINE = auto()
     GUARD = auto()
+    LOST_NODES = auto()
 
 
 class NoTraffic(StrEnum):
@@ -218,6 +219,10 @@ TOPOLOGY_MODE = _setting(
     "lwsctl.io/topology-mode", _TEMPLATE, Feature.TOPOLOGY, "required", _words("required", "preferred"), is_switch=True
 )
 RECOVER = _setting("lwsctl.io/recover", _TEMPLATE, Feature.RECOVER, "false", _SWITCH, is_switch=True)
+
+ON_NODE_LOST = _setting(
+    "lwsctl.io/on-node-lost", _WORKLOAD, Feature.LOST_NODES, "Wait", _words("Wait", "Replace"), is_switch=True
+)
 
 ENGINE_PORT = _setting("lwsctl.io/engine-port", _ANYWHERE, Feature.ENGINE, "", _PORT, is_switch=True)
 STALL_AFTER = _setting("lwsctl.io/stall-after", _ANYWHERE, Feature.ENGINE, "2m", _SOME_SECONDS, is_switch=True)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from lwsctl.cli.main import cli
 from lwsctl.incidents.model import Culprit, Incident, Outage, Report
 from lwsctl.kube.types.meta import ObjectMeta
-from lwsctl.reports.costs import Cost, costs, total_of, undercounts
+from lwsctl.reports.costs import Cost, costs, sum_of, undercounts
 
 NOW = datetime(2026, 1, 31, tzinfo=UTC)
 A_WEEK_AGO = NOW - timedelta(days=7)
@@ -80,8 +80,8 @@ def test_months_add_up_to_the_year(failures, has_its_times):
     days_ago, seconds = zip(*failures, strict=True)
     incidents = [incident(days_ago=days_ago, down_seconds=sum(seconds), outages=outages if has_its_times else ())]
     edges = [datetime(2025 + month // 12, month % 12 + 1, 1, tzinfo=UTC) for month in range(13)]
-    months = total_of([row for window in pairwise(edges) for row in costs(incidents, "cause", *window, NOW)])
-    year = total_of(costs(incidents, "cause", edges[0], edges[-1], NOW))
+    months = sum_of([row for window in pairwise(edges) for row in costs(incidents, "cause", *window, NOW)])
+    year = sum_of(costs(incidents, "cause", edges[0], edges[-1], NOW))
     assert (months.incidents, months.down_seconds) == (year.incidents, year.down_seconds)
 
 

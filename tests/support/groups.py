@@ -130,3 +130,8 @@ class ReadyGroups:
             self.fewest = min(self.fewest, sum(number == size for number in ready.values()))
 
         informer.add_handler(count, inline=True)
+
+
+def knows_hash(space):
+    """LWS up to v0.10 does not."""
+    return not real_lws() or "groupIdentity" in json.dumps(real_lws().crds())

@@ -13,7 +13,8 @@ from lwsctl.workloads.jobsets import JOB_SETS, JOBSET_NAME
 from tests.support.waiting import eventually
 
 _SETTING = os.environ.get("LWSCTL_REAL_JOBSET")
-needs_jobset = pytest.mark.skipif(not _SETTING, reason="LWSCTL_REAL_JOBSET names no JobSet controller")
+has_jobset = bool(_SETTING)
+needs_jobset = pytest.mark.skipif(not has_jobset, reason="LWSCTL_REAL_JOBSET names no JobSet controller")
 
 
 def start_jobset(sandbox):

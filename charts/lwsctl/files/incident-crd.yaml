@@ -34,6 +34,7 @@ spec:
               id: {type: string, description: For lwsctl incident.}
               gang: {type: string}
               size: {type: integer, description: The gang's members.}
+              noCrash: {type: boolean, description: "It was found down, and nothing in it had died."}
               unasked: {type: boolean, description: Its workload did not opt in.}
               accelerators: {type: integer, description: Those that the gang holds.}
               downSeconds: {type: integer, description: "From each failure until the gang served again, summed."}

@@ -226,7 +226,8 @@ def _about(suspect: Suspect) -> list[str]:
     reasons = [line for reason in suspect.reasons for line in folded(reason, "  ")]
     command, why = map(printable, cordon_command(suspect))
     gap = " " if len(f"  -> {command} {why}") <= (terminal_width() or math.inf) else " \\\n     "
-    return [printable(suspect.name), *reasons, f"  -> {command}{gap}{why}"]
+    caution = ["  Once the machine is known to be off:"] if suspect.silent else []
+    return [printable(suspect.name), *reasons, *caution, f"  -> {command}{gap}{why}"]
 
 
 COMMANDS = [

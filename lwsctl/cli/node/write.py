@@ -1,4 +1,4 @@
-"""`lwsctl node label`, `taint`, `cordon`, `uncordon`, `lb` and `apply`."""
+"""`lwsctl node label`, `taint`, `cordon`, `uncordon`, `fence`, `lb` and `apply`."""
 
 import sys
 from collections import Counter
@@ -10,23 +10,27 @@ from typing import Any
 
 import click
 
+from lwsctl.capacity.usage import UNFINISHED
 from lwsctl.cli.live import unwind_on_sigterm
 from lwsctl.cli.node.choice import check_choice, choice_options, chosen_to_change
 from lwsctl.cli.options import cluster_options, dry_run_option, dry_run_suffix, only_once, open_client, stack
+from lwsctl.cli.output import confirm, note, table
 from lwsctl.cli.text import one_line
 from lwsctl.errors import InputError
 from lwsctl.hardware.site import DEFAULT_HARDWARE
 from lwsctl.inputs.files import read_input
 from lwsctl.inputs.text import is_ip
-from lwsctl.kube.client import Client
+from lwsctl.kube.client import Client, Scope
+from lwsctl.kube.resources import PODS
 from lwsctl.kube.types.node import Node
 from lwsctl.nodes.audit import NodeResult
 from lwsctl.nodes.editor import NodeEditor
-from lwsctl.nodes.edits import NodeEdit, parse_labels, parse_taints
+from lwsctl.nodes.edits import NodeEdit, parse_labels, parse_taints, require_fit_to_fence
 from lwsctl.nodes.files import MAX_FILE_BYTES, read_edits
 from lwsctl.nodes.selection import resolve
 from lwsctl.reports.nodes import read_suspects, read_use
-from lwsctl.wording import some_of
+from lwsctl.wording import counted, some_of
+from lwsctl.workloads.registry import workload_of
 
 writer_options: Callable[[Any], Any] = stack(
     click.option("--reason", default="", help="Why, for the audit record. A cordon keeps it on the node."),
@@ -132,7 +136,7 @@ def cordon(targets: tuple[str, ...], overwrite: bool, **flags: Any) -> None:
 @writer_options
 @choice_options
 def uncordon(targets: tuple[str, ...], force: bool, **flags: Any) -> None:
-    """Let pods on again, and say whose cordon that was. A suspect that is named is cleared of its incidents so far."""
+    """Let pods on again, lift a fence, and say whose cordon that was. A suspect that is named is cleared."""
     edit = NodeEdit(unschedulable=False, reason=flags["reason"], lift_any_cordon=force or bool(targets))
     check_choice(targets, flags["selector"], flags["everything"])
     client = open_client()
@@ -144,6 +148,34 @@ def uncordon(targets: tuple[str, ...], force: bool, **flags: Any) -> None:
     )
     edits = [(node, replace(edit, clear_suspicion=node.name in suspects)) for node in nodes]
     _carry_out(client, edits, "uncordon", "uncordoned", flags)
+
+
+@click.command()
+@click.argument("targets", nargs=-1, metavar="NODE...", required=True)
+@click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+@writer_options
+@cluster_options
+def fence(targets: tuple[str, ...], yes: bool, **flags: Any) -> None:
+    """Free the pods of a machine that is known to be off, so that their owners replace them.
+
+    It cordons the node and taints it out-of-service. Kubernetes then deletes its pods and detaches their volumes,
+    without waiting for them to stop. node uncordon lifts both.
+    """
+    client = open_client()
+    nodes = list({node.name: node for node in resolve(client, targets)}.values())
+    for node in nodes:
+        require_fit_to_fence(node)
+    for node in nodes:
+        pods = client.list_all(PODS, Scope(fields=f"{UNFINISHED},spec.nodeName={node.name}"))
+        note(f"node/{node.name} is {node.readiness}, with {counted(len(pods), 'pod')}")
+        rows = [(pod.metadata.namespace, pod.metadata.name, workload_of(pod)) for pod in pods]
+        for line in table(("NAMESPACE", "POD", "WORKLOAD"), rows, indent="  ") if rows else ():
+            click.echo(line, err=True)
+    if not (yes or flags["dry_run"]):
+        question = "A pod that still runs could corrupt its data. Is each of these machines powered off?"
+        confirm(question, "nothing was changed; once the machines are powered off, --yes goes ahead")
+    edit = NodeEdit(unschedulable=True, reason=flags["reason"] or "fenced", fences=True)
+    _carry_out(client, [(node, edit) for node in nodes], "fence", "fenced", flags)
 
 
 @click.command()
@@ -195,4 +227,4 @@ def apply(filenames: tuple[str, ...], overwrite: bool, **flags: Any) -> None:
     )
 
 
-COMMANDS = [label, taint, cordon, uncordon, lb, apply]
+COMMANDS = [label, taint, cordon, uncordon, fence, lb, apply]

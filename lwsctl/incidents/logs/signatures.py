@@ -53,6 +53,7 @@ class Role(Enum):
 
 OWN_FAILURES = (Role.LOCAL, Role.TRACEBACK, Role.CRASHED, Role.KILLED)
 CONSEQUENCES = (Role.SHARED, Role.TIMED_OUT, Role.LOST_PEER)
+OF_VICTIMS = (Signature.PEER_LOST, Signature.COLLECTIVE_TIMEOUT)
 
 HINTS = {
     Signature.GPU_OUT_OF_MEMORY: "Lower the batch size, context length or memory fraction, or use more GPUs.",

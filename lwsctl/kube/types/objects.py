@@ -51,6 +51,7 @@ class Event(Object, frozen=True):
     count: int = 0
     deprecated_count: int = 0
     series: EventSeries = EventSeries()
+    first_timestamp: Time | None = None
     last_timestamp: Time | None = None
     deprecated_last_timestamp: Time | None = None
     event_time: Time | None = None
@@ -69,6 +70,10 @@ class Event(Object, frozen=True):
     def combined(self) -> bool:
         """Whether it stands for several different messages, of which it shows the last."""
         return (self.message or self.note).startswith(COMBINED_PREFIX)
+
+    @property
+    def first_seen(self) -> datetime:
+        return self.first_timestamp or self.event_time or self.last_seen
 
     @property
     def times(self) -> int:

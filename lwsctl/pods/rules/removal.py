@@ -4,6 +4,9 @@ import re
 from dataclasses import replace
 from typing import TypeVar
 
+from lwsctl.hardware.accelerators import KNOWN_ACCELERATORS
+from lwsctl.kube.types.meta import LONG_AGO
+from lwsctl.kube.types.pod import Pod
 from lwsctl.pods.rules.input import RuleInput
 from lwsctl.pods.verdict import Cause, Evidence, Finding
 from lwsctl.wording import brief, span
@@ -12,6 +15,8 @@ T = TypeVar("T")
 
 OVERDUE_SECONDS = 40
 """How long past its grace period a terminating pod may stay before that is worth a word."""
+
+FENCE_HINT = "Check node {node}. Once the machine is known to be off, run: lwsctl node fence {node}"
 
 # Each row is a pattern for "<reason>: <message>". The first that matches wins.
 _STATUS_REASONS = (
@@ -69,7 +74,7 @@ _WORDS = {
     Cause.EVICTED: ("was evicted", "See the taints and conditions of its node with lwsctl node describe {node}."),
     Cause.PREEMPTED: ("was preempted", "Give it a higher priority class, or add capacity."),
     Cause.DEADLINE_EXCEEDED: ("ran past its deadline", "Raise activeDeadlineSeconds, or find what made it slow."),
-    Cause.NODE_LOST: ("lost its node", "Check node {node}. If it is dead, power it off and taint it out-of-service."),
+    Cause.NODE_LOST: ("lost its node", FENCE_HINT),
     Cause.ADMISSION_REJECTED: (
         "was refused by its node",
         "Check the device plugin and the free resources of node {node}, then delete the pod to have it placed again.",
@@ -160,6 +165,11 @@ def terminating(given: RuleInput) -> Finding | None:
 def _looks_ready(given: RuleInput) -> bool:
     ready = given.pod.condition("Ready")
     return ready is not None and ready.status == "True"
+
+
+def is_on_a_silent_node(pod: Pod) -> bool:
+    """As far as the pod alone shows."""
+    return _node_is_silent(RuleInput(pod, [], LONG_AGO, KNOWN_ACCELERATORS))
 
 
 def _node_is_silent(given: RuleInput) -> bool:

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from lwsctl.gangs.admission.gate import is_gated
 from lwsctl.incidents.blame import NODE_GRACE_SECONDS
+from lwsctl.incidents.history import crashes_among
 from lwsctl.incidents.model import INCIDENTS, Incident, by_workload, latest_of
 from lwsctl.inputs.times import later
 from lwsctl.kube.resources import WHOLE_NODES
@@ -94,7 +95,7 @@ def observe(
     now: datetime,
 ) -> Observed:
     nodes, gangs = objects.lister(WHOLE_NODES), guarded.gangs(objects)
-    recorded = objects.lister(INCIDENTS).by_index(by_workload, guarded.workload.key)
+    recorded = crashes_among(objects.lister(INCIDENTS).by_index(by_workload, guarded.workload.key))
     incidents = [incident for incident in recorded if incident.is_of(guarded.metadata.uid)]
     groups = [_group(gang, incidents, nodes, verdict_of, now) for gang in gangs]
     lost_gangs = {group.name for group in groups if group.disrupted}

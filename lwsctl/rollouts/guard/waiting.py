@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from lwsctl.errors import InputError
+from lwsctl.incidents.history import crashes_among
 from lwsctl.incidents.model import INCIDENTS, by_workload
 from lwsctl.inputs.times import later
 from lwsctl.kube.client import Client, Scope, named
@@ -127,7 +128,7 @@ class GroupWaiter(Waiter):
             self._revisions_by_generation[meta.generation] = guarded.owner.revision_in_spec(
                 live, guarded.obj, spec, {}, None
             )
-        recorded = objects.lister(INCIDENTS).by_index(by_workload, guarded.workload.key)
+        recorded = crashes_among(objects.lister(INCIDENTS).by_index(by_workload, guarded.workload.key))
         result = self._unguarded.look(
             guarded.workload,
             revision=self._revisions_by_generation[meta.generation],

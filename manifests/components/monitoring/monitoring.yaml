@@ -71,6 +71,12 @@ spec:
       labels: {severity: warning}
       annotations:
         summary: "A gang of {{ $labels.namespace }}/{{ $labels.workload }} is ready and stuck. See lwsctl status."
+    - alert: LwsctlGangDown
+      expr: lwsctl_down_gangs > 0
+      for: 1m
+      labels: {severity: warning}
+      annotations:
+        summary: "A gang of {{ $labels.namespace }}/{{ $labels.workload }} stays down. See lwsctl status."
     - alert: LwsctlSuspectNodes
       expr: lwsctl_suspect_nodes > 0
       for: 10m

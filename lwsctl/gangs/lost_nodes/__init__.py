@@ -1,0 +1,1 @@
+"""Bringing a gang back from a node that has gone silent."""

@@ -1,0 +1,1 @@
+"""Gangs that are down though nothing crashed, and how long starts take."""
