@@ -6,9 +6,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
+from lwsctl.sandbox import Sandbox
 from lwsctl.sandbox.processes import wait_until
+from tests.support.debian import binaries_with_etcd_3_5
 
 LWSCTL = str(Path(sys.executable).with_name("lwsctl"))
 RUNS = 3
@@ -62,6 +65,15 @@ class Program:
 
     def _proc(self, name):
         return Path(f"/proc/{self.process.pid}/{name}")
+
+
+@contextmanager
+def modern_sandbox():
+    """With an etcd on which lists can be streamed, as in real clusters. Only it and the API server run."""
+    with tempfile.TemporaryDirectory() as folder:
+        binaries = binaries_with_etcd_3_5(Path(folder))
+        with Sandbox(nodes=0, workloads=False, binaries=binaries) as sandbox:
+            yield sandbox
 
 
 def controller(kubeconfig, *flags):

@@ -8,9 +8,8 @@ import uuid
 import urllib3
 
 from benchmarks import fleet
-from benchmarks.measure import LWSCTL, controller, seconds_for
+from benchmarks.measure import LWSCTL, controller, modern_sandbox, seconds_for
 from lwsctl.kube.resources import PODS
-from lwsctl.sandbox import Sandbox
 from lwsctl.sandbox.processes import wait_until
 from tests.support.etcd import ask_etcd
 
@@ -102,7 +101,7 @@ def relist(sandbox, program):
 
 
 def growing():
-    with Sandbox(nodes=0, workloads=False) as sandbox:
+    with modern_sandbox() as sandbox:
         cluster = Cluster(sandbox)
         for nodes, pods_on_each in SIZES:
             cluster.grow(nodes, pods_on_each)

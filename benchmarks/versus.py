@@ -12,11 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks import fleet
-from benchmarks.measure import RUNS, Program, controller
+from benchmarks.measure import RUNS, Program, controller, modern_sandbox
 from lwsctl.kube import Object, Resource, Scope, Slim
 from lwsctl.kube.resources import CONFIG_MAPS, PODS
 from lwsctl.runtime import SharedInformer, ThreadGroup
-from lwsctl.sandbox import Sandbox
 
 CHANGES = 1000
 # Cold starts and bursts vary by a third from one to the next, so three of them would make a ratio a lottery.
@@ -160,7 +159,7 @@ def one_run(contender, client, kubeconfig, binaries, pods, *, idle=False, one_by
 
 
 def compare(pod_count):
-    with Sandbox(nodes=0, workloads=False) as sandbox:
+    with modern_sandbox() as sandbox:
         pods = fleet.populate(sandbox, pod_count // fleet.GANG_SIZE)
         sample = sandbox.client.get(PODS.decoded_as(dict), *fleet.place_of(0))
         print(f"{len(pods)} pods of {len(str(sample).replace(' ', '')) / 1000:.1f} kB; medians of several runs")

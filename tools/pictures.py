@@ -7,15 +7,16 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
+from lwsctl.cli.demo import NODE_GRACE_SECONDS
 from lwsctl.sandbox import Sandbox
 from lwsctl.sandbox.tour import Tour
 
 FOLDER = Path(__file__).parent.parent / "docs" / "pictures"
 
-with Sandbox(nodes=0) as sandbox:
+with Sandbox(nodes=0, node_grace_seconds=NODE_GRACE_SECONDS) as sandbox:
     tour = Tour(sandbox)
     tour.run()
-for scene in ("crash", "canary", "stall", "bad-node", "drain"):
+for scene in ("crash", "canary", "stall", "bad-node", "dead-node", "timeline"):
     console = Console(record=True, width=100, file=io.StringIO())
     text = Text.from_ansi(tour.transcripts[scene])
     text.highlight_regex(r"(?m)^\$ .*", "bold cyan")

@@ -73,7 +73,7 @@ def _address(_ctx: click.Context, _parameter: click.Parameter, text: str | None)
 )
 @_setting("--keep-incidents", type=DURATION, default="720h", help="How long an incident's verdict is kept.")
 @_setting("--collector-image", metavar="REF", help="Collect a stalled gang's stacks with this before restarting it.")
-@_setting("--alertmanager-url", metavar="URL", help="Send notices to this Alertmanager.")
+@_setting("--alertmanager-url", metavar="URL", help="Send notices to this Alertmanager, or to several with commas.")
 @_setting(
     "--notify-url-file", type=click.Path(path_type=Path), help="Send notices to the webhook whose URL is in this file."
 )
@@ -105,8 +105,9 @@ def _run(flags: dict[str, Any]) -> None:
     from lwsctl.cli.logs import configure_logging
     from lwsctl.incidents.scope import RECORD_ALL
     from lwsctl.inputs.names import is_dns_label, is_subdomain
+    from lwsctl.notices.delivery import NotDelivered
     from lwsctl.notices.notice import TEST_NOTICE
-    from lwsctl.notices.receivers import Alertmanager, NotDelivered, Receiver, Webhook
+    from lwsctl.notices.receivers import Alertmanager, Receiver, Webhook
     from lwsctl.runtime.clock import REAL_CLOCK
     from lwsctl.runtime.election import LeaseTimings
     from lwsctl.runtime.manager import Election, Manager

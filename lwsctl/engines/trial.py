@@ -13,6 +13,7 @@ from lwsctl.inputs.times import later
 
 _REMEMBERED_SECONDS = 86400
 _LONGEST_WARM_UP_SECONDS = 300
+_TRIAL_SECONDS = 2 * _LONGEST_WARM_UP_SECONDS
 
 
 def traffic_between(before: Sample, after: Sample, seconds: float, own_probes: int) -> Traffic | None:
@@ -34,6 +35,7 @@ class TrafficTotals:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._totals: dict[tuple[Hashable, str], tuple[float, Traffic]] = {}
+        self._asked_at: dict[Hashable, datetime] = {}
 
     def add(self, pool: Hashable, revision: str, change: Traffic, now: float) -> None:
         with self._lock:
@@ -45,6 +47,16 @@ class TrafficTotals:
     def total(self, pool: Hashable, revision: str) -> Traffic:
         with self._lock:
             return self._totals.get((pool, revision), (0.0, Traffic()))[1]
+
+    def note_trial(self, pool: Hashable, now: datetime) -> None:
+        with self._lock:
+            recent = {other: at for other, at in self._asked_at.items() if now < later(at, _TRIAL_SECONDS)}
+            self._asked_at = recent | {pool: now}
+
+    def is_on_trial(self, pool: Hashable, now: datetime) -> bool:
+        """Whether the guard has lately looked at a canary of this pool."""
+        asked_at = self._asked_at.get(pool)
+        return asked_at is not None and now < later(asked_at, _TRIAL_SECONDS)
 
 
 @dataclass(frozen=True)

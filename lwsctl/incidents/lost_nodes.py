@@ -15,8 +15,8 @@ _NOTICED_WITHIN = timedelta(minutes=5)
 
 
 def silent_nodes_behind(report: Report, nodes: Lister[Node]) -> dict[str, Node]:
-    """Those of its members' that may be the true cause."""
-    if not (report.down_since and report.shows_only_victims):
+    """Those of its members' that may be the true cause. Its outage may seem over, since their pods still look ready."""
+    if not report.shows_only_victims:
         return {}
     found = filter(None, (nodes.get("", name) for name in report.nodes))
     return {
@@ -32,8 +32,7 @@ def as_node_lost(report: WholeReport, silent: dict[str, Node]) -> WholeReport | 
     if (lost := min(unheard, key=lambda member: member.rank, default=None)) is None:
         return None
     marked_at = silent[lost.node or ""].silent_since or report.last_seen
-    began = max(marked_at - _NOTICED_WITHIN, report.down_since or report.last_seen)
-    recent = tuple(moment for moment in report.recent if moment >= began) or (report.last_seen,)
+    recent = tuple(moment for moment in report.recent if moment >= marked_at - _NOTICED_WITHIN) or (report.last_seen,)
     return replace(
         report,
         cause=Cause.NODE_LOST.value,
@@ -44,6 +43,7 @@ def as_node_lost(report: WholeReport, silent: dict[str, Node]) -> WholeReport | 
         count=len(recent),
         first_seen=recent[0],
         recent=recent,
+        down_since=recent[0],
         down_seconds=0,
         outages=(),
     )

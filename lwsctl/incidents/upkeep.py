@@ -53,7 +53,7 @@ class Upkeep:
         if not (change.new and change.new.silent_since):
             return ()
         incidents = (incident for incident in self._archive.lister.list() if change.new.name in incident.report.nodes)
-        return [key for incident in incidents if incident.report.down_since for key in by_gang_key(incident)]
+        return [key for incident in incidents for key in by_gang_key(incident)]
 
     def update(self, key: str) -> float | None:
         """For the incidents of the gang `namespace/name`. Returns the seconds until it should look again."""

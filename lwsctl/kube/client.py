@@ -201,15 +201,27 @@ class Client:
         return Page(items, first.resource_version, "", unreadable), bool(first.continue_token)
 
     def watch(
-        self, resource: Resource[T], scope: Scope, *, resource_version: str, seconds: int, silence: float
+        self,
+        resource: Resource[T],
+        scope: Scope,
+        *,
+        resource_version: str,
+        seconds: int,
+        silence: float,
+        with_initial_events: bool = False,
     ) -> Watch[T]:
-        """Changes after `resource_version`. The server ends it after `seconds`; `silence` is the client's deadline."""
+        """Changes after `resource_version`. The server ends it after `seconds`; `silence` is the client's deadline.
+
+        `with_initial_events`, it begins with every object, at that version or a later one, and then a bookmark.
+        """
         query: Json = _selectors(scope) | {
             "watch": "true",
             "allowWatchBookmarks": "true",
             "resourceVersion": resource_version,
             "timeoutSeconds": seconds,
         }
+        if with_initial_events:
+            query |= {"sendInitialEvents": "true", "resourceVersionMatch": "NotOlderThan"}
         reply = self._transport.open(
             Request("GET", self._as_served(resource).path(scope.namespace), query, timeout=silence)
         )

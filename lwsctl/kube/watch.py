@@ -1,6 +1,6 @@
 """One watch request's stream of events."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, Literal, TypeVar
@@ -33,6 +33,10 @@ class WatchEvent(Generic[T]):
     object: T | None
     error: str = ""
 
+    @property
+    def ends_initial_events(self) -> bool:
+        return self.type == "BOOKMARK" and self.meta.annotations.get("k8s.io/initial-events-end") == "true"
+
 
 class _Line(msgspec.Struct):
     type: Literal["ADDED", "MODIFIED", "DELETED", "BOOKMARK", "ERROR"]
@@ -63,7 +67,7 @@ class Watch(Generic[T]):
         """Wakes the iterating thread, from any other."""
         self._reply.abort()
 
-    def __iter__(self) -> Iterator[WatchEvent[T]]:
+    def __iter__(self) -> Generator[WatchEvent[T], None, None]:
         pending = b""
         try:
             with closing(self._reply.pieces(_READ_BYTES)) as arrivals:

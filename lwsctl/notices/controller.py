@@ -64,7 +64,9 @@ def add_notices(
     notifiers = {}
     for receiver in receivers:
         home = manager.namespace or manager.client.namespace
-        notifier = notifiers[receiver.name] = Notifier(manager.client, home, receiver, notices, REAL_CLOCK)
+        notifier = notifiers[receiver.name] = Notifier(
+            manager.client, home, receiver, notices, manager.recorder, REAL_CLOCK
+        )
         controller = manager.controller(f"notices-{receiver.name}", notifier.sync_notice)
         controller.reads(caches.pods, incidents.informer, caches.nodes, *services, *caches.owners)
         controller.queue.add("all")

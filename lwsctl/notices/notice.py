@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
 
-from lwsctl.incidents.model import Incident
+from lwsctl.incidents.model import Incident, Report
 from lwsctl.incidents.suspects import Suspect
 from lwsctl.inputs.times import later, timestamp
 from lwsctl.kube.types.meta import Json
@@ -21,8 +21,8 @@ _QUIET_SECONDS = 3600
 _LEAST_ALERT_SECONDS = 120
 # Kubernetes marks a silent node within 55 s.
 _NODE_NOTICED_SECONDS = 65
-# In Slack, < before these starts a mention or a link.
-_MARKUP = re.compile(r"<(?=[!@#]|\w+:)")
+# In Slack and Google Chat, < before these starts a mention or a link.
+_MARKUP = re.compile(r"<(?=[!@#]|\w+:|users/)")
 
 
 class NoticeKind(StrEnum):
@@ -51,6 +51,7 @@ class Notice:
     id: str | None = None
     line: str | None = None
     lasts: bool = True
+    began: datetime | None = None
 
     @property
     def key(self) -> str:
@@ -75,8 +76,15 @@ def as_text(text: str) -> str:
 def is_settled(incident: Incident, now: datetime) -> bool:
     """Whether its verdict can no longer turn out to be a lost node, which has a notice of its own."""
     report = incident.report
-    may_change = report.down_since is not None and report.shows_only_victims
-    return not (may_change and now < later(report.down_since or now, _NODE_NOTICED_SECONDS))
+    return not (report.shows_only_victims and now < later(_start_of_its_run(report), _NODE_NOTICED_SECONDS))
+
+
+def _start_of_its_run(report: Report) -> datetime:
+    """Of repeats that have had no quiet hour between them."""
+    began = report.last_seen
+    for moment in reversed(report.recent):
+        began = moment if began < later(moment, _QUIET_SECONDS) else began
+    return began
 
 
 def is_of_a_lost_node(incident: Incident) -> bool:
@@ -113,10 +121,7 @@ def _lasts(incident: Incident, now: datetime) -> bool:
 def of_incidents(incidents: Iterable[Incident], since: datetime, now: datetime) -> Iterator[Notice]:
     """A repeat is news only after an hour without one. Nothing from before `since` is."""
     for incident in incidents:
-        report = incident.report
-        began = report.last_seen
-        for moment in reversed(report.recent):
-            began = moment if began < later(moment, _QUIET_SECONDS) else began
+        report, began = incident.report, _start_of_its_run(incident.report)
         if report.last_seen >= since and now < later(report.last_seen, 24 * _QUIET_SECONDS):
             is_cut_short = report.count > len(report.recent) and report.recent[:1] == (began,)
             subject = f"{incident.id} {'' if is_cut_short else timestamp(began)}"
@@ -144,6 +149,7 @@ def _about(incident: Incident, kind: NoticeKind, subject: str, words: str) -> No
         culprit.node if culprit else None,
         incident.id,
         culprit.line if culprit else None,
+        began=report.down_since or report.last_seen,
     )
 
 

@@ -1,6 +1,6 @@
 """Tells each receiver what it has not been told, and marks that in the cluster."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 
@@ -13,16 +13,20 @@ from lwsctl.kube.resources import CONFIG_MAPS
 from lwsctl.kube.stored import as_stored, read_stored
 from lwsctl.kube.types.meta import MANAGED_BY, MANAGER, Slim, Time
 from lwsctl.kube.types.objects import ConfigMap
+from lwsctl.notices.delivery import NotDelivered, Refused
 from lwsctl.notices.notice import Notice
-from lwsctl.notices.receivers import NotDelivered, Receiver
+from lwsctl.notices.receivers import Receiver
 from lwsctl.runtime.clock import Clock
 from lwsctl.runtime.controller import RequeueAfter
+from lwsctl.runtime.events import Note, Recorder
+from lwsctl.runtime.ratelimit import ExponentialLimiter
 from lwsctl.workloads.labels import RECORD
 
 log = structlog.get_logger()
 
 _LOOK_SECONDS = 1.0
-_RETRY_SECONDS = 10.0
+_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 10.0, 300.0
+_LONGEST_RETRY_AFTER_SECONDS = 3600.0
 _KEY = "told.json"
 
 
@@ -42,15 +46,13 @@ class Notifier:
         namespace: str,
         receiver: Receiver,
         notices: Callable[[datetime], Sequence[Notice]],
+        recorder: Recorder,
         clock: Clock,
     ) -> None:
-        self._api, self._namespace, self._receiver, self._notices, self._clock = (
-            api,
-            namespace,
-            receiver,
-            notices,
-            clock,
-        )
+        self._api, self._namespace, self._receiver = api, namespace, receiver
+        self._notices, self._recorder, self._clock = notices, recorder, clock
+        self._waits = ExponentialLimiter(_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS)
+        self._is_refusing = False
         self._name = f"lwsctl-notices-{receiver.name}"
         self._mark: ConfigMap | None = None
         self._told: Told | None = None
@@ -65,15 +67,36 @@ class Notifier:
         news = [notice for key, notice in notices.items() if key not in told.keys]
         try:
             sent = self._receiver.send(news, [notice for notice in notices.values() if notice.lasts], self._clock.now())
+        except Refused as refusal:
+            self._warn_of(refusal)
+            self._mark_as_told(told, notices, refusal.notices or news)
+            return RequeueAfter(self._receiver.pause if refusal.notices else self._waits.when(""))
         except (NotDelivered, InputError) as error:
             self.failures += 1
-            log.warning(
-                "a notice was not delivered, and will be tried again", receiver=self._receiver.name, why=str(error)
-            )
-            return RequeueAfter(_RETRY_SECONDS)
-        self._told = Told(told.since, told.keys.intersection(notices).union(notice.key for notice in sent))
-        self._store(self._told)
+            asked = min(error.retry_after, _LONGEST_RETRY_AFTER_SECONDS) if isinstance(error, NotDelivered) else 0
+            seconds = max(self._waits.when(""), asked)
+            log.warning("a notice was not delivered", receiver=self._receiver.name, why=str(error), retry_in=seconds)
+            return RequeueAfter(seconds)
+        self._waits.forget("")
+        self._is_refusing &= not sent
+        self._mark_as_told(told, notices, sent)
         return RequeueAfter(self._receiver.pause if sent and len(sent) == len(news) else _LOOK_SECONDS)
+
+    def _mark_as_told(self, told: Told, current: Iterable[str], sent: Iterable[Notice]) -> None:
+        self._told = Told(told.since, told.keys.intersection(current).union(notice.key for notice in sent))
+        self._store(self._told)
+
+    def _warn_of(self, refusal: Refused) -> None:
+        """Once, until it takes a message again."""
+        self.failures += 1
+        if not self._is_refusing and self._mark:
+            self._is_refusing = True
+            message = (
+                f"the {self._receiver.name} refuses notices, and each that it refuses is dropped: {refusal}. "
+                "Check its URL with lwsctl run --test-notice"
+            )
+            log.warning(message)
+            self._recorder.record(Note(CONFIG_MAPS.reference(self._mark), "Warning", "NoticeRefused", message))
 
     def _read(self) -> Told:
         with suppress(NotFound):

@@ -25,6 +25,7 @@ from lwsctl.incidents.recovery import advice_from
 from lwsctl.incidents.stalls.restarts import is_stalled_in
 from lwsctl.inputs.text import natural_order
 from lwsctl.inputs.times import later
+from lwsctl.kube.resources import PODS
 from lwsctl.kube.types.meta import Json, join_key, split_key
 from lwsctl.pods.verdict import PRECEDENCE, SEVERITY_ORDER, Cause, Severity, Verdict
 from lwsctl.reports.exit_logs import culprits_first
@@ -176,12 +177,17 @@ def _at_rest(case: _Case, gang: Gang) -> GangVerdict | None:
 
 def _on_a_lost_node(case: _Case, gang: Gang) -> GangVerdict | None:
     """Nothing else that is wrong with it can mend until that pod is gone."""
-    silent = {verdict.uid for verdict in case.of_pods if verdict.cause is Cause.NODE_LOST}
-    members = ((rank, pod) for rank, pod in gang.pods.items() if pod.metadata.uid in silent and not pod.finished)
-    rank, lost = next(members, (0, None))
+
+    def is_held_there(verdict: Verdict) -> bool:
+        pod = case.snapshot.objects.get(PODS, verdict.namespace, verdict.pod)
+        return pod is not None and not pod.finished
+
+    lost = next(
+        (verdict for verdict in case.of_pods if verdict.cause is Cause.NODE_LOST and is_held_there(verdict)), None
+    )
     if lost is None:
         return None
-    name, node = lost.metadata.name, lost.spec.node_name
+    rank, name, node = lost.rank or 0, lost.pod, lost.node
     prospect = f"once the machine is known to be off, lwsctl node fence {node} frees it"
     hint = (
         f"lwsctl enable {gang.workload_name} --on-node-lost Replace has that done by itself."

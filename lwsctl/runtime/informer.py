@@ -184,6 +184,11 @@ class SharedInformer(Generic[T]):
                 final = obj if obj is not None and event.meta.uid == meta_of(old).uid else None
                 self._announce_delete(old if final is None else final, tombstone=final is None)
 
+    def unchanged(self, obj: T) -> T | None:
+        meta = meta_of(obj)
+        old = self._last_readable(meta)
+        return old if old is not None and meta_of(old).resource_version == meta.resource_version else None
+
     def _last_readable(self, meta: ObjectMeta) -> T | None:
         old = self._store.get_by_key(meta.key)
         return old if old is not None and meta_of(old).uid == meta.uid else None
@@ -256,7 +261,7 @@ class InformerFactory:
     ) -> SharedInformer[T]:
         """`optional` (for a CRD that may be absent), `transform` and `large` are settled by the first caller.
 
-        A `large` collection is always listed in pages, which bounds the memory that a list takes.
+        A `large` collection is listed as a stream or in pages, which bounds the memory that a list takes.
         """
         scope = Scope(self._namespace, labels, fields)
         with self._lock:

@@ -4,6 +4,7 @@ import random
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from typing import Generic, Protocol, TypeVar
@@ -12,7 +13,7 @@ import structlog
 
 from lwsctl.errors import LwsctlError
 from lwsctl.kube.client import EVERYTHING, PAGE_SIZE, Client, Scope
-from lwsctl.kube.decoding import Unreadable
+from lwsctl.kube.decoding import Page, Unreadable
 from lwsctl.kube.errors import (
     ApiError,
     Forbidden,
@@ -58,6 +59,8 @@ class WatchTimings:
 DEFAULT_TIMINGS = WatchTimings()
 
 _LARGE_PAGE_SIZE = 1000
+# The server's time limit for a watch runs while it sends the initial events too.
+_STREAMING_SECONDS = 300
 
 
 class Sink(Protocol[T]):
@@ -65,12 +68,16 @@ class Sink(Protocol[T]):
 
     def apply(self, event: WatchEvent[T]) -> None: ...
 
+    def unchanged(self, obj: T) -> T | None:
+        """What it holds already, if that is this version of this object."""
+
 
 class Reflector(Generic[T]):
     """Never gives up: every failure is logged with the resource's name and tried again after a backoff.
 
     An `optional` resource that the server does not have counts as an empty collection, with `installed` false.
     While reading is `forbidden` the sink keeps what it has, which for an optional one that was never read is nothing.
+    A `large` collection is listed as a stream, or failing that in pages, so that no reply has to be held whole.
     """
 
     def __init__(
@@ -141,20 +148,7 @@ class Reflector(Generic[T]):
 
     def _list(self) -> None:
         asked = len(self._refreshes)
-        # "0" is any state that the server has cached; a real version means "no older", so the sink never goes back.
-        # A limit at a real version would push the read past the server's cache, down to etcd.
-        page_size = PAGE_SIZE if self._server_pages or not self._version else 0
-        version = "" if asked else self._version or "0"
-        if self._large:
-            # At any version, the server may ignore the limit and send one reply, many times the size of the cache.
-            version, page_size = "", _LARGE_PAGE_SIZE
-        read = partial(self._client.snapshot, self._resource, self._scope, retry=False, transform=self._transform)
-        try:
-            snapshot, paged = read(resource_version=version, page_size=page_size)
-        except (Gone, ResourceVersionTooLarge):
-            snapshot, paged = read()
-        if not self._version:
-            self._server_pages = paged
+        snapshot = (self._large and self._stream(fresh=bool(asked))) or self._read_pages(fresh=bool(asked))
         if not self.installed:
             log.info("the resource is now installed", resource=str(self._resource))
             self.installed = True
@@ -163,6 +157,74 @@ class Reflector(Generic[T]):
             self._sink.replace(snapshot.items, snapshot.resource_version, snapshot.unreadable)
         self._version, self._has_listed = snapshot.resource_version, True
         self._answer_refreshes(asked)
+
+    def _slim(self, obj: T) -> T:
+        """In a relist most objects are as they were, and would otherwise be held twice until it ends."""
+        known = self._sink.unchanged(obj) if self._has_listed else None
+        if known is not None:
+            return known
+        return self._transform(obj) if self._transform else obj
+
+    def _stream(self, *, fresh: bool) -> Page[T] | None:
+        """None if the server cannot do that now. It is served from the server's cache, and yet is never stale."""
+        try:
+            try:
+                return self._read_stream("" if fresh else self._version)
+            except (Gone, ResourceVersionTooLarge):
+                return self._read_stream("")
+        except (TooManyRequests, Unreachable):
+            raise  # a list would add to the server's trouble
+        except LwsctlError as error:
+            if self._stop.is_set():
+                raise
+            log.debug("listing in pages, since streaming failed", resource=str(self._resource), error=str(error))
+            return None
+
+    def _read_stream(self, version: str) -> Page[T]:
+        """Unlike client-go it then watches anew, since a short watch is what shows a dead connection here."""
+        self._watch = self._client.watch(
+            self._resource,
+            self._scope,
+            resource_version=version,
+            seconds=_STREAMING_SECONDS,
+            silence=self._timings.shortest,
+            with_initial_events=True,
+        )
+        found: dict[str, T] = {}
+        unreadable: dict[str, Unreadable] = {}
+        with closing(self._watch.__iter__()) as events:
+            for event in events:
+                uid = event.meta.uid
+                if event.ends_initial_events:
+                    return Page(list(found.values()), event.meta.resource_version, "", list(unreadable.values()))
+                if event.type == "BOOKMARK" or self._stop.is_set():
+                    break  # a server that ignores the request would never send the end
+                found.pop(uid, None)
+                unreadable.pop(uid, None)
+                if event.type == "DELETED":
+                    continue
+                if event.object is None:
+                    unreadable[uid] = Unreadable(event.meta, event.error)
+                else:
+                    found[uid] = self._slim(event.object)
+        raise TransportError("the stream did not mark the end of its initial events")
+
+    def _read_pages(self, *, fresh: bool) -> Page[T]:
+        # "0" is any state that the server has cached; a real version means "no older", so the sink never goes back.
+        # A limit at a real version would push the read past the server's cache, down to etcd.
+        page_size = PAGE_SIZE if self._server_pages or not self._version else 0
+        version = "" if fresh else self._version or "0"
+        if self._large:
+            # At any version, the server may ignore the limit and send one reply, many times the size of the cache.
+            version, page_size = "", _LARGE_PAGE_SIZE
+        read = partial(self._client.snapshot, self._resource, self._scope, retry=False, transform=self._slim)
+        try:
+            snapshot, paged = read(resource_version=version, page_size=page_size)
+        except (Gone, ResourceVersionTooLarge):
+            snapshot, paged = read()
+        if not self._version:
+            self._server_pages = paged
+        return snapshot
 
     def _watch_until_relist(self) -> None:
         short_watches = 0

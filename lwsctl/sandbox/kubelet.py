@@ -155,7 +155,12 @@ class Kubelet:
             left = (pod.metadata.deletion_timestamp - REAL_CLOCK.now()).total_seconds()
             if left > 0:
                 return RequeueAfter(left)
-        self._client.delete(PODS, pod, grace_seconds=0)
+        # Any other way would take the finalizer off a leader that waits for its workers.
+        waits = "foregroundDeletion" in pod.metadata.finalizers
+        if waits and not pod.finished:
+            self._client.patch(PODS, pod, {"status": {"phase": "Failed"}}, subresource="status")
+        elif pod.metadata.deletion_grace_period_seconds:
+            self._client.delete(PODS, pod, propagation="Foreground" if waits else "Background", grace_seconds=0)
         return None
 
     def _run(self, pod: Pod, life: _Life, node: Node) -> RequeueAfter | None:

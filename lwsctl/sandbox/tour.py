@@ -28,14 +28,17 @@ from lwsctl.rollouts.lookup import ROLLING_SERVICES, read_rollout
 from lwsctl.runtime.manager import Manager
 from lwsctl.sandbox import Sandbox, SandboxError, shapes
 from lwsctl.sandbox.engines import ENGINE
+from lwsctl.sandbox.heartbeats import SILENT
 from lwsctl.sandbox.jobs import CRASH_AFTER, CRASH_RANK, CRASH_WITH, NODE_FAULT
 from lwsctl.sandbox.processes import wait_until
+from lwsctl.sandbox.starts import SLOW_FOR
 from lwsctl.workloads.finder import GangFinder
-from lwsctl.workloads.labels import GANG
 from lwsctl.workloads.objects import ServerObjects
 from lwsctl.workloads.settings import ENGINE_PORT, RECOVER, STALL_AFTER, TOPOLOGY
 
 _NAMESPACE = "default"
+_ELSEWHERE = "ml"
+_SPARE = "gpu-spare"
 _COLUMNS = 97
 _IMAGE = "registry.example.com/vllm"
 
@@ -69,6 +72,7 @@ class Tour:
         self._client = sandbox.client
         self._transcript: list[str] = []
         self._inbox = Inbox()
+        self._lost = ""
         self.transcripts: dict[str, str] = {}
 
     def run(self) -> None:
@@ -80,10 +84,14 @@ class Tour:
             "stall": self._stall,
             "drain": self._drain,
             "rolling-service": self._rolling_service,
+            "timeline": self._timeline,
+            "dead-node": self._dead_node,
             "report": self._report,
         }
         with add_controllers(Manager(self._client), Options(receivers=(self._inbox,))).running():
             for name, play in scenes.items():
+                if name == "stall":
+                    self._begin_what_takes_time()
                 self._transcript = []
                 play()
                 self.transcripts[name] = "\n".join(self._transcript)
@@ -102,12 +110,11 @@ class Tour:
         self._lwsctl("peers", "vllm-0")
 
     def _crash(self) -> None:
-        heading("A training group crashes. LWS deletes its pods at once, and lwsctl has kept who failed first, and why")
+        heading("A training group crashes. It never opted in, yet lwsctl has kept who failed first, and why")
         crash = {CRASH_RANK: "2", CRASH_AFTER: "2", CRASH_WITH: "gpu-oom"}
-        spare = "gpu-spare"  # vllm fills the rack
-        self._sandbox.add_node(spare)
+        self._sandbox.add_node(_SPARE)  # vllm fills the rack
         template = shapes.pod_template(
-            "registry.example.com/train:rank-crash", gpus=2, labels={GANG: "true"}, annotations=crash, nodeName=spare
+            "registry.example.com/train:rank-crash", gpus=2, annotations=crash, nodeName=_SPARE
         )
         train = self._client.create(
             shapes.LEADER_WORKER_SETS, shapes.leader_worker_set(_NAMESPACE, "train", 4, template)
@@ -139,9 +146,7 @@ class Tour:
         self._add_rack(1)
         bad = self._client.get(PODS, _NAMESPACE, "vllm-0-1").spec.node_name
         heading(f"A GPU on {bad} goes bad while the node stays Ready, and its group moves away")
-        self._client.patch(
-            NODES, self._client.get(NODES, None, bad), {"metadata": {"annotations": {NODE_FAULT: "ecc"}}}
-        )
+        self._annotate_node(bad, {NODE_FAULT: "ecc"})
         wait_until("the group to move", lambda: all(pod.spec.node_name != bad for pod in self._client.list_all(PODS)))
         self._wait_for_groups("vllm", 2)
         self._lwsctl("node", "suspects", expect=ExitCode.FOUND_PROBLEMS)
@@ -164,17 +169,47 @@ class Tour:
         self._client.delete(shapes.LEADER_WORKER_SETS, chat)
         wait_until("its pods to go", lambda: not self._client.list_all(PODS, Scope(labels=f"{LWS_NAME}=chat")))
 
+    def _begin_what_takes_time(self) -> None:
+        """In a namespace and on nodes of their own, while other scenes play."""
+        self._sandbox.add_namespace(_ELSEWHERE)
+        for number in range(3):
+            self._sandbox.add_node(f"big-{number}", labels={"pool": "big"})
+        selector = {"pool": "big"}
+        slow = shapes.pod_template(f"{_IMAGE}:loading", gpus=1, annotations={SLOW_FOR: "14s"}, nodeName=_SPARE)
+        whole = shapes.pod_template(f"{_IMAGE}:job", gpus=8, nodeSelector=selector)
+        self._client.create(shapes.LEADER_WORKER_SETS, shapes.leader_worker_set(_ELSEWHERE, "big", 2, whole))
+        self._wait_for_groups("big", 1)
+        self._lost = self._client.get(PODS, _ELSEWHERE, "big-0-1").spec.node_name
+        self._client.create(shapes.LEADER_WORKER_SETS, shapes.leader_worker_set(_ELSEWHERE, "kimi", 4, slow))
+        self._annotate_node(self._lost, {SILENT: "true"})
+
+    def _annotate_node(self, name: str, annotations: Json) -> None:
+        self._client.patch(NODES, self._client.get(NODES, None, name), {"metadata": {"annotations": annotations}})
+
+    def _timeline(self) -> None:
+        heading("A gang was slow to start. One rank's weights held up the rest")
+        self._wait_for_groups("kimi", 1)
+        self._lwsctl("gang", "timeline", "kimi", "-n", _ELSEWHERE)
+
+    def _dead_node(self) -> None:
+        heading(f"Node {self._lost} has died. Kubernetes would leave its gang down for good, so lwsctl replaces it")
+        wait_until("the node to be missed", lambda: not self._client.get(PODS, _ELSEWHERE, "big-0-1").ready)
+        self._lwsctl("status", "lws/big", "-n", _ELSEWHERE, expect=ExitCode.FOUND_PROBLEMS)
+        self._lwsctl("enable", "lws/big", "--on-node-lost", "Replace", "-n", _ELSEWHERE)
+        self._wait_for_groups("big", 1)
+        self._lwsctl("status", "lws/big", "-n", _ELSEWHERE)
+
     def _report(self) -> None:
         heading("Whoever is on call was told of each of these. This is the notice of the bad GPU")
         _show(next(notice.text for notice in self._inbox.notices if notice.cause == Signature.GPU_FAULT))
         heading("And this is what it all cost")
-        self._lwsctl("report", "--by", "cause")
+        self._lwsctl("report", "-A", "--by", "cause")
 
     def _drain(self) -> None:
         heading("The rest of rack r0 is drained, with a group serving all the while")
         self._lwsctl("node", "drain", "-l", "rack=r0", follows=True)
         self._wait_for_groups("vllm", 2)
-        self._lwsctl("node", "list")
+        self._lwsctl("node", "list", "-l", "rack")
 
     def _rolling_service(self) -> None:
         heading("A single-pod service gets the same care, as a RollingService")

@@ -5,7 +5,7 @@ from pathlib import Path
 import urllib3
 
 from lwsctl.incidents.model import WHOLE_INCIDENTS
-from lwsctl.kube.resources import CONFIG_MAPS, PODS
+from lwsctl.kube.resources import CONFIG_MAPS, NODES, PODS
 from lwsctl.owners.lws_labels import LWS_WORKER_INDEX
 from lwsctl.owners.statefulsets import STATEFUL_SETS
 from lwsctl.sandbox import shapes
@@ -22,6 +22,13 @@ _WAIT_FOR_PEERS = """
     read -r MASTER_ADDR _ < /peers/hostfile
     export MASTER_ADDR NNODES=$(grep -c . /peers/hostfile) NODE_RANK=${WORKER_INDEX:-${HOSTNAME##*-}}
 """
+_MEET_IN_A_FOLDER = """
+    trap 'exit 143' TERM
+    [ "$JOB_COMPLETION_INDEX" != 0 ] || echo "$POD_IP" > /peers/leader
+    until [ -s /peers/leader ]; do sleep 0.2; done
+    export MASTER_ADDR=$(cat /peers/leader) NNODES=3 NODE_RANK=$JOB_COMPLETION_INDEX
+"""
+_GPU = "nvidia.com/gpu"
 PLAIN = "python3 /app/rank.py"
 TORCHRUN = """GLOO_SOCKET_IFNAME=eth0 OMP_NUM_THREADS=1 /torch/bin/python -m torch.distributed.run \\
     --nnodes $NNODES --node-rank $NODE_RANK --master-addr $MASTER_ADDR /app/rank.py"""
@@ -83,6 +90,21 @@ class RealSpace(GroupSpace):
                 **spec,
             },
         }
+
+    def unasked_template(self):
+        """Of torchrun with a GPU, and nothing of lwsctl's. There is no DNS, so rank 0 is told by a shared folder."""
+        for node in self.client.list_all(NODES):
+            self.client.patch(NODES, node, {"status": {"capacity": {_GPU: "1"}}}, subresource="status")
+        made = self.template(TORCHRUN)
+        spec, container = made["spec"], made["spec"]["containers"][0]
+        (meeting := self.folder / "meeting").mkdir()
+        meeting.chmod(0o777)
+        spec["volumes"][1] = {"name": "peers", "hostPath": {"path": str(meeting)}}
+        container["command"][-1] = f"{_MEET_IN_A_FOLDER}\n{TORCHRUN} &\nwait $!"
+        container["env"].append({"name": "POD_IP", "valueFrom": _field("status.podIP")})
+        container["resources"] = {"limits": {_GPU: "1"}}
+        del spec["topologySpreadConstraints"]
+        return {"spec": spec}
 
     def run_lws(self, name, size=3, template=None, timeout=60, **options):
         """Returns its first gang, once all serve."""

@@ -2,7 +2,9 @@
 
 import pytest
 
+from lwsctl.owners.jobs import JOBS
 from tests.e2e.space import TORCHRUN
+from tests.support.real_jobset import indexed_job_spec
 
 
 def test_a_pod_reads_its_peers_from_a_file(space):
@@ -20,6 +22,17 @@ def test_torchrun_s_exception_is_named_with_its_rank(space):
     assert report.culprit.line.endswith("KeyError: 'rope_theta'")
     assert report.signature is None
     assert "KeyError: 'rope_theta'" in space.lwsctl("gang", "history", "lws/train").stdout
+
+
+def test_torchrun_as_an_indexed_job_is_recorded_with_no_opt_in(space):
+    space.create(JOBS, "train", spec=indexed_job_spec(3, space.unasked_template(), backoffLimit=2))
+    pods = sorted(space.ready_pods(3, 150), key=lambda pod: pod.metadata.name)
+    space.order(pods[2], "exception")
+    report = space.incident(lambda report: report.culprit and report.culprit.line and report.down_since is None, 90)
+    assert (report.workload, report.count, report.unasked) == ("job/train", 1, True)
+    assert (report.culprit.rank, report.culprit.node) == (2, pods[2].spec.node_name)
+    assert report.culprit.line.endswith("KeyError: 'rope_theta'")
+    assert "one crash used all 2 retries" in space.lwsctl("status", expect=3).stdout
 
 
 @pytest.mark.parametrize(("fault", "signal"), [("segfault", "SIGSEGV"), ("kill", "SIGKILL")])

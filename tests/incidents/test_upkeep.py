@@ -1,16 +1,20 @@
 """What becomes of the recorded incident of lws/failed."""
 
+from datetime import timedelta
+
 import pytest
 
 from lwsctl.incidents.archive import Archive
 from lwsctl.incidents.history import TEXT_SECONDS
 from lwsctl.incidents.model import INCIDENTS
 from lwsctl.incidents.upkeep import GONE_SECONDS, Upkeep
+from lwsctl.inputs.times import parse_time, timestamp
 from lwsctl.kube.errors import Forbidden
-from lwsctl.kube.resources import PODS
+from lwsctl.kube.resources import PODS, WHOLE_NODES
 from lwsctl.workloads.finder import GangFinder
 from lwsctl.workloads.registry import owner_resources
 from lwsctl.workloads.settings import KEEP_LOGS
+from tests.support.manifests import node
 from tests.support.memory import MemoryCluster
 
 
@@ -21,7 +25,7 @@ class World:
         self.place = next(
             place for place, obj in self.cluster.objects.items() if obj.get("report", {}).get("gang") == "failed-1"
         )
-        caches = self.cluster.caches(PODS, INCIDENTS, *owner_resources())
+        caches = self.cluster.caches(PODS, WHOLE_NODES, INCIDENTS, *owner_resources())
         archive = Archive(self.cluster, caches.lister(INCIDENTS), self.clock)
         self.upkeep = Upkeep(self.cluster, GangFinder(caches), archive, self.clock)
 
@@ -81,3 +85,31 @@ def test_only_the_server_can_show_that_the_workload_is_gone(error, is_over):
     world.cluster.refused["list", "LeaderWorkerSet"] = error
     world.update()
     assert ("downSince" not in world.report) == is_over
+
+
+@pytest.mark.parametrize(
+    ("signature", "exit_code", "marked_after", "cause"),
+    [
+        ("PeerLost", None, 50, "NodeLost"),
+        ("PeerLost", 1, 50, "ExitedWithError"),
+        ("PeerLost", None, 3600, "ExitedWithError"),
+        ("GPUFault", None, 50, "ExitedWithError"),
+    ],
+)
+def test_only_a_crash_of_victims_is_put_down_to_a_node_that_was_not_heard_from(
+    signature, exit_code, marked_after, cause
+):
+    world = World()
+    report, (lost, *_) = world.report, world.report["members"]
+    report |= {"signature": signature, "size": 2}
+    lost["exitCode"] = exit_code
+    marked = timestamp(parse_time(report["lastSeen"]) + timedelta(seconds=marked_after))
+    silent = {"conditions": [{"type": "Ready", "status": "Unknown", "lastTransitionTime": marked}]}
+    world.cluster.objects["Node", lost["node"]] = node(lost["node"]) | {"kind": "Node", "status": silent}
+    for other in report["members"][1:]:
+        other["exitCode"] = 1
+    world.update()
+    (now,) = (
+        obj["report"] for obj in world.cluster.objects.values() if obj.get("report", {}).get("gang") == "failed-1"
+    )
+    assert (now["cause"], now["count"], now["culprit"]["rank"]) == (cause, report["count"], lost["rank"])

@@ -59,7 +59,7 @@ def test_a_controller_works_off_the_queue_that_it_was_given(server, start):
 def test_it_reads_only_its_namespace_and_a_large_collection_in_pages(server, start, namespace, path):
     manager = Manager(server.client(), namespace=namespace)
     informer = manager.informers.informer(PODS, large=True)
-    server.script(listing(1), Stream())
+    server.script(refusal(422), listing(1), Stream())
     start(manager)
     assert informer.synced.wait(30)
-    assert (server.requests[0].path, set(server.requests[0].query)) == (path, {"limit"})
+    assert (server.requests[1].path, set(server.requests[1].query)) == (path, {"limit"})

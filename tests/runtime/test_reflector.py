@@ -23,6 +23,9 @@ class Run:
     def apply(self, change):
         self.seen.append((change.type, change.meta.name))
 
+    def unchanged(self, _obj):
+        return None
+
     def start(self, *replies, client=None, **options):
         self.server.script(*replies)
         self.reflector = Reflector(client or self.server.client(), PODS, self, clock=self.clock, **options)
@@ -33,7 +36,11 @@ class Run:
         self.start(*replies, **options)
         eventually(lambda: len(self.server.requests) > len(replies))
         queries = [seen.query for seen in self.server.requests]
-        return [f"{'watch' if 'watch' in query else 'list'} {query.get('resourceVersion', '-')}" for query in queries]
+        return [f"{verb_of(query)} {query.get('resourceVersion', '-')}" for query in queries]
+
+
+def verb_of(query):
+    return "stream" if "sendInitialEvents" in query else "watch" if "watch" in query else "list"
 
 
 @pytest.fixture
@@ -220,3 +227,38 @@ def test_500_reconnects_leak_neither_threads_nor_descriptors(run):
     before = usage()
     run.play(listing(1), *(Stream(added("a", 2 + number), CUT if number % 2 else END) for number in range(500)))
     eventually(lambda: usage() <= before + 6)
+
+
+def end_of_initial_events(version):
+    annotations = {"k8s.io/initial-events-end": "true"}
+    return event("BOOKMARK", {"metadata": {"resourceVersion": str(version), "annotations": annotations}})
+
+
+def test_a_streamed_list_reaches_the_sink_only_whole(run):
+    changes = (event("MODIFIED", thing("a", 7)), event("DELETED", thing("b", 8)))
+    first = Stream(added("a", 5), added("b", 2), added("c", 3), *changes, end_of_initial_events(10))
+    requests = run.play(first, refusal(410), Stream(added("c", 3), end_of_initial_events(20)), large=True)
+    assert requests == ["stream -", "watch 10", "stream 10", "watch 20"]
+    assert [sorted(names) for names in run.seen] == [["a", "c"], ["c"]]
+    assert run.server.requests[0].query["resourceVersionMatch"] == "NotOlderThan"
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        refusal(422),
+        Stream(event("ERROR", status(500))),
+        Stream(added("partial", 1), END),
+        Stream(added("partial", 1), CUT),
+        Stream(added("partial", 1), event("BOOKMARK", {"metadata": {"resourceVersion": "5"}})),
+    ],
+)
+def test_a_stream_that_fails_falls_back_to_pages_at_once_and_for_that_time_only(run, fault):
+    requests = run.play(fault, listing(10, thing("a", 1)), refusal(410), large=True)
+    assert (requests, run.seen, len(run.clock.sleeps)) == (["stream -", "list -", "watch 10", "stream 10"], [["a"]], 1)
+    assert "limit" in run.server.requests[1].query
+
+
+def test_a_busy_server_is_asked_for_no_pages_and_an_expired_version_is_dropped(run):
+    replies = (refusal(429), Stream(end_of_initial_events(10)), refusal(410), refusal(410))
+    assert run.play(*replies, large=True) == ["stream -", "stream -", "watch 10", "stream 10", "stream -"]

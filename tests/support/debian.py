@@ -8,8 +8,11 @@ from pathlib import Path
 import platformdirs
 import pytest
 
+from lwsctl.sandbox.binaries import find_binaries
+
 # Debian's own root has these as links into /usr, and some packages still name them.
 _MERGED_INTO_USR = ("bin", "sbin", "lib", "lib64")
+_ARCHIVE, _KEYRING = "http://deb.debian.org/debian", "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 
 def program_from_debian(name, package):
@@ -21,7 +24,19 @@ def program_from_debian(name, package):
     return unpacked_from_debian(package, [package], with_dependencies=False) / "usr/bin" / name
 
 
-def unpacked_from_debian(name, packages, *, with_dependencies=True):
+def binaries_with_etcd_3_5(folder):
+    """The sandbox's, with the etcd of Debian 13. On the sandbox's own, the API server cannot stream a list."""
+    if not shutil.which("apt-get"):
+        pytest.skip("it takes apt to fetch etcd 3.5")
+    etcd = (
+        unpacked_from_debian("etcd-trixie", ["etcd-server"], with_dependencies=False, suite="trixie") / "usr/bin/etcd"
+    )
+    for program in {program.name: program for program in (*find_binaries().iterdir(), etcd)}.values():
+        (folder / program.name).symlink_to(program)
+    return folder
+
+
+def unpacked_from_debian(name, packages, *, with_dependencies=True, suite=None):
     """A folder with the files of these packages, and of whatever they need that this machine lacks."""
     unpacked = platformdirs.user_cache_path("lwsctl") / f"debian-{name}"
     if unpacked.exists():
@@ -32,7 +47,7 @@ def unpacked_from_debian(name, packages, *, with_dependencies=True):
         for folder in _MERGED_INTO_USR:
             (root / "usr" / folder).mkdir(parents=True)
             (root / folder).symlink_to(f"usr/{folder}")
-        for archive in _download(packages, Path(scratch, "apt"), with_dependencies):
+        for archive in _download(packages, Path(scratch, "apt"), with_dependencies, suite):
             files = subprocess.run(["dpkg-deb", "--fsys-tarfile", archive], check=True, stdout=subprocess.PIPE).stdout
             subprocess.run(
                 ["tar", "-x", "--keep-directory-symlink", "--no-same-owner", "-C", root], input=files, check=True
@@ -41,10 +56,15 @@ def unpacked_from_debian(name, packages, *, with_dependencies=True):
     return unpacked
 
 
-def _download(packages, folder, with_dependencies):
+def _download(packages, folder, with_dependencies, suite):
     apt = ["apt-get", "-qq", f"-oDir::State::Lists={folder}", f"-oDir::Cache={folder}", "-oDebug::NoLocking=1"]
     apt.append("-oAPT::Sandbox::User=root")  # apt's own user may be unable to reach the cache
     (folder / "archives/partial").mkdir(parents=True)
+    if suite:
+        (sources := folder.with_name("sources.list")).write_text(
+            f"deb [signed-by={_KEYRING}] {_ARCHIVE} {suite} main\n"
+        )
+        apt += [f"-oDir::Etc::SourceList={sources}", "-oDir::Etc::SourceParts=-"]
     subprocess.run([*apt, "update"], check=True)
     if with_dependencies:
         subprocess.run([*apt, "install", "--download-only", "--no-install-recommends", *packages], check=True)

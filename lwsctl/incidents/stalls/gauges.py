@@ -20,6 +20,7 @@ from lwsctl.workloads.settings import GUARD
 UNREACHABLE, UNREADABLE, CANNOT_TELL = "Unreachable", "EngineUnreadable", "CannotTell"
 """The reasons of Events."""
 
+_LONGEST_BASELINE_PAUSE_SECONDS = 600
 _FAILURES_BEFORE_A_WARNING = 3
 
 
@@ -70,7 +71,7 @@ class EngineGauge:
 
     def __init__(self, totals: TrafficTotals, clock: Clock) -> None:
         self.now = clock.monotonic
-        self._totals = totals
+        self._clock, self._totals, self._began = clock, totals, clock.monotonic()
         self._progress = ProgressTracker()
         self._sampled: tuple[float, Sample] | None = None
         self._probes_since_sample = 0
@@ -100,10 +101,7 @@ class EngineGauge:
         return self._gang.pods[0].status.pod_ip, self._settings.port or 0
 
     def scrape(self, seconds: float) -> Sample | Trouble:
-        # Histograms take long to parse, and only the guard compares them.
-        sources = (source.metadata.annotations for source in (self._gang.workload, self._gang.pods[0]) if source)
-        is_guarded = any(GUARD.key in annotations for annotations in sources)
-        reading = dial.scrape(*self._address, self._settings.path, with_traffic=is_guarded, seconds=seconds)
+        reading = dial.scrape(*self._address, self._settings.path, with_traffic=self._needs_traffic(), seconds=seconds)
         if isinstance(reading, Trouble):
             self._troubles = [*self._troubles, reading][-_FAILURES_BEFORE_A_WARNING:]
         else:
@@ -111,7 +109,19 @@ class EngineGauge:
             self._enter(reading)
         return reading
 
+    def _needs_traffic(self) -> bool:
+        """Histograms take long to parse. Outside a trial they only make the baseline for a canary that is alone."""
+        sources = (source.metadata.annotations for source in (self._gang.workload, self._gang.pods[0]) if source)
+        if not any(GUARD.key in annotations for annotations in sources):
+            return False
+        if self._sampled is None or self._totals.is_on_trial(self._gang.pool, self._clock.now()):
+            return True
+        pause = min(_LONGEST_BASELINE_PAUSE_SECONDS, (self.now() - self._began) / 4)
+        return self.now() - self._sampled[0] >= pause
+
     def _enter(self, sample: Sample) -> None:
+        if sample.traffic is None:
+            return
         now = self.now()
         if self._sampled:
             then, before = self._sampled
@@ -120,9 +130,9 @@ class EngineGauge:
         self._sampled, self._probes_since_sample = (now, sample), 0
 
     def ask_for_health(self, seconds: float) -> Answer | None:
-        self._probes_since_sample = 1
+        self._probes_since_sample += 1
         return dial.ask_for_health(*self._address, seconds)
 
     def ask_for_a_token(self, seconds: float) -> Answer:
-        self._probes_since_sample = 1
+        self._probes_since_sample += 1
         return dial.ask_for_a_token(*self._address, seconds)

@@ -67,6 +67,7 @@ class CanaryAnalyses:
             trial = self._open[uid][1].setdefault(
                 role, CanaryAnalysis(since, _SOAK_WHEN_MANUAL if soak is None else soak)
             )
+            self._totals.note_trial(gang.pool, now)
             ours, theirs = (self._totals.total(gang.pool, revision) for revision in (gang.revision, stable))
             results[role] = trial.look(ours, theirs, settings, now, has_stable_groups=role in stable_roles)
         of_roles = (settings for _, settings in by_role.values())

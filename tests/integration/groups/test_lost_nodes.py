@@ -115,7 +115,7 @@ def test_without_the_opt_in_all_point_to_one_fence_which_brings_it_back(space):
         assert fence in space.lwsctl("gang", "restart", "vllm-0", expect=1).stderr
         assert "vllm-0-1" in space.lwsctl("node", "fence", node, expect=1).stderr
         assert space.get(PODS, "vllm-0-1").metadata.uid == pods[1].metadata.uid
-        assert [notice.command for notice in inbox.notices] == [fence]
+        assert [notice.command for notice in inbox.notices] == [fence], inbox.notices
 
         space.add_rack("b", 1)
         space.lwsctl("node", "fence", node, "--yes")

@@ -1,14 +1,17 @@
 """Gangs that are judged by whether they serve, and the people who are told."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 import urllib3
 
 from lwsctl.incidents.model import INCIDENTS
+from lwsctl.inputs.times import parse_time
 from lwsctl.kube import Scope
 from lwsctl.kube.resources import PODS
 from lwsctl.owners.lws import LEADER_WORKER_SETS
+from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.sandbox.engines import ENGINE
 from lwsctl.sandbox.processes import free_ports
 from lwsctl.workloads.labels import GANG
@@ -179,6 +182,26 @@ def alertmanager_in(folder):
     copy.write_bytes(program.read_bytes().replace(compiled_in.encode(), b"templates".ljust(len(compiled_in), b"/")))
     copy.chmod(0o755)
     return copy
+
+
+def test_each_replica_of_a_real_alertmanager_gets_an_alert_that_has_begun(space, tmp_path):
+    program, (port, gossip), hosts = alertmanager_in(tmp_path), free_ports(2), ("127.0.0.2", "127.0.0.3")
+    (tmp_path / "config.yml").write_text("route: {receiver: nobody}\nreceivers: [{name: nobody}]\n")
+    for host in hosts:
+        flags = [f"--config.file={tmp_path}/config.yml", f"--storage.path={tmp_path}/{host}"]
+        flags += [f"--web.listen-address={host}:{port}", f"--cluster.listen-address={host}:{gossip}"]
+        space.spawn(
+            "env", f"--chdir={tmp_path}", program, *flags, *(f"--cluster.peer={peer}:{gossip}" for peer in hosts)
+        )
+    test = ("run", "--test-notice", "--alertmanager-url", f"http://{hosts[0]}:{port}")
+
+    def alerts_of_the_other():
+        assert space.spawn_lwsctl(*test, env={"NO_PROXY": "127.0.0.0/8"}).wait() == 0
+        with suppress(urllib3.exceptions.HTTPError):
+            return urllib3.request("GET", f"http://{hosts[1]}:{port}/api/v2/alerts").json()
+
+    (alert,) = eventually(alerts_of_the_other)
+    assert parse_time(alert["startsAt"]) <= REAL_CLOCK.now()
 
 
 def test_a_crash_reaches_a_real_alertmanager_and_outlives_its_workload(space, tmp_path):
