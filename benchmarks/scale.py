@@ -10,20 +10,23 @@ import urllib3
 from benchmarks import fleet
 from benchmarks.measure import LWSCTL, controller, modern_sandbox, seconds_for
 from lwsctl.kube.resources import PODS
+from lwsctl.owners.jobs import COMPLETION_INDEX, JOB_NAME, JOB_UID, JOBS
 from lwsctl.sandbox.processes import wait_until
 from tests.support.etcd import ask_etcd
+from tests.support.real_jobset import indexed_job_spec
 
-NODES_FOR_A_GANG = 10
+NODES_FOR_A_GANG = NODES_FOR_A_JOB = 10
+GPU_PODS_ON_A_NODE, JOB_PODS_ON_A_NODE = 4, 2
 # Nodes, and pods on each.
 SIZES = ((500, 10), (5000, 10), (5000, 30))
 MOST_WRITES_IN_A_TRANSACTION = 128
 
 
 class Cluster:
-    """Every tenth node has a gang, and plain pods fill the rest."""
+    """Every tenth node has an LWS group. The others have pods of a Job, lone pods with a GPU, and plain ones."""
 
     def __init__(self, sandbox):
-        self._sandbox, self._pods_on_node = sandbox, []
+        self._sandbox, self._pods_on_node, self._jobs = sandbox, [], []
         made = fleet.pod_manifest(0, 0)
         made["metadata"] = {"name": "web", "namespace": "model", "labels": {"app": "web"}}
         made["spec"]["containers"][0]["resources"] = {"requests": {"cpu": "1"}}
@@ -33,12 +36,15 @@ class Cluster:
         self._plain_pod = client.patch(whole, client.create(whole, made), status, subresource="status")
         client.delete(whole, self._plain_pod, grace_seconds=0)
         del self._plain_pod["metadata"]["resourceVersion"]
+        with_a_gpu = self._plain_pod["spec"]["containers"][0] | {"resources": {"limits": {"nvidia.com/gpu": "1"}}}
+        self._containers_with_a_gpu = [with_a_gpu]
 
     def grow(self, nodes, pods_on_each):
         new = range(len(self._pods_on_node), nodes)
         for namespace in sorted({namespace_of(number) for number in new}):
             self._sandbox.add_namespace(namespace)
         self._pods_on_node += fleet.in_parallel(self._add_node, new)
+        self._jobs += fleet.in_parallel(self._add_job, range(len(self._jobs), nodes // NODES_FOR_A_JOB))
         slots = [(number, slot) for number, has in enumerate(self._pods_on_node) for slot in range(has, pods_on_each)]
         for start in range(0, len(slots), MOST_WRITES_IN_A_TRANSACTION):
             self._store([self._plain(*slot) for slot in slots[start : start + MOST_WRITES_IN_A_TRANSACTION]])
@@ -54,7 +60,22 @@ class Cluster:
     def _plain(self, number, slot):
         pod = self._plain_pod
         identity = {"name": f"web-{number}-{slot}", "namespace": namespace_of(number), "uid": str(uuid.uuid4())}
-        return pod | {"metadata": pod["metadata"] | identity, "spec": pod["spec"] | {"nodeName": f"node-{number}"}}
+        spec = pod["spec"] | {"nodeName": f"node-{number}"}
+        if slot < GPU_PODS_ON_A_NODE:
+            spec["containers"] = self._containers_with_a_gpu
+        if slot < JOB_PODS_ON_A_NODE:
+            job = self._jobs[number // NODES_FOR_A_JOB]
+            index = str((number % NODES_FOR_A_JOB - 1) * JOB_PODS_ON_A_NODE + slot)
+            identity["labels"] = {JOB_NAME: job.metadata.name, JOB_UID: job.metadata.uid, COMPLETION_INDEX: index}
+            identity["annotations"] = {COMPLETION_INDEX: index}
+            identity["ownerReferences"] = fleet.controlled_by(JOBS, job)
+        return pod | {"metadata": pod["metadata"] | identity, "spec": spec}
+
+    def _add_job(self, number):
+        size = (NODES_FOR_A_JOB - 1) * JOB_PODS_ON_A_NODE
+        spec = indexed_job_spec(size, {"spec": {"containers": self._containers_with_a_gpu}}, backoffLimit=10 * size)
+        metadata = {"name": f"train-{number}", "namespace": namespace_of(number * NODES_FOR_A_JOB)}
+        return self._sandbox.client.create(JOBS, {"metadata": metadata, "spec": spec})
 
     def _store(self, pods):
         """Straight into etcd, since the API server would take half an hour over them."""

@@ -39,7 +39,7 @@ spec:
         serviceAccountName: pretrain
         initContainers:
         - name: peers
-          image: registry.example.com/lwsctl:0.2.0
+          image: registry.example.com/lwsctl:0.3.0
           command: [lwsctl, peers, --wait, -o, env, --output-file, /etc/peers/env]
           env:
           - name: POD_UID

@@ -16,7 +16,7 @@ FOLDER = Path(__file__).parent.parent / "docs" / "pictures"
 with Sandbox(nodes=0, node_grace_seconds=NODE_GRACE_SECONDS) as sandbox:
     tour = Tour(sandbox)
     tour.run()
-for scene in ("crash", "canary", "stall", "bad-node", "dead-node", "timeline"):
+for scene in ("crash", "canary", "stall", "bad-node", "dead-node", "timeline", "drain"):
     console = Console(record=True, width=100, file=io.StringIO())
     text = Text.from_ansi(tour.transcripts[scene])
     text.highlight_regex(r"(?m)^\$ .*", "bold cyan")

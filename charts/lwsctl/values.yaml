@@ -20,6 +20,9 @@ watchNamespace: ""
 # The CRDs, the PriorityClass and the roles for users. Of several installs, only one may have them.
 sharedResources: true
 
+# "all" records every workload that has an accelerator, and "opted-in" only those that opted in.
+record: all
+
 # A feature that is off does not run, and its permissions are not granted.
 features:
   rollingServices: true

@@ -172,8 +172,8 @@ class Tour:
     def _begin_what_takes_time(self) -> None:
         """In a namespace and on nodes of their own, while other scenes play."""
         self._sandbox.add_namespace(_ELSEWHERE)
-        for number in range(3):
-            self._sandbox.add_node(f"big-{number}", labels={"pool": "big"})
+        for number in range(8, 11):
+            self._sandbox.add_node(f"gpu-{number}", labels={"pool": "big"})
         selector = {"pool": "big"}
         slow = shapes.pod_template(f"{_IMAGE}:loading", gpus=1, annotations={SLOW_FOR: "14s"}, nodeName=_SPARE)
         whole = shapes.pod_template(f"{_IMAGE}:job", gpus=8, nodeSelector=selector)

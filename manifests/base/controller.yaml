@@ -38,7 +38,7 @@ spec:
           matchLabels: {app.kubernetes.io/name: lwsctl}
       containers:
       - name: lwsctl
-        image: lwsctl:0.2.0
+        image: lwsctl:0.3.0
         args: [run, --leader-elect, "--http-address=:8080"]
         ports:
         - {name: http, containerPort: 8080}

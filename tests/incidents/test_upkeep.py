@@ -2,15 +2,17 @@
 
 from datetime import timedelta
 
+import msgspec
 import pytest
 
 from lwsctl.incidents.archive import Archive
 from lwsctl.incidents.history import TEXT_SECONDS
-from lwsctl.incidents.model import INCIDENTS
+from lwsctl.incidents.model import INCIDENTS, WholeReport
 from lwsctl.incidents.upkeep import GONE_SECONDS, Upkeep
 from lwsctl.inputs.times import parse_time, timestamp
 from lwsctl.kube.errors import Forbidden
 from lwsctl.kube.resources import PODS, WHOLE_NODES
+from lwsctl.kube.types.meta import ObjectReference
 from lwsctl.workloads.finder import GangFinder
 from lwsctl.workloads.registry import owner_resources
 from lwsctl.workloads.settings import KEEP_LOGS
@@ -26,7 +28,7 @@ class World:
             place for place, obj in self.cluster.objects.items() if obj.get("report", {}).get("gang") == "failed-1"
         )
         caches = self.cluster.caches(PODS, WHOLE_NODES, INCIDENTS, *owner_resources())
-        archive = Archive(self.cluster, caches.lister(INCIDENTS), self.clock)
+        archive = self.archive = Archive(self.cluster, caches.lister(INCIDENTS), self.clock)
         self.upkeep = Upkeep(self.cluster, GangFinder(caches), archive, self.clock)
 
     @property
@@ -108,6 +110,11 @@ def test_only_a_crash_of_victims_is_put_down_to_a_node_that_was_not_heard_from(
     world.cluster.objects["Node", lost["node"]] = node(lost["node"]) | {"kind": "Node", "status": silent}
     for other in report["members"][1:]:
         other["exitCode"] = 1
+    del world.cluster.objects[world.place]
+    world.cluster.catch_up()
+    world.archive.store(
+        ObjectReference(namespace="team", uid=report["workloadUid"]), msgspec.convert(report, WholeReport)
+    )
     world.update()
     (now,) = (
         obj["report"] for obj in world.cluster.objects.values() if obj.get("report", {}).get("gang") == "failed-1"

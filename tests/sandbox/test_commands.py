@@ -60,6 +60,8 @@ def test_the_demo_shows_each_step_whatever_the_users_settings(tmp_path):
         "node/gpu-0 drained",
         "rolled back to",
         "FREE/TOTAL",
+        "Loading 14s",
+        "lwsctl node fence gpu-",
     ):
         assert shown in done.stdout
 

@@ -17,6 +17,7 @@
   {{- $_ := set $object.spec "replicas" $values.replicas }}
   {{- $_ := set $container "image" (printf "%s:%s" $values.image.repository (default $.Chart.AppVersion $values.image.tag)) }}
   {{- if $values.collectStacks }}{{ $args = append $args (printf "--collector-image=%s" $container.image) }}{{ end }}
+  {{- if ne (default "all" $values.record) "all" }}{{ $args = append $args (printf "--record=%s" $values.record) }}{{ end }}
   {{- if $notices.logLine }}{{ $args = append $args "--notice-log-line" }}{{ end }}
   {{- $_ := set $container "args" (concat $args $values.extraArgs) }}
   {{- /* As variables, so that `kubectl exec` can send a test notice with them. */}}
