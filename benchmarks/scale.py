@@ -11,6 +11,7 @@ from benchmarks import fleet
 from benchmarks.measure import LWSCTL, controller, modern_sandbox, seconds_for
 from lwsctl.kube.resources import PODS
 from lwsctl.owners.jobs import COMPLETION_INDEX, JOB_NAME, JOB_UID, JOBS
+from lwsctl.sandbox import shapes
 from lwsctl.sandbox.processes import wait_until
 from tests.support.etcd import ask_etcd
 from tests.support.real_jobset import indexed_job_spec
@@ -73,7 +74,7 @@ class Cluster:
 
     def _add_job(self, number):
         size = (NODES_FOR_A_JOB - 1) * JOB_PODS_ON_A_NODE
-        spec = indexed_job_spec(size, {"spec": {"containers": self._containers_with_a_gpu}}, backoffLimit=10 * size)
+        spec = indexed_job_spec(size, shapes.pod_template(gpus=1), backoffLimit=10 * size)
         metadata = {"name": f"train-{number}", "namespace": namespace_of(number * NODES_FOR_A_JOB)}
         return self._sandbox.client.create(JOBS, {"metadata": metadata, "spec": spec})
 

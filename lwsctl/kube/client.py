@@ -4,6 +4,7 @@ import copy
 import os
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Literal, Protocol, TypeVar
 
@@ -11,7 +12,7 @@ import msgspec
 
 from lwsctl.inputs.files import MIB
 from lwsctl.kube.credentials import Credentials
-from lwsctl.kube.decoding import UNDECODABLE, Page, decode_object, decode_page
+from lwsctl.kube.decoding import UNDECODABLE, Page, decode_items, decode_object, split_page
 from lwsctl.kube.errors import Gone, NotFound, TransportError
 from lwsctl.kube.kubeconfig import resolve_target
 from lwsctl.kube.patches import holds_a_list
@@ -183,22 +184,25 @@ class Client:
         """The whole collection at one resourceVersion, and whether the server sent it in several pages."""
         path = self._as_served(resource).path(scope.namespace)
 
-        def page(version: str, limit: int, token: str) -> Page[T]:
+        def fetch(version: str, limit: int, token: str) -> Page[msgspec.Raw]:
             query: Json = _selectors(scope) | {"resourceVersion": version, "limit": limit, "continue": token}
             request = Request("GET", path, query, timeout=_LIST_TIMEOUT, retry=retry, compressed=True)
-            return decode_page(self._transport.fetch(request), resource, transform)
+            return split_page(self._transport.fetch(request), resource)
 
-        first = page(resource_version, page_size, "")
-        items, unreadable, token = first.items, list(first.unreadable), first.continue_token
-        while token:
-            try:
-                following = page("", page_size, token)
-            except Gone:
-                return page(resource_version, 0, ""), True
-            items += following.items
-            unreadable += following.unreadable
-            token = following.continue_token
-        return Page(items, first.resource_version, "", unreadable), bool(first.continue_token)
+        def pages_from(page: Page[msgspec.Raw]) -> Iterator[Page[msgspec.Raw]]:
+            """The server works on each next page while the caller decodes the one before."""
+            with ThreadPoolExecutor(1) as ahead:
+                while page.continue_token:
+                    following = ahead.submit(fetch, "", page_size, page.continue_token)
+                    yield page
+                    page = following.result()
+            yield page
+
+        first = fetch(resource_version, page_size, "")
+        try:
+            return decode_items(pages_from(first), resource, transform), bool(first.continue_token)
+        except Gone:
+            return decode_items([fetch(resource_version, 0, "")], resource, transform), True
 
     def watch(
         self,

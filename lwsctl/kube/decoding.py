@@ -1,7 +1,7 @@
 """Turns replies into slim objects, so that one object which does not fit its type costs only itself."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -116,21 +116,30 @@ def salvage_meta(raw: msgspec.Raw) -> ObjectMeta | None:
         return None
 
 
-def decode_page(body: bytes, resource: Resource[T], transform: Callable[[T], T] | None = None) -> Page[T]:
-    """`transform` runs on each object as it is decoded, so that the memory it frees is used for the next."""
+def split_page(body: bytes, resource: Resource[T]) -> Page[msgspec.Raw]:
+    """It is quick, so that the next page can be asked for while this one's items are decoded."""
     try:
         listed = decode_pruning(_decoder(_RawList).decode, body)
     except UNDECODABLE as error:
         raise TransportError(f"the reply is not a list of {resource}: {error}") from None
+    return Page(listed.items or [], listed.metadata.resource_version, listed.metadata.continue_token)
+
+
+def decode_items(
+    pages: Iterable[Page[msgspec.Raw]], resource: Resource[T], transform: Callable[[T], T] | None = None
+) -> Page[T]:
+    """`transform` runs on each object as it is decoded, so that the memory it frees is used for the next."""
     items: list[T] = []
-    unreadable = []
-    for raw in listed.items or ():
-        found = decode_or_skip(raw, resource)
-        if isinstance(found, Unreadable):
-            unreadable.append(found)
-        elif found is not None:
-            items.append(transform(found) if transform else found)
-    return Page(items, listed.metadata.resource_version, listed.metadata.continue_token, unreadable)
+    unreadable, version = [], ""
+    for page in pages:
+        version = version or page.resource_version
+        for raw in page.items:
+            found = decode_or_skip(raw, resource)
+            if isinstance(found, Unreadable):
+                unreadable.append(found)
+            elif found is not None:
+                items.append(transform(found) if transform else found)
+    return Page(items, version, "", unreadable)
 
 
 def converted(raw: Json, resource: Resource[T]) -> T:

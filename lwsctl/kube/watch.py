@@ -1,14 +1,14 @@
 """One watch request's stream of events."""
 
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, Literal, TypeVar
 
 import msgspec
 import structlog
 
-from lwsctl.kube.decoding import UNDECODABLE, Unreadable, decode_or_skip, decode_pruning, salvage_meta
+from lwsctl.kube.decoding import UNDECODABLE, Unreadable, decode_object, decode_or_skip, decode_pruning, salvage_meta
 from lwsctl.kube.errors import GarbledEvent, error_from_reply
 from lwsctl.kube.resources import Resource
 from lwsctl.kube.transport import Transport
@@ -22,6 +22,7 @@ T = TypeVar("T")
 log = structlog.get_logger()
 
 _READ_BYTES = 64 * 1024
+_BEFORE_AN_ADDED_OBJECT = b'{"type":"ADDED","object":'
 
 
 @dataclass(slots=True)
@@ -62,6 +63,7 @@ class Watch(Generic[T]):
         self._reply = reply
         self._resource = resource
         self._transport = transport
+        self._usual_start = _BEFORE_AN_ADDED_OBJECT + b'{"kind":"%b",' % resource.kind.encode()
 
     def abort(self) -> None:
         """Wakes the iterating thread, from any other."""
@@ -80,6 +82,11 @@ class Watch(Generic[T]):
             raise self._transport.failure(error) from None
 
     def _event(self, text: bytes) -> WatchEvent[T] | None:
+        # A streamed list is nothing but these, and the general way reads each line three times.
+        if text.startswith(self._usual_start):
+            with suppress(*UNDECODABLE):
+                added = decode_object(text[len(_BEFORE_AN_ADDED_OBJECT) : -1], self._resource.view)
+                return WatchEvent("ADDED", meta_of(added), added)
         try:
             line = decode_pruning(_decode_line, text)
             kind = _decode_kind(line.object).kind

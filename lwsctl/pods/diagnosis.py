@@ -18,10 +18,12 @@ from lwsctl.pods.verdict import Cause, Finding, Verdict
 from lwsctl.wording import brief
 from lwsctl.workloads.registry import claimed_place
 
+_READY = Finding(Cause.HEALTHY, "is ready")
+
 
 def _healthy(given: RuleInput) -> Finding | None:
     """Old restarts and old Events do not count against a pod that is ready now."""
-    return (startup.workers_refused(given) or Finding(Cause.HEALTHY, "is ready")) if given.pod.ready else None
+    return (startup.workers_refused(given) or _READY) if given.pod.ready else None
 
 
 def _completed(given: RuleInput) -> Finding | None:
@@ -63,6 +65,17 @@ def _with_newest_warning(given: RuleInput, found: Finding) -> Finding:
     return replace(found, summary=f"{found.summary}; the newest Warning{writer} is {event.reason}: {brief(event.text)}")
 
 
+def _by_the_rules(pod: Pod, events: Iterable[Event | Json], now: datetime, accelerators: Accelerators) -> Finding:
+    decoded = (msgspec.convert(without_nulls(event), Event) if isinstance(event, dict) else event for event in events)
+    given = RuleInput(pod, own_events(pod, decoded), now, accelerators)
+    found = next(filter(None, (rule(given) for rule in _RULES)), None) or startup.unready(given)
+    if found.cause in _UNEXPLAINED:
+        found = _with_newest_warning(given, found)
+    if found.cause in _OF_THE_NODE and (meaning := meaning_of(found.evidence.message, pod.spec.node_name)):
+        return replace(found, hint=meaning)
+    return found
+
+
 def diagnose(
     pod: Pod | Json, events: Iterable[Event | Json], now: datetime, *, accelerators: Accelerators = KNOWN_ACCELERATORS
 ) -> Verdict:
@@ -72,13 +85,9 @@ def diagnose(
     """
     if isinstance(pod, dict):
         pod = msgspec.convert(without_nulls(pod), Pod)
-    decoded = (msgspec.convert(without_nulls(event), Event) if isinstance(event, dict) else event for event in events)
-    given = RuleInput(pod, own_events(pod, decoded), now, accelerators)
-    found = next(filter(None, (rule(given) for rule in _RULES)), None) or startup.unready(given)
-    if found.cause in _UNEXPLAINED:
-        found = _with_newest_warning(given, found)
-    if found.cause in _OF_THE_NODE and (meaning := meaning_of(found.evidence.message, pod.spec.node_name)):
-        found = replace(found, hint=meaning)
+    # Most pods of a cluster are such, and no rule would find anything in them.
+    is_plainly_fine = pod.ready and not events and not pod.status.reason and pod.status.phase == "Running"
+    found = _READY if is_plainly_fine else _by_the_rules(pod, events, now, accelerators)
     meta, ready = pod.metadata, pod.condition("Ready")
     return Verdict(
         meta.namespace,

@@ -1,5 +1,6 @@
 """A cluster, or a dump of one, as a read-only command sees it at about one moment."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -32,6 +33,8 @@ from lwsctl.workloads.registry import essential_resources, may_be_lone, member_s
 
 _PARALLEL_LISTS = 4
 _MOST_NAMESPACES = 20
+_PODS_ON_A_PAGE = 2000
+_PAGES_FROM_ITS_CACHE_SINCE = (1, 34)
 _WITHOUT = {
     EVENTS.kind: "mount, sandbox and probe failures may go unexplained",
     INCIDENTS.kind: "earlier failures of a gang are not known",
@@ -174,12 +177,14 @@ def read_cluster(
     members_only = members_only and (asked_for is None or not may_be_lone(asked_for))
 
     def list_all(resource: Resource[Any], scope: Scope) -> list[Any]:
-        version = "0" if resource is PODS and scope.namespace is None and may_lag else ""
+        may_be_cached = resource is PODS and scope.namespace is None and may_lag
         is_narrowed = members_only and resource is PODS and scope == own
         parts = _scopes_of_members(scope, objects.all(INCIDENTS)) if is_narrowed else [scope]
 
         def read(part: Scope) -> list[Any]:
-            return client.snapshot(resource, part, resource_version=version, page_size=0)[0].items
+            if may_be_cached and not part.labels and _pages_from_its_cache(client):
+                return client.snapshot(resource, part, page_size=_PODS_ON_A_PAGE)[0].items
+            return client.snapshot(resource, part, resource_version="0" if may_be_cached else "", page_size=0)[0].items
 
         try:
             with ThreadPoolExecutor(_PARALLEL_LISTS) as pool:
@@ -200,6 +205,11 @@ def read_cluster(
         return None if listing.gap else listing.items
 
     return Snapshot(objects, all_pods, asked_for=asked_for)
+
+
+def _pages_from_its_cache(client: Client) -> bool:
+    """Pages are then quicker than one reply, since the server writes each while lwsctl reads the last."""
+    return tuple(map(int, re.findall(r"\d+", client.version())[:2])) >= _PAGES_FROM_ITS_CACHE_SINCE
 
 
 def _scopes_of_members(scope: Scope, incidents: Sequence[Incident]) -> list[Scope]:

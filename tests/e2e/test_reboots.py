@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from lwsctl.kube.resources import PODS
 from lwsctl.runtime.election import LEASES
 from tests.e2e.conftest import HOME
+from tests.support.waiting import eventually
 
 
 def leader_s_node(cluster):
@@ -31,6 +32,8 @@ def test_a_lost_node_is_recorded_though_the_gang_had_crashed_and_recovered(space
     with powered_off(cluster.nodes[lost.spec.node_name]):
         report = space.incident(lambda report: report.cause == "NodeLost")
     assert (report.culprit.rank, report.culprit.node) == (rank, lost.spec.node_name)
+    # Its pod has a new address, so nothing resets the connections on which its peers wait.
+    eventually(lambda: space.spawn_lwsctl("gang", "restart", "job").wait() == 0)
     ended = space.incident(lambda report: report.cause == "NodeLost" and report.down_since is None, 150)
     assert (ended.count, ended.down_seconds > 0) == (1, True)
 

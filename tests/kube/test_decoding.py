@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from lwsctl.kube import TransportError
-from lwsctl.kube.decoding import decode_page
+from lwsctl.kube.decoding import decode_items, split_page
 from lwsctl.kube.resources import PODS
 from tests.support.scripted import thing
 
@@ -16,11 +16,11 @@ BODY = msgspec.json.encode({"metadata": LIST_META, "items": ITEMS})
     "body", [BODY, msgspec.json.encode({"items": ITEMS, "metadata": LIST_META})], ids=["core", "custom"]
 )
 def test_a_list_reads_the_same_in_either_order(body):
-    page = decode_page(body, PLAIN)
+    page = decode_items([split_page(body, PLAIN)], PLAIN)
     assert (page.items, page.resource_version, page.continue_token) == (ITEMS, "9", "more")
 
 
 @pytest.mark.parametrize("end", [0, 1000, BODY.rindex(b',{"metadata"'), -1])
 def test_a_list_that_is_cut_short_is_never_taken_for_the_whole(end):
     with pytest.raises(TransportError, match="not a list"):
-        decode_page(BODY[:end], PLAIN)
+        split_page(BODY[:end], PLAIN)
