@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,7 @@ import msgspec
 from lwsctl.inputs.files import MIB
 from lwsctl.kube.credentials import Credentials
 from lwsctl.kube.decoding import UNDECODABLE, Page, decode_items, decode_object, split_page
-from lwsctl.kube.errors import Gone, NotFound, TransportError
+from lwsctl.kube.errors import ApiError, Gone, NotFound, TransportError
 from lwsctl.kube.kubeconfig import resolve_target
 from lwsctl.kube.patches import holds_a_list
 from lwsctl.kube.resources import PODS, Resource
@@ -27,6 +28,7 @@ T = TypeVar("T")
 Propagation = Literal["Background", "Foreground", "Orphan"]
 
 PAGE_SIZE = 500
+_PAGES_FROM_ITS_CACHE_SINCE = (1, 34)
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
 # The server gives up on a list after 60 s, and its own error says more than a timeout here would.
 _LIST_TIMEOUT = 65.0
@@ -170,6 +172,13 @@ class Client:
     def version(self) -> str:
         """The API server's, such as `v1.34.3`."""
         return self._object(_VERSION, Request("GET", "/version")).git_version
+
+    def pages_from_its_cache(self) -> bool:
+        """Whether the server does so, and not from etcd. Pages are then the quickest way to read a large collection."""
+        try:
+            return tuple(map(int, re.findall(r"\d+", self.version())[:2])) >= _PAGES_FROM_ITS_CACHE_SINCE
+        except ApiError:
+            return False
 
     def snapshot(
         self,

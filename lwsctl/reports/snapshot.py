@@ -1,6 +1,5 @@
 """A cluster, or a dump of one, as a read-only command sees it at about one moment."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -34,7 +33,6 @@ from lwsctl.workloads.registry import essential_resources, may_be_lone, member_s
 _PARALLEL_LISTS = 4
 _MOST_NAMESPACES = 20
 _PODS_ON_A_PAGE = 2000
-_PAGES_FROM_ITS_CACHE_SINCE = (1, 34)
 _WITHOUT = {
     EVENTS.kind: "mount, sandbox and probe failures may go unexplained",
     INCIDENTS.kind: "earlier failures of a gang are not known",
@@ -182,7 +180,7 @@ def read_cluster(
         parts = _scopes_of_members(scope, objects.all(INCIDENTS)) if is_narrowed else [scope]
 
         def read(part: Scope) -> list[Any]:
-            if may_be_cached and not part.labels and _pages_from_its_cache(client):
+            if may_be_cached and not part.labels and client.pages_from_its_cache():
                 return client.snapshot(resource, part, page_size=_PODS_ON_A_PAGE)[0].items
             return client.snapshot(resource, part, resource_version="0" if may_be_cached else "", page_size=0)[0].items
 
@@ -205,11 +203,6 @@ def read_cluster(
         return None if listing.gap else listing.items
 
     return Snapshot(objects, all_pods, asked_for=asked_for)
-
-
-def _pages_from_its_cache(client: Client) -> bool:
-    """Pages are then quicker than one reply, since the server writes each while lwsctl reads the last."""
-    return tuple(map(int, re.findall(r"\d+", client.version())[:2])) >= _PAGES_FROM_ITS_CACHE_SINCE
 
 
 def _scopes_of_members(scope: Scope, incidents: Sequence[Incident]) -> list[Scope]:

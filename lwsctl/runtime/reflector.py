@@ -58,7 +58,6 @@ class WatchTimings:
 
 DEFAULT_TIMINGS = WatchTimings()
 
-_LARGE_PAGE_SIZE = 1000
 # The server's time limit for a watch runs while it sends the initial events too.
 _STREAMING_SECONDS = 300
 
@@ -77,7 +76,7 @@ class Reflector(Generic[T]):
 
     An `optional` resource that the server does not have counts as an empty collection, with `installed` false.
     While reading is `forbidden` the sink keeps what it has, which for an optional one that was never read is nothing.
-    A `large` collection is listed as a stream, or failing that in pages, so that no reply has to be held whole.
+    A `large` collection is listed as a stream or in pages, so that no reply has to be held whole.
     """
 
     def __init__(
@@ -148,7 +147,9 @@ class Reflector(Generic[T]):
 
     def _list(self) -> None:
         asked = len(self._refreshes)
-        snapshot = (self._large and self._stream(fresh=bool(asked))) or self._read_pages(fresh=bool(asked))
+        # Someone waits for the first list, and a stream takes a third longer than pages from the server's cache.
+        streams = self._large and (self._has_listed or not self._client.pages_from_its_cache())
+        snapshot = (streams and self._stream(fresh=bool(asked))) or self._read_pages(fresh=bool(asked))
         if not self.installed:
             log.info("the resource is now installed", resource=str(self._resource))
             self.installed = True
@@ -216,7 +217,7 @@ class Reflector(Generic[T]):
         version = "" if fresh else self._version or "0"
         if self._large:
             # At any version, the server may ignore the limit and send one reply, many times the size of the cache.
-            version, page_size = "", _LARGE_PAGE_SIZE
+            version, page_size = "", PAGE_SIZE
         read = partial(self._client.snapshot, self._resource, self._scope, retry=False, transform=self._slim)
         try:
             snapshot, paged = read(resource_version=version, page_size=page_size)

@@ -8,7 +8,7 @@ from tests.support.debian import binaries_with_etcd_3_5
 from tests.support.waiting import eventually
 
 
-def pages_read_for_a_whole_cache(sandbox, group, monkeypatch):
+def paged_lists_in_a_list_and_a_relist(sandbox, group, monkeypatch):
     def add(name):
         sandbox.client.create(CONFIG_MAPS, {"metadata": {"name": name, "namespace": "streamed"}})
 
@@ -28,10 +28,10 @@ def pages_read_for_a_whole_cache(sandbox, group, monkeypatch):
     return len(pages)
 
 
-def test_a_server_that_can_stream_is_asked_for_no_page(tmp_path, group, monkeypatch):
+def test_a_server_that_can_stream_is_asked_for_no_page_in_a_relist(tmp_path, group, monkeypatch):
     with Sandbox(nodes=0, workloads=False, crds=[], binaries=binaries_with_etcd_3_5(tmp_path)) as sandbox:
-        assert pages_read_for_a_whole_cache(sandbox, group, monkeypatch) == 0
+        assert paged_lists_in_a_list_and_a_relist(sandbox, group, monkeypatch) == 1
 
 
 def test_one_that_cannot_is_listed_in_pages(sandbox, group, monkeypatch):
-    assert pages_read_for_a_whole_cache(sandbox, group, monkeypatch) == 2
+    assert paged_lists_in_a_list_and_a_relist(sandbox, group, monkeypatch) == 2

@@ -16,8 +16,9 @@ BODY = msgspec.json.encode({"metadata": LIST_META, "items": ITEMS})
     "body", [BODY, msgspec.json.encode({"items": ITEMS, "metadata": LIST_META})], ids=["core", "custom"]
 )
 def test_a_list_reads_the_same_in_either_order(body):
-    page = decode_items([split_page(body, PLAIN)], PLAIN)
-    assert (page.items, page.resource_version, page.continue_token) == (ITEMS, "9", "more")
+    split = split_page(body, PLAIN)
+    page = decode_items([split], PLAIN)
+    assert (page.items, page.resource_version, split.continue_token) == (ITEMS, "9", "more")
 
 
 @pytest.mark.parametrize("end", [0, 1000, BODY.rindex(b',{"metadata"'), -1])

@@ -5,7 +5,7 @@ import pytest
 
 from lwsctl.kube.resources import CONFIG_MAPS, PODS
 from lwsctl.runtime.manager import Manager
-from tests.support.scripted import Stream, listing, refusal, thing
+from tests.support.scripted import Reply, Stream, listing, refusal, thing
 from tests.support.waiting import eventually
 
 
@@ -59,7 +59,7 @@ def test_a_controller_works_off_the_queue_that_it_was_given(server, start):
 def test_it_reads_only_its_namespace_and_a_large_collection_in_pages(server, start, namespace, path):
     manager = Manager(server.client(), namespace=namespace)
     informer = manager.informers.informer(PODS, large=True)
-    server.script(refusal(422), listing(1), Stream())
+    server.script(Reply({"gitVersion": "v1.34.3"}), listing(1), Stream())
     start(manager)
     assert informer.synced.wait(30)
     assert (server.requests[1].path, set(server.requests[1].query)) == (path, {"limit"})

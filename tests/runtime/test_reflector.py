@@ -229,6 +229,13 @@ def test_500_reconnects_leak_neither_threads_nor_descriptors(run):
     eventually(lambda: usage() <= before + 6)
 
 
+def served_by(server, version):
+    """A client whose question for the server's version is not among the scripted requests."""
+    client = server.client()
+    client.version = lambda: version
+    return client
+
+
 def end_of_initial_events(version):
     annotations = {"k8s.io/initial-events-end": "true"}
     return event("BOOKMARK", {"metadata": {"resourceVersion": str(version), "annotations": annotations}})
@@ -237,7 +244,13 @@ def end_of_initial_events(version):
 def test_a_streamed_list_reaches_the_sink_only_whole(run):
     changes = (event("MODIFIED", thing("a", 7)), event("DELETED", thing("b", 8)))
     first = Stream(added("a", 5), added("b", 2), added("c", 3), *changes, end_of_initial_events(10))
-    requests = run.play(first, refusal(410), Stream(added("c", 3), end_of_initial_events(20)), large=True)
+    requests = run.play(
+        first,
+        refusal(410),
+        Stream(added("c", 3), end_of_initial_events(20)),
+        large=True,
+        client=served_by(run.server, "v1.32.4"),
+    )
     assert requests == ["stream -", "watch 10", "stream 10", "watch 20"]
     assert [sorted(names) for names in run.seen] == [["a", "c"], ["c"]]
     assert run.server.requests[0].query["resourceVersionMatch"] == "NotOlderThan"
@@ -254,11 +267,24 @@ def test_a_streamed_list_reaches_the_sink_only_whole(run):
     ],
 )
 def test_a_stream_that_fails_falls_back_to_pages_at_once_and_for_that_time_only(run, fault):
-    requests = run.play(fault, listing(10, thing("a", 1)), refusal(410), large=True)
+    requests = run.play(
+        fault, listing(10, thing("a", 1)), refusal(410), large=True, client=served_by(run.server, "v1.32.4")
+    )
     assert (requests, run.seen, len(run.clock.sleeps)) == (["stream -", "list -", "watch 10", "stream 10"], [["a"]], 1)
     assert "limit" in run.server.requests[1].query
 
 
 def test_a_busy_server_is_asked_for_no_pages_and_an_expired_version_is_dropped(run):
     replies = (refusal(429), Stream(end_of_initial_events(10)), refusal(410), refusal(410))
-    assert run.play(*replies, large=True) == ["stream -", "stream -", "watch 10", "stream 10", "stream -"]
+    assert run.play(*replies, large=True, client=served_by(run.server, "v1.32.4")) == [
+        "stream -",
+        "stream -",
+        "watch 10",
+        "stream 10",
+        "stream -",
+    ]
+
+
+def test_a_server_that_pages_from_its_cache_is_first_listed_so_and_streamed_from_then_on(run):
+    requests = run.play(listing(10), refusal(410), large=True, client=served_by(run.server, "v1.34.3-eks-1"))
+    assert requests == ["list -", "watch 10", "stream 10"]
