@@ -22,6 +22,7 @@ from lwsctl.rollouts.lookup import why_gated
 from lwsctl.rollouts.service.controller import add_service_controller
 from lwsctl.rollouts.view import RolloutView
 from lwsctl.runtime.manager import Manager
+from lwsctl.workloads.model import Gang
 
 __all__: list[str] = []
 
@@ -53,6 +54,10 @@ def add_controllers(manager: Manager, options: Options) -> Manager:
     unguarded: Callable[[], list[RolloutView]] = list
     if has_guard:
         unguarded = add_guard(manager, caches, incidents, hardware.accelerators, traffic, workers=min(workers, 4))
+
+    def is_held_back(gang: Gang) -> object:
+        return has_guard and why_gated(gang, caches)
+
     add_gang_controller(
         manager,
         caches,
@@ -61,13 +66,13 @@ def add_controllers(manager: Manager, options: Options) -> Manager:
         default_scheduler_ok=options.default_scheduler_ok,
         advise=incidents.advice_for,
         advice_from=incidents.informer,
-        is_held_back=lambda gang: has_guard and why_gated(gang, caches),
+        is_held_back=is_held_back,
     )
     add_replacing(manager, caches)
     add_key_check(manager, caches)
     if "incidents" not in manager.disabled:
         incidents.record()
-        add_outages(manager, caches, incidents, options.down_after_seconds)
+        add_outages(manager, caches, incidents, is_held_back, options.down_after_seconds)
     if "rolling-services" not in manager.disabled:
         add_service_controller(manager, caches, workers=workers, allowed_image_prefixes=options.allowed_image_prefixes)
     if options.receivers:

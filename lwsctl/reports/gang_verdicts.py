@@ -41,6 +41,8 @@ from lwsctl.workloads.owner import ObjectOwner, Placeable, Restartable
 from lwsctl.workloads.registry import OWNERS, owner_named, split_workload
 
 _HOUR = timedelta(hours=1)
+# As opposed to a node that has rebooted, or is shutting down.
+_OF_SILENCE = ("NodeNotReady", "DeletionByTaintManager")
 # What the victims of a failure show. The Incident says more than any of these.
 _AFTERMATH = (Cause.EXITED_WITH_ERROR, Cause.KILLED, Cause.CRASH_LOOP_BACK_OFF, Cause.NOT_READY)
 
@@ -180,7 +182,7 @@ def _on_a_lost_node(case: _Case, gang: Gang) -> GangVerdict | None:
 
     def is_held_there(verdict: Verdict) -> bool:
         pod = case.snapshot.objects.get(PODS, verdict.namespace, verdict.pod)
-        return pod is not None and not pod.finished
+        return pod is not None and not pod.finished and verdict.evidence.reason in _OF_SILENCE
 
     lost = next(
         (verdict for verdict in case.of_pods if verdict.cause is Cause.NODE_LOST and is_held_there(verdict)), None

@@ -20,7 +20,7 @@ from lwsctl.workloads.owner import Deletion, Editable, Restartable
 
 JOBSET_NAME = "jobset.sigs.k8s.io/jobset-name"
 _UID = "jobset.sigs.k8s.io/jobset-uid"
-_ROLE = "jobset.sigs.k8s.io/replicatedjob-name"
+JOBSET_ROLE = "jobset.sigs.k8s.io/replicatedjob-name"
 _JOB_INDEX = "jobset.sigs.k8s.io/job-index"
 
 _SUFFIX = ".jobset"
@@ -119,7 +119,7 @@ class JobSets(Restartable, Editable):
 
     def gang_of(self, pod: Pod) -> str | None:
         name = self.workload_of(pod)
-        return name + _SUFFIX if name and pod.metadata.labels.get(_ROLE) not in _INITIALIZERS else None
+        return name + _SUFFIX if name and pod.metadata.labels.get(JOBSET_ROLE) not in _INITIALIZERS else None
 
     def workload_of(self, obj: Object) -> str | None:
         return obj.metadata.labels.get(JOBSET_NAME)
@@ -134,7 +134,9 @@ class JobSets(Restartable, Editable):
             raise InputError(f"{gang.workload_name} is {gang.phase}, so JobSet would make no new pods")
         jobs = _standing_jobs(gang.workload.metadata, objects)
         return [
-            Deletion(JOBS, job, "Foreground") for job in jobs if job.metadata.labels.get(_ROLE) not in _INITIALIZERS
+            Deletion(JOBS, job, "Foreground")
+            for job in jobs
+            if job.metadata.labels.get(JOBSET_ROLE) not in _INITIALIZERS
         ]
 
     def templates_in(self, spec: Json) -> list[Json]:
@@ -183,8 +185,8 @@ def _ranked(jobset: JobSet, pods: Sequence[Pod]) -> Iterator[tuple[int, Pod]]:
         first_rank += _size_of(role)
     for pod in pods:
         labels = pod.metadata.labels
-        if labels.get(_ROLE) in places and labels.get(_UID, jobset.metadata.uid) == jobset.metadata.uid:
-            first_rank, role = places[labels[_ROLE]]
+        if labels.get(JOBSET_ROLE) in places and labels.get(_UID, jobset.metadata.uid) == jobset.metadata.uid:
+            first_rank, role = places[labels[JOBSET_ROLE]]
             job_index = whole_number(labels.get(_JOB_INDEX)) or 0
             offset = job_index * role.template.spec.size + (completion_index(pod) or 0)
             if offset < _size_of(role):

@@ -42,7 +42,7 @@ def status(state, *, ready=False, since=THEN, phase="Running"):
 
 
 class World:
-    def __init__(self):
+    def __init__(self, is_held=lambda _: False):
         self.api, self.clock, self.owner, self.pods = (
             RecordingClient(),
             FakeClock(),
@@ -59,7 +59,9 @@ class World:
             clock=self.clock,
         )
         recorder = FakeRecorder()
-        means = Means(EVERY_ACCELERATOR, self.archive, Allowance(recorder, self.clock), recorder, self.read, True)
+        means = Means(
+            EVERY_ACCELERATOR, self.archive, Allowance(recorder, self.clock), recorder, self.read, True, is_held
+        )
         finder = GangFinder(objects_in(FakeLister(STATEFUL_SETS, self.owner), self.pods))
         self.sweep = OutageSweep(finder, failures, means, 300, self.clock)
         self.show(0, status(RUNS, ready=True))
@@ -125,4 +127,15 @@ def test_a_wait_for_room_is_one_only_after_serving_and_outside_a_queue(has_serve
     if has_served:
         world.show(1, status(RUNS, ready=True))
     world.show(1, {"phase": "Pending", "conditions": [NO_ROOM]}, nodeName="", schedulingGates=gates)
+    assert [report.cause for report in world.after(6)] == causes
+
+
+@pytest.mark.parametrize(("is_held", "causes"), [(False, ["SchedulingGated"]), (True, [])])
+def test_a_wait_at_lwsctls_gate_is_one_unless_it_is_for_a_canary(is_held, causes):
+    world = World(lambda _: is_held)
+    world.show(1, status(RUNS, ready=True))
+    gated = {"type": "PodScheduled", "status": "False", "reason": "SchedulingGated"}
+    world.show(
+        1, {"phase": "Pending", "conditions": [gated]}, nodeName="", schedulingGates=[{"name": "lwsctl.io/gang"}]
+    )
     assert [report.cause for report in world.after(6)] == causes

@@ -13,15 +13,18 @@ from lwsctl.incidents.model import INCIDENTS
 from lwsctl.install.manifests import manifests
 from lwsctl.kube import Scope
 from lwsctl.kube.resources import CONFIG_MAPS, PODS
+from lwsctl.owners.jobs import JOBS
 from lwsctl.owners.statefulsets import STATEFUL_SETS
 from lwsctl.rollouts.guard.history import KEPT_REVISIONS
 from lwsctl.runtime.election import LEASES
 from lwsctl.sandbox import shapes
-from lwsctl.workloads.settings import GUARD, SOAK
+from lwsctl.workloads.jobsets import JOB_SETS, JOBSET_NAME, JOBSET_ROLE
+from lwsctl.workloads.settings import GUARD, ON_STALL, SOAK, STALL_AFTER
 from tests.support import ROOT
 from tests.support.cluster import ACCOUNT, LWSCTL
 from tests.support.groups import crashing
 from tests.support.metrics import answer_to, dashboard_queries, samples
+from tests.support.real_jobset import jobset
 from tests.support.waiting import eventually
 
 GATE = [{"name": "lwsctl.io/gang"}]
@@ -89,10 +92,21 @@ def use_incidents_and_the_guard(space):
     space.kubectl("create", "-f", "-", stdin=json.dumps(kept | stale | {"metadata": names}))
 
 
+def use_the_restart_of_a_jobset(space):
+    """No JobSet controller runs, so its Job is made by hand."""
+    made = jobset(space.name, "quiet", 1, space.template(labels={JOBSET_NAME: "quiet", JOBSET_ROLE: "node"}))
+    made["metadata"]["annotations"] = {STALL_AFTER.key: "1s", ON_STALL.key: "Restart"}
+    owner = shapes.controller_reference(space.client.create(JOB_SETS.decoded_as(dict), made))
+    metadata = {"ownerReferences": [owner], "labels": {JOBSET_NAME: "quiet"}}
+    space.create(JOBS, "quiet-node-0", metadata=metadata, spec=made["spec"]["replicatedJobs"][0]["template"]["spec"])
+
+
 def test_every_verb_that_is_granted_is_used(space):
+    space.sandbox.install_crd(shapes.minimal_crd(JOB_SETS.decoded_as(dict)))
     controller = space.start_controller(
         "--leader-elect", "--leader-elect-namespace=lwsctl-system", "--leader-elect-name=verbs"
     )
+    use_the_restart_of_a_jobset(space)
     space.create(CONFIG_MAPS, "taken")
     space.add_statefulset("taken", 0)
     space.add_statefulset("stuck", 1, space.template("app:never-ready"))

@@ -198,5 +198,5 @@ def test_on_a_dead_node_it_gives_the_remedy(space):
     done = space.lwsctl("node", "drain", node, expect=1)
     assert "stays Terminating" in done.stderr
     remedy = done.stdout.partition("power it off, and only then run: lwsctl ")[2].splitlines()[0]
-    space.lwsctl(*remedy.split())
+    space.lwsctl(*remedy.split(), "--yes")
     assert space.get(WHOLE_NODES, node).spec.taints[0].key == "node.kubernetes.io/out-of-service"

@@ -59,7 +59,9 @@ class AuditedSandbox(SandboxWithKubectl):
         return self.run_kubectl("create", "token", account, "-n", namespace, "--duration=2h", *flags).strip()
 
     def audit(self):
-        return [json.loads(line) for line in (self.folder / "audit.log").read_text().split("\n")[:-1]]
+        """Of the requests for objects."""
+        entries = map(json.loads, (self.folder / "audit.log").read_text().split("\n")[:-1])
+        return [entry for entry in entries if "objectRef" in entry]
 
 
 class Process:

@@ -62,6 +62,8 @@ class Replacer:
     def _lost_at(self, pod: Pod, objects: Objects) -> datetime | None:
         """Pods that were made later have never had it as a peer. None if there is nothing to do for it."""
         marked = parse_time(pod.metadata.annotations.get(LOST_AT, ""))
+        if marked and marked < creation_time(pod):
+            return None  # it was copied from a template
         if marked and not pod.metadata.terminating:
             return marked
         silent_since = _silent_since(pod, objects)

@@ -1,7 +1,7 @@
 """Joins the sweep for gangs that are down, and the timing of starts, to a Manager."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from prometheus_client.core import Metric
 
@@ -14,18 +14,26 @@ from lwsctl.runtime.clock import REAL_CLOCK
 from lwsctl.runtime.controller import RequeueAfter
 from lwsctl.runtime.manager import Manager
 from lwsctl.runtime.metrics import gauge_family
+from lwsctl.workloads.model import Gang
 
 _SWEEPS_UNTIL_DOWN = 15
 
 
-def add_outages(manager: Manager, caches: Caches, incidents: IncidentTracking, down_after_seconds: float) -> None:
+def add_outages(
+    manager: Manager,
+    caches: Caches,
+    incidents: IncidentTracking,
+    is_held_back: Callable[[Gang], object],
+    down_after_seconds: float,
+) -> None:
     means = Means(
-        incidents.scope,
-        incidents.archive,
-        incidents.allowance,
-        manager.recorder,
-        incidents.read_log,
-        incidents.keep_logs,
+        scope=incidents.scope,
+        archive=incidents.archive,
+        allowance=incidents.allowance,
+        recorder=manager.recorder,
+        read_log=incidents.read_log,
+        keep_logs=incidents.keep_logs,
+        is_held_by_the_guard=is_held_back,
     )
     outages = OutageSweep(caches.finder, caches.tracking.failures, means, down_after_seconds, REAL_CLOCK)
     starts = StartTimes(caches.finder, incidents.scope)

@@ -51,7 +51,7 @@ class _Watched:
 
 @dataclass(frozen=True)
 class Means:
-    """What it shares with the recorder of crashes."""
+    """What it needs of the other controllers."""
 
     scope: RecordScope
     archive: Archive
@@ -59,6 +59,7 @@ class Means:
     recorder: Recorder
     read_log: ReadLog
     keep_logs: bool
+    is_held_by_the_guard: Callable[[Gang], object] = lambda _: False
 
 
 class OutageSweep:
@@ -103,6 +104,8 @@ class OutageSweep:
 
     def _is_unexplained(self, gang: Gang) -> bool:
         if gang.phase is not GangPhase.ACTIVE or not self._means.scope.covers(gang, self._finder.objects):
+            return False
+        if any(map(is_gated, gang.pods.values())) and self._means.is_held_by_the_guard(gang):
             return False
         return not any(incident.report.down_since for incident in past_of(gang, self._means.archive.lister))
 
@@ -174,4 +177,5 @@ class OutageSweep:
 
 def _awaits_its_node(pod: Pod) -> bool:
     statuses = pod.status.init_container_statuses + pod.status.container_statuses
-    return bool(pod.spec.node_name) and pod.active and not any(status.state.running for status in statuses)
+    has_run = any(status.state.running or status.restart_count for status in statuses)
+    return bool(pod.spec.node_name) and pod.active and not has_run

@@ -235,7 +235,9 @@ def test_a_pause_outlasts_kubectl_replace_and_losing_the_guard_that_way_is_told(
     space.wait_for_versions("vllm", *"1111")
     at_rest(space)
     space.lwsctl("rollout", "pause", "lws/vllm")
-    send(space, "replace", space.manifest("vllm", 1, space.template("app:2"), replicas=4, annotations=QUICK))
+    eventually(lambda: state(space).paused)
+    # Groups that were ready at once would all be replaced within a few of the guard's requests.
+    send(space, "replace", space.manifest("vllm", 1, space.template("app:slow"), replicas=4, annotations=QUICK))
     eventually(lambda: (found := state(space)) and found.update_revision != found.stable_revision)
     assert (state(space).phase, space.versions("vllm")[0]) == ("Paused", "1")
     assert not space.events("GuardRemoved")

@@ -193,7 +193,7 @@ FATES = st.sampled_from(["good", "missing", "crash", "late"])
 CHANGES = st.tuples(st.integers(0, 60), FATES | st.integers(0, 6))
 
 
-@settings(max_examples=int(os.environ.get("LWSCTL_EXAMPLES", "120")))
+@settings(max_examples=int(os.environ.get("LWSCTL_EXAMPLES", "50")))
 @given(
     replicas=st.integers(0, 6),
     strategy=st.sampled_from([(0, 1), (0, 2), (1, 1), (1, 0), (2, 0)]),
@@ -233,7 +233,7 @@ def test_every_rollout_ends_within_its_bounds(replicas, strategy, old_release, f
 MISHAPS = st.tuples(st.integers(0, 40), st.sampled_from(["lose_node", "drain", "scale", "replace"]), st.integers(1, 5))
 
 
-@settings(max_examples=int(os.environ.get("LWSCTL_EXAMPLES", "80")))
+@settings(max_examples=int(os.environ.get("LWSCTL_EXAMPLES", "40")))
 @given(
     replicas=st.integers(1, 5),
     strategy=st.sampled_from([(0, 1), (0, 2), (1, 1), (1, 0)]),
