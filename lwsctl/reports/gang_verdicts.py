@@ -1,9 +1,9 @@
 """Judges gangs as wholes and over time, which the pods of one instant cannot show. It is pure."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -13,12 +13,8 @@ from lwsctl.gangs.lost_nodes.replacing import NOT_REPLACED
 from lwsctl.gangs.settings import placement_of
 from lwsctl.incidents.history import (
     HEALED_SECONDS,
-    LOOP_INCIDENTS,
-    count_since,
     is_in_restart_loop,
-    of_present_revision,
     restarts_since,
-    times_of,
 )
 from lwsctl.incidents.model import Incident
 from lwsctl.incidents.recovery import advice_from
@@ -29,18 +25,18 @@ from lwsctl.kube.resources import PODS
 from lwsctl.kube.types.meta import Json, join_key, split_key
 from lwsctl.pods.verdict import PRECEDENCE, SEVERITY_ORDER, Cause, Severity, Verdict
 from lwsctl.reports.exit_logs import culprits_first
+from lwsctl.reports.gang_pasts import HOUR, Past, pasts_of
 from lwsctl.reports.gang_room import RoomJudge, lone_leader_hint, with_room
 from lwsctl.reports.selection import Selection
 from lwsctl.reports.slow_starts import is_starting, who_holds_up
 from lwsctl.reports.snapshot import Snapshot
 from lwsctl.reports.timeline import timeline
 from lwsctl.wording import counted, span
-from lwsctl.workloads.labels import GANG, replaces_lost_pods
+from lwsctl.workloads.labels import replaces_lost_pods
 from lwsctl.workloads.model import Gang, GangPhase, Problem
 from lwsctl.workloads.owner import ObjectOwner, Placeable, Restartable
-from lwsctl.workloads.registry import OWNERS, owner_named, split_workload
+from lwsctl.workloads.registry import owner_named, split_workload
 
-_HOUR = timedelta(hours=1)
 # As opposed to a node that has rebooted, or is shutting down.
 _OF_SILENCE = ("NodeNotReady", "DeletionByTaintManager")
 # What the victims of a failure show. The Incident says more than any of these.
@@ -76,20 +72,6 @@ def worst_first(verdict: GangVerdict) -> tuple[object, ...]:
     return *urgency, PRECEDENCE[verdict.cause], verdict.namespace, natural_order(verdict.gang)
 
 
-@dataclass
-class _Past:
-    """A gang's failures: from its Incidents, or failing those from LWS's Events."""
-
-    workload: str
-    times: list[datetime]
-    last_hour: int
-    summary: str
-    hint: str
-    cause: Cause
-    signature: str | None = None
-    has_ended: bool = False
-
-
 @dataclass(frozen=True)
 class _Case:
     """All that is known of one gang. `gang` is None between two attempts."""
@@ -99,7 +81,7 @@ class _Case:
     workload: str
     gang: Gang | None
     of_pods: Sequence[Verdict]
-    past: _Past | None
+    past: Past | None
     snapshot: Snapshot
     room: RoomJudge
     now: datetime
@@ -117,7 +99,7 @@ class _Case:
     def verdict(self, cause: Cause, severity: Severity, summary: str, hint: str = "", **more: Any) -> GangVerdict:
         restarts = self.past.last_hour if self.past else 0
         if self.incidents:
-            restarts = restarts_since(self.incidents, self.now - _HOUR)
+            restarts = restarts_since(self.incidents, self.now - HOUR)
         return GangVerdict(self.namespace, self.name, self.workload, cause, severity, summary, hint, restarts, **more)
 
 
@@ -130,7 +112,7 @@ def judge_gangs(
     for verdict in (verdict for verdict in verdicts if verdict.uid not in replaced):
         of_pods[join_key(verdict.namespace, verdict.gang or "")].append(verdict)
     gangs = {gang.key: gang for gang in snapshot.gangs}
-    pasts = _from_events(snapshot, now) | _from_incidents(snapshot, gangs, now)
+    pasts = pasts_of(snapshot, gangs, now)
     by_uid = {verdict.uid: [verdict] for verdict in verdicts} if any(gang.is_lone for gang in gangs.values()) else {}
     found = []
     for key in gangs.keys() | pasts.keys():
@@ -244,7 +226,7 @@ def _given_up(case: _Case, gang: Gang) -> GangVerdict | None:
     summary += f"; {past.summary}" if past else _what_is_unready(case) if has_failed else ""
     if not has_failed:
         return case.verdict(Cause(problem.cause), Severity.FAILING, summary, problem.hint, own=True)
-    is_old = case.now >= (gang.phase_since or case.now) + _HOUR
+    is_old = case.now >= (gang.phase_since or case.now) + HOUR
     return case.verdict(
         past.cause if past and problem.cause == Cause.EXITED_WITH_ERROR else Cause(problem.cause),
         Severity.OK if is_old else Severity.FAILING,
@@ -323,40 +305,3 @@ def _recovery_wait(case: _Case, gang: Gang) -> str:
         return ""
     left = span((advice.not_before - case.now).total_seconds())
     return f"; it waits at the gate for {left} more, after {advice.failures} failures in a row"
-
-
-def _from_incidents(snapshot: Snapshot, gangs: Mapping[str, Gang], now: datetime) -> dict[str, _Past]:
-    pasts = {}
-    for key, recorded in snapshot.incidents_by_gang.items():
-        if not (incidents := of_present_revision(recorded, gangs.get(key))):
-            continue
-        report = max((incident.report for incident in incidents), key=lambda report: report.last_seen)
-        cause = Cause(report.cause) if report.cause in set(Cause) else Cause.EXITED_WITH_ERROR
-        hint = f"{report.hint} lwsctl gang logs -n {split_key(key)[0]} {report.gang} shows the log.".strip()
-        pasts[key] = _Past(
-            workload=report.workload,
-            times=times_of(incidents),
-            last_hour=count_since(incidents, now - _HOUR),
-            summary=report.story,
-            hint=hint,
-            cause=cause,
-            signature=report.signature,
-            has_ended=report.down_since is None,
-        )
-    return pasts
-
-
-def _from_events(snapshot: Snapshot, now: datetime) -> dict[str, _Past]:
-    """For gangs with no Incident. LWS says the same when a worker is deleted by hand, so only a loop counts."""
-    hint = f"To keep the logs and learn which rank starts it, run the controller and label the LWS {GANG}=true."
-    recent = [event for event in snapshot.events if event.last_seen >= now - _HOUR]
-    recreations = [recreation for owner in OWNERS for recreation in owner.recreations(snapshot.objects, recent)]
-    pasts: dict[str, _Past] = {}
-    for event, workload, gang, pod in sorted(recreations, key=lambda recreation: recreation.event.last_seen):
-        key = join_key(event.about.namespace, gang)
-        if key not in snapshot.incidents_by_gang:
-            past = pasts.setdefault(key, _Past(str(workload), [], 0, "", hint, Cause.RESTART_LOOP))
-            past.times += [event.last_seen] * min(event.times, LOOP_INCIDENTS)
-            past.last_hour += event.times
-            past.summary = f"LWS keeps recreating it, most recently for pod {pod}"
-    return pasts

@@ -1,17 +1,14 @@
-"""Release 1.34 serves DeviceTaintRules only as v1alpha3, behind a feature gate."""
-
 from dataclasses import replace
 
 from lwsctl.capacity.devices import devices_in
 from lwsctl.kube.types.devices import DEVICE_CLASSES, RESOURCE_SLICES, TAINT_RULES
 from lwsctl.sandbox import Sandbox
 from lwsctl.workloads.objects import ServerObjects
-
-FLAGS = ("--feature-gates=DRADeviceTaints=true", "--runtime-config=resource.k8s.io/v1alpha3=true")
+from tests.support.cluster import WITH_DEVICE_TAINTS
 
 
 def test_a_rule_takes_the_devices_that_it_selects_out_of_the_count():
-    with Sandbox(nodes=0, crds=[], workloads=False, apiserver_flags=FLAGS) as sandbox:
+    with Sandbox(nodes=0, crds=[], workloads=False, apiserver_flags=WITH_DEVICE_TAINTS) as sandbox:
         client = sandbox.client
         client.create(DEVICE_CLASSES, {"metadata": {"name": "gpu"}, "spec": {}})
         pool = {"name": "n", "generation": 1, "resourceSliceCount": 1}

@@ -21,7 +21,7 @@ from lwsctl.sandbox import shapes
 from lwsctl.workloads.jobsets import JOB_SETS, JOBSET_NAME, JOBSET_ROLE
 from lwsctl.workloads.settings import GUARD, ON_STALL, SOAK, STALL_AFTER
 from tests.support import ROOT
-from tests.support.cluster import ACCOUNT, LWSCTL
+from tests.support.cluster import ACCOUNT, LWSCTL, WITH_DEVICE_TAINTS, AuditedSandbox
 from tests.support.groups import crashing
 from tests.support.metrics import answer_to, dashboard_queries, samples
 from tests.support.real_jobset import jobset
@@ -31,9 +31,10 @@ GATE = [{"name": "lwsctl.io/gang"}]
 
 
 @pytest.fixture(scope="module")
-def sandbox(own_sandbox):
+def sandbox(tmp_path_factory):
     """Its audit log must hold these tests' requests alone."""
-    return own_sandbox
+    with AuditedSandbox(tmp_path_factory.mktemp("sandbox"), nodes=1, flags=WITH_DEVICE_TAINTS) as own:
+        yield own
 
 
 def built(sandbox, folder):

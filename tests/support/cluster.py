@@ -18,6 +18,8 @@ from tests.support.waiting import eventually
 ACCOUNT = "system:serviceaccount:lwsctl-system:lwsctl"
 LWSCTL = [sys.executable, "-m", "lwsctl"]
 READS = ("get", "list", "watch")
+# Release 1.34 serves DeviceTaintRules only as v1alpha3, behind a feature gate.
+WITH_DEVICE_TAINTS = ("--feature-gates=DRADeviceTaints=true", "--runtime-config=resource.k8s.io/v1alpha3=true")
 
 
 class SandboxWithKubectl(Sandbox):
