@@ -20,7 +20,7 @@ test-unit: .venv/installed
 # The tests start lwsctl hundreds of times, which takes twice as long wherever Python may not save its bytecode.
 test: lint
 	.venv/bin/python -m compileall -q lwsctl
-	.venv/bin/pytest --numprocesses 3 --dist loadfile
+	.venv/bin/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder
 
 test-engines: .venv/installed
 	.venv/bin/python -m compileall -q lwsctl

@@ -19,6 +19,11 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_collection_modifyitems(items):
+    """The slow files go first, so that no worker is left with one at the end."""
+    items.sort(key=lambda item: {"integration", "sandbox"}.isdisjoint(item.path.parts[-3:]))
+
+
 @pytest.fixture(autouse=True)
 def _no_real_cluster(monkeypatch, tmp_path):
     """Whatever a test runs, it must not find the developer's own cluster or proxy."""

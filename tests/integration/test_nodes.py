@@ -78,7 +78,7 @@ def test_describe_shows_pods_by_node_name_and_recent_changes(space):
 
 def test_twelve_processes_that_taint_one_node_at_once_keep_all_twelve(space):
     node = space.add_node()
-    rivals = [space.spawn(*LWSCTL, "node", "taint", node, f"t{number}:NoSchedule") for number in range(12)]
+    rivals = [space.spawn_lwsctl("node", "taint", node, f"t{number}:NoSchedule") for number in range(12)]
     assert [rival.wait() for rival in rivals] == [0] * 12
     assert {taint.key for taint in space.get(WHOLE_NODES, node).spec.taints} == {f"t{number}" for number in range(12)}
     assert len(space.lwsctl("node", "taints", node).stdout.splitlines()) == 13

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 
 from lwsctl.install.manifests import manifests
 from lwsctl.kube import NotFound, Scope
@@ -12,6 +13,7 @@ from lwsctl.kube.resources import CONFIG_MAPS, EVENTS, PODS
 from lwsctl.owners.statefulsets import STATEFUL_SETS
 from lwsctl.rollouts.service.model import ROLLING_SERVICES
 from lwsctl.sandbox import Sandbox, shapes
+from tests.support.forking import Forked
 from tests.support.manifests import OPT_IN
 from tests.support.waiting import eventually
 
@@ -66,19 +68,16 @@ class AuditedSandbox(SandboxWithKubectl):
         return [entry for entry in entries if "objectRef" in entry]
 
 
+_execute = partial(subprocess.Popen, stdin=subprocess.DEVNULL)
+
+
 class Process:
     """A program whose output goes to files."""
 
-    def __init__(self, command, log, env=None):
+    def __init__(self, command, log, env=None, start=_execute):
         self._stdout, self._stderr = log.with_suffix(".out"), log.with_suffix(".err")
         with self._stdout.open("w") as stdout, self._stderr.open("w") as stderr:
-            self.popen = subprocess.Popen(
-                list(map(str, command)),
-                stdin=subprocess.DEVNULL,
-                stdout=stdout,
-                stderr=stderr,
-                env=os.environ | (env or {}),
-            )
+            self.popen = start(list(map(str, command)), stdout=stdout, stderr=stderr, env=os.environ | (env or {}))
 
     @property
     def stdout(self):
@@ -118,9 +117,9 @@ class Space:
             print(process.stderr)
         assert not any("Traceback" in process.stderr for process in self.processes)
 
-    def spawn(self, *command, env=None):
+    def spawn(self, *command, env=None, start=_execute):
         env = {"KUBECONFIG": str(self.kubeconfig)} | (env or {})
-        self.processes.append(Process(command, self.folder / f"process-{len(self.processes)}", env))
+        self.processes.append(Process(command, self.folder / f"process-{len(self.processes)}", env, start))
         return self.processes[-1]
 
     def start_controller(self, *flags, kubeconfig=None, wait=True):
@@ -134,7 +133,7 @@ class Space:
         return self.start_controller("-A", *flags, **options)
 
     def spawn_lwsctl(self, *arguments, env=None):
-        return self.spawn(*LWSCTL, *arguments, env=env)
+        return self.spawn(*arguments, env=env, start=Forked)
 
     def lwsctl(self, *arguments, expect=0, env=None):
         process = self.spawn_lwsctl(*arguments, env=env)

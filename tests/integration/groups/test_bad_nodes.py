@@ -4,7 +4,6 @@ from lwsctl.incidents.model import INCIDENTS
 from lwsctl.kube.resources import NODES
 from lwsctl.sandbox.jobs import NODE_FAULT
 from lwsctl.workloads.settings import RECOVER, TOPOLOGY
-from tests.support.cluster import LWSCTL
 from tests.support.groups import ReadyGroups, crashing
 from tests.support.waiting import eventually
 
@@ -52,7 +51,7 @@ def test_a_version_that_crashes_everywhere_makes_no_suspect_and_waits_at_the_gat
     space.start_cluster_wide_controller()
     space.apply("vllm", 2, space.placed_template("app:rank-crash", RECOVERING | crashing(1, how="ecc")))
     eventually(lambda: sum(each.report.count for each in space.all(INCIDENTS)) >= 2)
-    eventually(lambda: "waits" in space.spawn(*LWSCTL, "status", "-o", "json").output())
+    eventually(lambda: "waits" in space.spawn_lwsctl("status", "-o", "json").output())
     space.lwsctl("node", "suspects")
     space.apply("vllm", 2, space.placed_template("app:2", RECOVERING))
     space.wait_for_versions("vllm", "2")

@@ -10,7 +10,6 @@ from lwsctl.owners.lws_labels import RECREATE_GROUP
 from lwsctl.sandbox.kubelet import LOGS, REPORT_DELAY
 from lwsctl.sandbox.scripts import SCRIPT
 from lwsctl.workloads.labels import GANG
-from tests.support.cluster import LWSCTL
 from tests.support.groups import crashing
 from tests.support.manifests import OPT_IN
 from tests.support.waiting import eventually
@@ -39,7 +38,7 @@ def test_a_crash_loop_is_one_incident_that_names_its_rank_through_a_kill(space):
     )
     assert "CUDA out of memory" in report["culprit"]["line"]
     assert 'File "/app/serve.py"' in space.lwsctl("gang", "logs", "job-0").stdout
-    eventually(lambda: "joined" in space.spawn(*LWSCTL, "gang", "logs", "job-0", "--rank", "1").output())
+    eventually(lambda: "joined" in space.spawn_lwsctl("gang", "logs", "job-0", "--rank", "1").output())
     assert "rank 2" in space.events("Incident")[0].text
 
     for _ in range(5):
@@ -115,7 +114,7 @@ def test_a_kubelet_that_hangs_costs_only_its_own_members_log(space):
 def test_diagnose_reads_the_log_of_a_container_that_failed_with_no_controller(space):
     space.add_statefulset("job", 1, space.template("app:rank-crash", labels={}, annotations=crashing(0)))
     eventually(lambda: any(each.restart_count for pod in space.all(PODS) for each in pod.status.container_statuses))
-    eventually(lambda: '"signature": "GPUOutOfMemory"' in space.spawn(*LWSCTL, "diagnose", "-o", "json").output())
+    eventually(lambda: '"signature": "GPUOutOfMemory"' in space.spawn_lwsctl("diagnose", "-o", "json").output())
 
 
 @pytest.mark.parametrize("how", ["silent", "liveness"])
