@@ -81,7 +81,7 @@ def test_milestones_are_logged_once_and_a_mount_failure_is_found_in_events(space
     space.create(EVENTS, "e", involvedObject=about, reason="FailedMount", message="no disk")
     (event,) = eventually(lambda: space.events("VolumeMountError"))
     assert (event.about.kind, event.about.name) == ("StatefulSet", "stuck")
-    assert milestones(successor) == [("stuck-0", "scheduled")]
+    assert eventually(lambda: milestones(successor)) == [("stuck-0", "scheduled")]
 
 
 def test_it_goes_on_without_events_and_follows_changes(space):
