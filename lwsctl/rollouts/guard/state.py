@@ -102,3 +102,12 @@ def lasting_part(state: GuardState) -> GuardState:
 def decode_state(text: str | None) -> GuardState | None:
     state = read_stored(text, GuardState)
     return state if state and state.version == STATE_VERSION else None
+
+
+def carried_over(state: GuardState, generation: int, same_spec: int) -> GuardState:
+    """What held for one generation holds for a later one with the same spec."""
+    if state.observed_generation == generation:
+        state = msgspec.structs.replace(state, observed_generation=same_spec)
+    if state.blocked and state.blocked.generation == generation:
+        state = msgspec.structs.replace(state, blocked=msgspec.structs.replace(state.blocked, generation=same_spec))
+    return state

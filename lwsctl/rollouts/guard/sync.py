@@ -23,12 +23,18 @@ from lwsctl.rollouts.guard.holds.hold import Hold
 from lwsctl.rollouts.guard.judge import plan_guard
 from lwsctl.rollouts.guard.misfit import misfit_of
 from lwsctl.rollouts.guard.observe import Observed, observe, traffic_of
-from lwsctl.rollouts.guard.obstacles import TemplateLost, event_instead_of_state, evident_obstacle, obstacle_from
+from lwsctl.rollouts.guard.obstacles import (
+    TemplateLost,
+    event_instead_of_state,
+    evident_obstacle,
+    obstacle_from,
+    obstacle_of,
+)
 from lwsctl.rollouts.guard.outcome import announcements, is_unrecorded, lets_more_through, without_revert
 from lwsctl.rollouts.guard.plan import GuardPlan
 from lwsctl.rollouts.guard.removals import GuardRemovals
 from lwsctl.rollouts.guard.settings import written_back_mark
-from lwsctl.rollouts.guard.state import MOST_RESETS, GuardState, recent_resets
+from lwsctl.rollouts.guard.state import MOST_RESETS, GuardState, carried_over, recent_resets
 from lwsctl.rollouts.guard.traffic import CanaryAnalyses
 from lwsctl.rollouts.guard.workload import GuardedWorkload, guarded_at
 from lwsctl.rollouts.guard.write_back import changes_version, hand_over
@@ -155,6 +161,8 @@ class GuardReconciler:
         patience = self._patience_left(key) if waits_for_owner else 0
         if waits_for_owner and (patience <= 0 or (state.blocked and state.blocked.reason == _NOT_SEEN.reason)):
             obstacle = _NOT_SEEN
+        elif waits_for_owner:
+            obstacle = obstacle_of(guarded)  # nothing has been tried again yet
         self._carry_out(hold, plan, live, obstacle)
         if not waits_for_owner:
             self._in_trouble_since.pop(key, None)
@@ -296,7 +304,16 @@ class GuardReconciler:
         patch: Json = {"metadata": {"annotations": (marks or {}) | {ROLLOUT: as_stored(state)}}}
         if spec_patch:
             patch["spec"] = spec_patch
-        return self._write(guarded, patch, live.raw if live else None)
+        written = self._write(guarded, patch, live.raw if live else None)
+        before, after = guarded.metadata.generation, written.metadata.generation
+        if spec_patch or after == before:
+            return written
+        # The webhook of LWS v0.7 adds nulls to the templates, so that every write raises the generation.
+        # The write was conditional, so nothing else has changed. The next one will raise it once more.
+        carried = carried_over(state, before, after + 1)
+        if carried == state:
+            return written
+        return self._write(written, {"metadata": {"annotations": {ROLLOUT: as_stored(carried)}}})
 
     def _write(self, guarded: GuardedWorkload, patch: Json, raw: Json | None = None) -> GuardedWorkload:
         written = guarded.write(self._api, patch, raw)

@@ -62,14 +62,14 @@ class Server(RecordingClient):
             self.revisions[obj.metadata.name] = super().patch(resource, obj, changes, **options)
             return self.revisions[obj.metadata.name]
         self.world.lws = super().patch(resource.decoded_as(dict), self.world.lws, changes, **options)
-        self.world.lws["metadata"]["generation"] += "spec" in changes
+        self.world.lws["metadata"]["generation"] += "spec" in changes or self.world.counts_every_write
         return self.world.lws if resource.view is dict else converted(self.world.lws, LEADER_WORKER_SETS)
 
 
 class World:
-    def __init__(self, *, old_release=False):
+    def __init__(self, *, old_release=False, counts_every_write=False):
         self.objects, self.clock, self.recorder = recorded("lws-two-groups"), FakeClock(), FakeRecorder()
-        self.old_release, self.api = old_release, Server(self)
+        self.old_release, self.counts_every_write, self.api = old_release, counts_every_write, Server(self)
         self.leaders = self.objects["StatefulSet", "vllm"]
         self.stable = self.revision = self.leaders["metadata"]["labels"][LWS_REVISION]
         self.key = "default/lws/vllm"
@@ -169,6 +169,28 @@ def test_it_says_so_when_lws_does_not_act(old_release):
         ["CannotGuard"],
     )
     assert (world.settle().state.blocked, world.guard.obstacles()) == (None, {})
+
+
+def test_under_v0_7_a_write_of_the_state_alone_is_not_taken_for_a_new_spec():
+    world = World(old_release=True, counts_every_write=True).apply("v2").settle()
+    world.start_canary(state={"waiting": {"reason": "ContainerCreating"}}).settle()
+    world.start_canary(state={"waiting": {"reason": "ErrImagePull", "message": "503"}}).let_lws_act()
+    world.api.actions.clear()
+    world.sync()
+    assert "503" in world.state.message
+    assert world.state.observed_generation == world.lws["metadata"]["generation"]
+
+
+@pytest.mark.parametrize("lws_acts", [False, True])
+def test_under_v0_7_an_obstacle_stands_and_is_not_written_again_and_again(lws_acts):
+    world = World(old_release=True, counts_every_write=True).apply("v2")
+    world.api.refused["controllerrevisions"] = Forbidden("exceeded quota")
+    if not lws_acts:
+        world.let_lws_act = lambda: world.clock.advance(PATIENCE_SECONDS)
+    generation = world.settle().lws["metadata"]["generation"]
+    assert world.settle().lws["metadata"]["generation"] == generation
+    obstacle = obstacle_of(guarded(converted(world.lws, LEADER_WORKER_SETS)))
+    assert obstacle.reason == ("RequestFailed" if lws_acts else "NotSeenByLWS")
 
 
 def test_no_step_is_taken_while_the_stable_template_cannot_be_kept():
