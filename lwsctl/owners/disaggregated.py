@@ -29,6 +29,10 @@ class Role(Slim, frozen=True):
     scaling: Scaling = Scaling()
     sub_roles: tuple[SubRole, ...] = ()
 
+    @property
+    def is_autoscaled(self) -> bool:
+        return self.scaling.mode == "External" or any(pool.scaling.mode == "External" for pool in self.sub_roles)
+
 
 class SetSpec(Slim, frozen=True):
     roles: tuple[Role, ...] = ()
@@ -52,9 +56,14 @@ class DisaggregatedSet(Object, frozen=True):
     spec: SetSpec = SetSpec()
     status: SetStatus = SetStatus()
 
+    @property
+    def has_a_status(self) -> bool:
+        """Releases up to v0.10 write none."""
+        return self.status != SetStatus()
+
     def groups_of(self, role: Role) -> int:
         """In all slices. Where an autoscaler sets the number, only the status has it."""
-        if all(pool.scaling.mode != "External" for pool in role.sub_roles) and role.scaling.mode != "External":
+        if not role.is_autoscaled:
             in_one_slice = sum(pool.replicas for pool in role.sub_roles) if role.sub_roles else role.spec.replicas
             return in_one_slice * self.spec.slices
         status = next((status for status in self.status.role_statuses if status.name == role.name), RoleStatus())

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from lwsctl.inputs.documents import mappings_in
 from lwsctl.inputs.targets import Kind, TargetName
+from lwsctl.kube.client import Scope
 from lwsctl.kube.decoding import without_nulls
 from lwsctl.kube.resources import PODS
 from lwsctl.kube.types.meta import Json, Object, ObjectMeta, creation_time, owner_of
@@ -19,19 +20,25 @@ from lwsctl.owners.disaggregated import (
     Role,
     by_set,
 )
-from lwsctl.owners.lws import LEADER_WORKER_SETS, LeaderWorkerSet, LwsSpec
+from lwsctl.owners.lws import LEADER_WORKER_SETS, LeaderWorkerSet
 from lwsctl.owners.lws_labels import LWS_NAME, is_lws_leader
-from lwsctl.owners.lws_revisions import without_empties
 from lwsctl.owners.statefulsets import STATEFUL_SETS
+from lwsctl.runtime.store import by_owner_uid
 from lwsctl.workloads.labels import workload_opts_in
 from lwsctl.workloads.lws import LeaderWorkerSets
 from lwsctl.workloads.lws_groups import as_gang, as_workload, find_group
 from lwsctl.workloads.model import Gang, GangShape, Workload
 from lwsctl.workloads.objects import Objects, ServerObjects
 from lwsctl.workloads.owner import Deletion, Guardable, Restartable
+from lwsctl.workloads.set_revisions import (
+    children_of,
+    revision_by_status,
+    revision_by_templates,
+    revision_of,
+    with_version_of,
+)
 
 _LWS = LeaderWorkerSets()
-_UNVERSIONED = ("replicas", "rolloutStrategy")
 
 
 class DisaggregatedSets(Guardable, Restartable):
@@ -53,7 +60,7 @@ class DisaggregatedSets(Guardable, Restartable):
             selector=f"{SET_NAME}={obj.metadata.name}",
             replicated=True,
             roles=roles,
-            unknown_setting=next(filter(None, (role.spec.unknown_setting for role in obj.spec.roles)), None),
+            unknown_setting=_unknown_setting(obj),
         )
 
     def read_gang(self, objects: Objects, namespace: str, name: str, *, with_pods: bool) -> Gang | None:
@@ -134,42 +141,22 @@ class DisaggregatedSets(Guardable, Restartable):
         """A role that is still there keeps its number of groups, and whatever else is no part of a version."""
         present = self.version_in(spec)["roles"]
         by_name = {role["name"]: role for role in present}
-        roles = [_with_version_of(old, by_name.get(old["name"], old)) for old in version["roles"]]
+        roles = [with_version_of(old, by_name.get(old["name"], old)) for old in version["roles"]]
         return {} if roles == present else {"roles": roles}
 
     def revision_in_spec(
         self, live: ServerObjects, obj: DisaggregatedSet, spec: Json, known: Mapping[str, Json], last: str | None
     ) -> str | None:
-        """Its status names no revision. A spec that is not a known one is the new children's, if there are any.
-
-        If there are none, the change was one of spelling, or of something that this release does not roll out.
-        """
+        if obj.has_a_status:
+            return revision_by_status(live, obj, spec, known, last)
         meta = obj.metadata
-        if obj.status.observed_generation < meta.generation:
-            return None
-        for revision, version in known.items():
-            if _versioned_fields(version) == _versioned_fields(spec):
-                return revision
-        children = live.owned_by(LEADER_WORKER_SETS, meta, {SET_NAME: meta.name})
-        images = {role.name: _images(role.spec) for role in obj.spec.roles}
-        unlike = {
-            _revision_of(child)
-            for child in children
-            if _images(child.spec) != images.get(child.metadata.labels.get(SET_ROLE, ""))
-        }
-
-        def likelihood(child: LeaderWorkerSet) -> tuple[object, ...]:
-            revision = _revision_of(child)
-            has_its_templates = _templates(known.get(revision or "", {})) == _templates(spec)
-            is_new = revision not in known
-            return revision not in unlike, is_new, has_its_templates, revision == last, creation_time(child)
-
-        return _revision_of(max(children, key=likelihood)) if children else None
+        whole = live.listing(LEADER_WORKER_SETS.decoded_as(dict), Scope(meta.namespace, f"{SET_NAME}={meta.name}"))
+        return revision_by_templates([child for child in whole.items if meta.uid in by_owner_uid(child)], spec, known)
 
     def lasting_gangs(self, objects: Objects, obj: DisaggregatedSet, revision: str | None) -> Mapping[str, str]:
         roles: dict[str, str] = {}
-        for child in objects.owned_by(LEADER_WORKER_SETS, obj.metadata, {SET_NAME: obj.metadata.name}):
-            if _revision_of(child) == revision:
+        for child in children_of(objects, obj):
+            if revision_of(child) == revision:
                 roles |= _LWS.lasting_gangs(objects, child, revision)
         return roles
 
@@ -177,7 +164,11 @@ class DisaggregatedSets(Guardable, Restartable):
         slices = max(1, obj.spec.slices)
         return {role.name: slices * role.spec.may_be_down(obj.groups_of(role) // slices) for role in obj.spec.roles}
 
-    def count_groups(self, obj: DisaggregatedSet) -> tuple[int, int]:
+    def count_groups(self, objects: Objects, obj: DisaggregatedSet, revision: str | None) -> tuple[int, int]:
+        if not obj.has_a_status and (children := children_of(objects, obj)):
+            revision = revision or revision_of(max(children, key=creation_time))
+            updated = sum(child.status.replicas for child in children if revision_of(child) == revision)
+            return sum(child.status.ready_replicas for child in children), updated
         roles = obj.status.role_statuses
         return sum(role.ready_replicas for role in roles), sum(role.updated_replicas for role in roles)
 
@@ -192,26 +183,7 @@ def _role_specs(spec: Json) -> list[Json]:
     return [found for role in roles for found in mappings_in(role, "spec")] if isinstance(roles, list) else []
 
 
-def _revision_of(child: LeaderWorkerSet) -> str | None:
-    return child.metadata.labels.get(SET_REVISION)
-
-
-def _versioned_fields(spec: Json) -> object:
-    """All that a revision may cover. Up to v0.10, and for a set made by such a release, that is only the templates."""
-    return without_empties([_with_version_of(role, {"name": role["name"]}) for role in spec.get("roles", ())])
-
-
-def _templates(spec: Json) -> object:
-    return [(role["name"], without_empties(role["spec"].get("leaderWorkerTemplate"))) for role in spec.get("roles", ())]
-
-
-def _with_version_of(source: Json, role: Json) -> Json:
-    own = {name: value for name, value in role.get("spec", {}).items() if name in _UNVERSIONED}
-    versioned = {name: value for name, value in source["spec"].items() if name not in _UNVERSIONED}
-    rest = {name: value for name, value in role.items() if name != "metadata"}
-    metadata = {"metadata": source["metadata"]} if "metadata" in source else {}
-    return rest | metadata | {"spec": own | versioned}
-
-
-def _images(spec: LwsSpec) -> list[str]:
-    return [image for template in spec.templates for image in template.images]
+def _unknown_setting(parent: DisaggregatedSet) -> str | None:
+    if not parent.has_a_status and any(role.is_autoscaled for role in parent.spec.roles):
+        return "an autoscaled role with no count in the status, as under LWS v0.10"
+    return next(filter(None, (role.spec.unknown_setting for role in parent.spec.roles)), None)

@@ -177,7 +177,7 @@ class LeaderWorkerSets(Guardable, Restartable):
     def may_be_down(self, obj: LeaderWorkerSet) -> Mapping[str, int]:
         return {"": obj.spec.may_be_down(obj.spec.replicas)}
 
-    def count_groups(self, obj: LeaderWorkerSet) -> tuple[int, int]:
+    def count_groups(self, objects: Objects, obj: LeaderWorkerSet, revision: str | None) -> tuple[int, int]:
         return obj.status.ready_replicas, obj.status.updated_replicas
 
     def deployment_of(self, objects: Objects, obj: LeaderWorkerSet) -> Deployment | None:

@@ -168,8 +168,8 @@ class Guardable(Placeable):
         """By role, how many groups its controller takes down for a rollout."""
 
     @abstractmethod
-    def count_groups(self, obj: Any) -> tuple[int, int]:
-        """How many are ready, and how many updated."""
+    def count_groups(self, objects: Objects, obj: Any, revision: str | None) -> tuple[int, int]:
+        """How many are ready, and how many updated. `revision` is the spec's, if that is known."""
 
     def own_versions(self, live: ServerObjects, obj: Any) -> Mapping[str, Json]:
         """Those that its controller keeps, by revision."""

@@ -1,5 +1,6 @@
 """DisaggregatedSets, Hash, and what later releases of LWS do, on objects that the real controllers made."""
 
+import copy
 import json
 from datetime import timedelta
 
@@ -16,11 +17,13 @@ from lwsctl.inputs.times import later
 from lwsctl.install.opt_in import disable, enable, templates_of
 from lwsctl.kube.decoding import converted
 from lwsctl.kube.types.meta import LONG_AGO, ObjectMeta
-from lwsctl.owners.disaggregated import DISAGGREGATED_SETS
+from lwsctl.owners.disaggregated import DISAGGREGATED_SETS, SET_REVISION
 from lwsctl.owners.lws_labels import LWS_GROUP_INDEX, LWS_REVISION
 from lwsctl.reports.dumps import read_dump
 from lwsctl.runtime.store import Store
+from lwsctl.workloads.disaggregated import DisaggregatedSets
 from lwsctl.workloads.labels import GANG
+from lwsctl.workloads.objects import ServerObjects
 from lwsctl.workloads.registry import workload_in
 from lwsctl.workloads.settings import GUARD, Feature
 from tests.support import DATA
@@ -140,3 +143,79 @@ def test_sub_roles_add_up(second, status, groups):
         "status": {"roleStatuses": [{"name": "decode"} | status]},
     }
     assert workload_in(converted(made, DISAGGREGATED_SETS)).shape.gangs == groups
+
+
+class SetAndChildren:
+    """A recorded set, whose revision is `fe012e12`."""
+
+    def __init__(self, *, has_a_status):
+        objects = recorded("disaggregatedset")
+        (self.parent,) = of_kind(objects, "DisaggregatedSet")
+        self.children = of_kind(objects, "LeaderWorkerSet")
+        self.known = {"fe012e12": copy.deepcopy(self.parent["spec"])}
+        if not has_a_status:
+            del self.parent["status"]
+
+    def edit(self, change):
+        for role in self.parent["spec"]["roles"]:
+            change(role["spec"]["leaderWorkerTemplate"]["workerTemplate"]["spec"])
+
+    def let_lws_act(self, change):
+        for child in copy.deepcopy(self.children):
+            child["metadata"] |= {"name": child["metadata"]["name"] + "-next", "uid": child["metadata"]["uid"] + "2"}
+            child["metadata"]["labels"][SET_REVISION] = "next"
+            change(child["spec"]["leaderWorkerTemplate"]["workerTemplate"]["spec"])
+            self.children.append(child)
+
+    def objects(self):
+        def list_all(resource, _):
+            return [child if resource.view is dict else converted(child, resource) for child in self.children]
+
+        return ServerObjects(list_all)
+
+    def revision(self):
+        parent = converted(self.parent, DISAGGREGATED_SETS)
+        return DisaggregatedSets().revision_in_spec(self.objects(), parent, self.parent["spec"], self.known, None)
+
+
+EDITS = {
+    "an image": lambda pod: pod["containers"][0].update(image="other"),
+    "a variable": lambda pod: pod["containers"][0].update(env=[{"name": "A", "value": "b"}]),
+    "a removal": lambda pod: pod["containers"][0].pop("resources"),
+    "a false": lambda pod: pod.update(automountServiceAccountToken=False),
+}
+
+
+@pytest.mark.parametrize("has_a_status", [False, True])
+@pytest.mark.parametrize("edit", EDITS)
+def test_any_change_of_a_set_s_templates_is_the_revision_that_lws_makes_of_it(edit, has_a_status):
+    world = SetAndChildren(has_a_status=has_a_status)
+    assert world.revision() == "fe012e12"
+    world.edit(EDITS[edit])
+    assert has_a_status or world.revision() is None
+    world.let_lws_act(EDITS[edit])
+    assert world.revision() == "next"
+
+
+@pytest.mark.parametrize("edit", ["a variable", "an image"])
+def test_with_no_status_a_set_that_is_first_seen_is_compared_with_its_children(edit):
+    world = SetAndChildren(has_a_status=False)
+    world.known = {}
+    world.parent["spec"]["roles"][0]["spec"]["leaderWorkerTemplate"]["workerTemplate"]["metadata"]["labels"]["app"] = (
+        "mine"
+    )
+    world.edit(lambda pod: pod["containers"][0]["resources"]["limits"].update({"nvidia.com/gpu": 1}))
+    assert world.revision() == "fe012e12"
+    world.edit(EDITS[edit])
+    assert world.revision() is None
+
+
+def test_with_no_status_groups_are_counted_by_the_children_and_an_autoscaled_set_is_not_held():
+    world = SetAndChildren(has_a_status=False)
+    parent = converted(world.parent, DISAGGREGATED_SETS)
+    assert DisaggregatedSets().count_groups(world.objects(), parent, None) == (6, 6)
+    assert DisaggregatedSets().count_groups(world.objects(), parent, "next") == (6, 0)
+    assert DisaggregatedSets().read_workload(parent).unknown_setting is None
+    world.parent["spec"]["roles"][0]["scaling"] = {"mode": "External"}
+    autoscaled = converted(world.parent, DISAGGREGATED_SETS)
+    assert "autoscaled" in DisaggregatedSets().read_workload(autoscaled).unknown_setting

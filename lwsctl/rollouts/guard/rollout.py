@@ -33,7 +33,7 @@ from lwsctl.workloads.owner import Guardable
 
 def view_of_guarded(guarded: GuardedWorkload, objects: Objects, events: Iterable[Event] = ()) -> RolloutView:
     state, workload, hold = guarded.state, guarded.workload, hold_on(guarded)
-    available, updated = guarded.owner.count_groups(guarded.obj)
+    available, updated = guarded.owner.count_groups(objects, guarded.obj, state.update_revision if state else None)
     view = RolloutView(
         target=workload.target,
         reference=workload.reference,
