@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.support.gate_worlds import HashWorld, OwnedHashWorld, OwnedWorld
@@ -93,6 +93,7 @@ def happen(world, mishap, number):
 
 MISHAPS = st.sampled_from(["fail", "drain", "scale", "pause", "abort", "approve", "apply"])
 RECOVERS_IN = 40
+ONE_GROUP = {"replicas": 1, "strategy": (0, 1), "soak": None, "rolls_back": False}
 
 
 @pytest.mark.parametrize("kind", EVERY_HOLD)
@@ -105,6 +106,8 @@ RECOVERS_IN = 40
     mishaps=st.lists(st.tuples(st.integers(0, 30), MISHAPS, st.integers(1, 8)), max_size=5),
     seed=st.integers(0, 1000),
 )
+@example(**ONE_GROUP, mishaps=[(1, "apply", 2), (0, "scale", 4)], seed=1)
+@example(**ONE_GROUP, mishaps=[(1, "scale", 5), (0, "apply", 2)], seed=0)
 def test_whatever_happens_the_groups_come_back(kind, replicas, strategy, soak, rolls_back, mishaps, seed):
     """Every version here works, so without the guard all the groups would serve in the end."""
     world = kind(replicas, surge=strategy[0], unavailable=strategy[1], seed=seed, rolls_back=rolls_back)

@@ -169,4 +169,10 @@ class GateSteps(Steps):
         # A Deployment goes on as soon as the canary is ready, so it is paused before the last of those starts.
         has_its_canaries = bool(self._new) and len(state.canaries or ()) >= self._quotas(plan).total()
         is_held = state.failure or state.phase is Phase.PAUSED or (has_its_canaries and not state.canary_passed)
-        plan.pause = bool(is_held) and is_rolling
+        has_work_to_do = not state.failure and any(self._is_abandoned(group, state) for group in self.seen.groups)
+        plan.pause = bool(is_held) and is_rolling and not has_work_to_do
+
+    def _is_abandoned(self, group: Group, state: GuardState) -> bool:
+        """Of an earlier attempt. It will never start, so its place is lost until the Deployment has replaced it."""
+        is_waiting = not (group.has_started or group.terminating) and why_waiting(state, group.name, group.revision)
+        return bool(is_waiting) and group.revision != self.seen.revision
