@@ -8,6 +8,7 @@ import os
 import signal
 import subprocess
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,12 +23,14 @@ from lwsctl.sandbox.kubelet import Kubelet
 from lwsctl.sandbox.scripts import Scene, pod_status
 from tests.real_engines import supplies
 from tests.support.cluster import LWSCTL
+from tests.support.waiting import in_background
 
 PORT = 8000
 
 _VLLM_SETTINGS = {
     "PYTHONPATH": str(Path(__file__).with_name("plugin")),
     "PYTHONDONTWRITEBYTECODE": "",
+    "PYTHONUNBUFFERED": "1",
     "HF_HUB_OFFLINE": "1",
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_HOST_IP": "127.0.0.1",
@@ -62,14 +65,24 @@ class Server:
         folder.mkdir()
         whereabouts = ["--headless"] if rank else ["--host", address, "--port", str(PORT)]
         whereabouts += [f"--node-rank={rank}"] if "--nnodes" in command else []
-        with (folder / "log").open("w") as log:
-            self._process = subprocess.Popen(
-                [*command, *whereabouts],
-                env=os.environ | _VLLM_SETTINGS | {"FAKE_ORDERS": str(folder)},
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+        self.started, self._lines = time.time(), []
+        self._process = subprocess.Popen(
+            [*command, *whereabouts],
+            env=os.environ | _VLLM_SETTINGS | {"FAKE_ORDERS": str(folder)},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        in_background(self._keep_its_log)
+
+    def _keep_its_log(self):
+        with self._process.stdout as output, (self.folder / "log").open("wb", buffering=0) as log:
+            for line in output:
+                self._lines.append((REAL_CLOCK.now().strftime("%Y-%m-%dT%H:%M:%S.%f000Z ").encode(), line))
+                log.write(line)
+
+    def log(self, *, with_timestamps):
+        return b"".join(stamp * with_timestamps + line for stamp, line in list(self._lines))
 
     @property
     def is_ready(self):
@@ -133,7 +146,7 @@ class EngineKubelet(Kubelet):
         if container.startswith(CONTAINER_PREFIX):
             collector = [*LWSCTL, "collect-stacks", "--nccl-port=0", *map(str, server.pids())]
             return 200, subprocess.run(collector, capture_output=True, check=True).stdout
-        return 200, (server.folder / "log").read_bytes()
+        return 200, server.log(with_timestamps=query.get("timestamps") == "true")
 
     def _run_engine(self, key):
         pod = self._pods.lister.get(*key.split("/"))
@@ -148,7 +161,7 @@ class EngineKubelet(Kubelet):
             self._running[key] = (pod.metadata.uid, server)
         if not server.is_ready:
             return RequeueAfter(1)
-        status = pod_status(pod, Scene("ready"), [server.address], REAL_CLOCK.now())
+        status = pod_status(pod, Scene("ready", started=server.started), [server.address], REAL_CLOCK.now())
         self._client.patch(PODS, pod, {"status": status}, subresource="status")
         return None
 

@@ -83,6 +83,14 @@ def test_by_default_a_stopped_worker_is_a_stall_within_three_minutes(space, size
     assert space.json("gang", "stacks", "m", "--yes", "--image=lwsctl")["rank"] == size - 1
 
 
+def test_the_timeline_of_a_real_start_shows_the_rendezvous_of_each_rank(space):
+    start(space, 3, keyed=False)
+    print(space.lwsctl("gang", "timeline", "m").stdout)
+    spans = space.json("gang", "timeline", "m")["items"]
+    assert {span["rank"] for span in spans if span["phase"] == "Rendezvous"} == {0, 1, 2}
+    assert all(span["done"] for span in spans)
+
+
 def test_llama_server_is_left_alone_while_idle_and_is_stalled_when_stopped(space):
     space.start_controller()
     space.apply("m", 1, space.running(llama_command(1)), annotations=QUICKLY)
