@@ -45,7 +45,7 @@ soak: .venv/installed
 
 .venv-bench/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/python $(INSTALL) --editable '.[sandbox,bench]'
+	.venv-bench/bin/python $(INSTALL) --editable '.[sandbox,dev,bench]'
 	touch $@
 
 .venv-demo/installed: pyproject.toml constraints.txt

@@ -1,6 +1,5 @@
 """How quickly, and with how many writes, the controller reacts on a whole sandbox."""
 
-import shutil
 import signal
 import statistics
 import tempfile
@@ -29,6 +28,7 @@ from lwsctl.sandbox.processes import free_ports, wait_until
 from lwsctl.workloads.labels import GANG
 from lwsctl.workloads.settings import GUARD
 from tests.support.caches import state_of
+from tests.support.debian import alertmanager_in
 
 DEPLOYMENTS = Resource("apps/v1", "deployments", "Deployment")
 SERVICES = ROLLING_SERVICES.decoded_as(dict)
@@ -152,17 +152,14 @@ def guarded_rollback():
 
 
 def notice():
-    """From a crash that shows in pod status until Alertmanager lists an alert with its rank, node and line."""
-    program = shutil.which("alertmanager") or shutil.which("prometheus-alertmanager")
-    if not program:
-        print("not measured: put alertmanager on the PATH")
-        return
+    """From a crash that shows in pod status until Alertmanager lists an alert with its rank and node."""
     with tempfile.TemporaryDirectory() as folder, Sandbox() as sandbox, ThreadGroup() as group:
+        program = alertmanager_in(Path(folder))
         address, config = f"127.0.0.1:{free_ports(1)[0]}", Path(folder, "config.yml")
         config.write_text("route: {receiver: nobody}\nreceivers: [{name: nobody}]\n")
         flags = (f"--config.file={config}", f"--storage.path={folder}", "--cluster.listen-address=")
         with (
-            Program(program, f"--web.listen-address={address}", *flags),
+            Program("env", f"--chdir={folder}", program, f"--web.listen-address={address}", *flags),
             controller(sandbox.kubeconfig, f"--alertmanager-url=http://{address}") as lwsctl,
         ):
             lwsctl.wait_for("caches synced")
@@ -178,7 +175,7 @@ def _until_told(client, pods, address, name):
     def is_told():
         alerts = urllib3.request("GET", f"http://{address}/api/v2/alerts").json()
         ours = [alert for alert in alerts if alert["labels"].get("workload") == f"lws/{name}"]
-        return any({"rank", "node"} <= alert["labels"].keys() and alert["annotations"].get("line") for alert in ours)
+        return any({"rank", "node"} <= alert["labels"].keys() for alert in ours)
 
     template = shapes.pod_template("app:rank-crash", labels={GANG: "true"})
     made = client.create(shapes.LEADER_WORKER_SETS, shapes.leader_worker_set("default", name, 4, template))

@@ -24,6 +24,23 @@ def program_from_debian(name, package):
     return unpacked_from_debian(package, [package], with_dependencies=False) / "usr/bin" / name
 
 
+def alertmanager_in(folder):
+    """The program, to be run in this folder.
+
+    Debian's build has the path of its templates compiled in. One that was only unpacked gets a copy with another.
+    """
+    program = Path(program_from_debian("prometheus-alertmanager", "prometheus-alertmanager"))
+    compiled_in = "/usr/share/prometheus/alertmanager"
+    templates = program.parents[2] / compiled_in[1:]
+    if str(templates) == compiled_in or not templates.exists():
+        return program
+    (folder / "templates").symlink_to(templates)
+    copy = folder / "alertmanager"
+    copy.write_bytes(program.read_bytes().replace(compiled_in.encode(), b"templates".ljust(len(compiled_in), b"/")))
+    copy.chmod(0o755)
+    return copy
+
+
 def binaries_with_etcd_3_5(folder):
     """The sandbox's, with the etcd of Debian 13. On the sandbox's own, the API server cannot stream a list."""
     if not shutil.which("apt-get"):

@@ -1,7 +1,6 @@
 """Gangs that are judged by whether they serve, and the people who are told."""
 
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 import urllib3
@@ -18,7 +17,7 @@ from lwsctl.workloads.labels import GANG
 from lwsctl.workloads.settings import ENGINE_PORT, GUARD, KEEP_LOGS, ON_STALL, PROGRESS_DEADLINE, SOAK, STALL_AFTER
 from tests.support.caches import state_of
 from tests.support.cluster import ACCOUNT, LWSCTL
-from tests.support.debian import program_from_debian
+from tests.support.debian import alertmanager_in
 from tests.support.groups import crashing
 from tests.support.scripted import Reply
 from tests.support.waiting import eventually
@@ -168,20 +167,6 @@ def test_a_version_that_is_ready_but_fails_or_is_slow_goes_back_and_a_good_one_r
     eventually(lambda: "too little traffic" in space.json("status")["items"][0]["summary"])
     space.lwsctl("rollout", "resume", "lws/m")
     assert eventually(lambda: space.events("TooLittleTraffic"))
-
-
-def alertmanager_in(folder):
-    """Debian's build has the path of its templates compiled in. One that was only unpacked gets a copy with another."""
-    program = Path(program_from_debian("prometheus-alertmanager", "prometheus-alertmanager"))
-    compiled_in = "/usr/share/prometheus/alertmanager"
-    templates = program.parents[2] / compiled_in[1:]
-    if str(templates) == compiled_in or not templates.exists():
-        return program
-    (folder / "templates").symlink_to(templates)
-    copy = folder / "alertmanager"
-    copy.write_bytes(program.read_bytes().replace(compiled_in.encode(), b"templates".ljust(len(compiled_in), b"/")))
-    copy.chmod(0o755)
-    return copy
 
 
 def test_each_replica_of_a_real_alertmanager_gets_an_alert_that_has_begun(space, tmp_path):
