@@ -26,8 +26,8 @@ _SECRETS = [
         rf"(?i)((?:password|passwd){_IS})(?!none\b|null\b)[^\s'\",\\][^\s'\",]*+",
         rf"(?i)({_NAME}{_IS})[\w.~+/=-]{{12,}}+",
         rf"(?i)({_KEY}{_IS})(?!none\b|null\b|true\b|false\b)[\w.~+/=-]{{4,}}+",
-        # --api-key X, and ['--api-key', 'X']
-        rf"(?i)(--[\w-]{{0,30}}?(?:password|{_NAME})(?: |{_QUOTE}, ?{_QUOTE}))[^\s'\"\\-][^\s'\"\\]{{3,}}+",
+        # --api-key X, and ['--api-key', 'X']. The look ahead spares a search from each dash of a ruled line.
+        rf"(?i)(--(?=\w)[\w-]{{0,30}}?(?:password|{_NAME})(?: |{_QUOTE}, ?{_QUOTE}))[^\s'\"\\-][^\s'\"\\]{{3,}}+",
         # {"name": "AWS_SECRET_ACCESS_KEY", "value": "X"}, and the same in YAML
         rf"(?i)(name{_IS}\w{{0,40}}?(?:password|passwd|{_NAME})(?:_id)?{_QUOTE},?\s{{0,40}}{_QUOTE}value{_IS})[^\s'\"\\]++",
     )
