@@ -2,13 +2,14 @@
 
 import base64
 import json
+import statistics
 import time
 import uuid
 
 import urllib3
 
 from benchmarks import fleet
-from benchmarks.measure import LWSCTL, controller, modern_sandbox, seconds_for
+from benchmarks.measure import LWSCTL, RUNS, controller, modern_sandbox, seconds_for
 from lwsctl.kube.resources import PODS
 from lwsctl.owners.jobs import COMPLETION_INDEX, JOB_NAME, JOB_UID, JOBS
 from lwsctl.sandbox import shapes
@@ -105,7 +106,9 @@ def measure(sandbox, nodes, pods):
         relist(sandbox, program)
         figures["peak in a relist MB"] = program.megabytes("VmHWM")
     for command in ("status -A", "diagnose -A", "node list"):
-        figures[f"{command} s"] = seconds_for(LWSCTL, *command.split(), "--kubeconfig", sandbox.kubeconfig)
+        # The server has just restarted, so it makes the first list of each custom resource wait a second.
+        runs = [seconds_for(LWSCTL, *command.split(), "--kubeconfig", sandbox.kubeconfig) for _ in range(RUNS)]
+        figures[f"{command} s"] = statistics.median(runs)
     print(
         f"{pods} pods, {nodes} nodes: " + ", ".join(f"{name} {each:.1f}" for name, each in figures.items()),
         flush=True,
