@@ -56,7 +56,7 @@ def main():
                 samples.append((program.status("Threads"), program.descriptors(), program.megabytes()))
                 events = (number + 1) * LIVES_IN_A_ROUND * EVENTS_IN_A_LIFE
                 print("{} events: {} threads, {} descriptors, {:.1f} MB".format(events, *samples[-1]), flush=True)
-    # The recorder's bounded memories of Events go on filling, a little, until about the eighth round.
+    # Bounded caches go on filling, a little, until about the last round.
     (threads, descriptors, memory), last = samples[ROUNDS // 2 - 1], samples[-1]
     if last[0] > threads or last[1] > descriptors + 3 or last[2] > memory * 1.05:
         sys.exit("not flat over the second half")
