@@ -5,12 +5,12 @@ import statistics
 import tempfile
 
 from benchmarks import fleet
-from benchmarks.measure import LWSCTL, RUNS, seconds_for
+from benchmarks.measure import LWSCTL, RUNS, median_seconds_for, seconds_for
 from lwsctl.sandbox import Sandbox
 
 
 def help_text():
-    print(f"lwsctl --help: {statistics.median(seconds_for(LWSCTL, '--help') for _ in range(11)) * 1000:.0f} ms")
+    print(f"lwsctl --help: {median_seconds_for(LWSCTL, '--help', runs=11) * 1000:.0f} ms")
 
 
 def diagnose():
@@ -34,9 +34,7 @@ def diagnose():
         json.dump({"kind": "List", "items": items}, dump, indent=4)
         dump.flush()
         for output in ([], ["-o", "json"]):
-            taken = statistics.median(
-                seconds_for(LWSCTL, "diagnose", "-f", dump.name, *output, expect=3) for _ in range(RUNS)
-            )
+            taken = median_seconds_for(LWSCTL, "diagnose", "-f", dump.name, *output, expect=3)
             print(
                 f"10,000 pods in {dump.tell() / 1e6:.0f} MB of JSON, {' '.join(output) or 'as a table'}: {taken:.2f} s"
             )

@@ -2,6 +2,7 @@
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -20,11 +21,11 @@ RUNS = 3
 class Program:
     """Runs for the length of a `with` block."""
 
-    def __init__(self, *command, env=None):
+    def __init__(self, *command, env=None, cwd=None):
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115 (closed on exit)
         self.started = time.monotonic()
         self.process = subprocess.Popen(
-            list(map(str, command)), stdout=self._log, stderr=self._log, env=os.environ | (env or {})
+            list(map(str, command)), stdout=self._log, stderr=self._log, env=os.environ | (env or {}), cwd=cwd
         )
 
     def __enter__(self):
@@ -86,3 +87,7 @@ def seconds_for(*command, expect=0):
     if done.returncode != expect:
         raise RuntimeError(done.stderr)
     return time.monotonic() - started
+
+
+def median_seconds_for(*command, expect=0, runs=RUNS):
+    return statistics.median(seconds_for(*command, expect=expect) for _ in range(runs))

@@ -159,7 +159,7 @@ def notice():
         config.write_text("route: {receiver: nobody}\nreceivers: [{name: nobody}]\n")
         flags = (f"--config.file={config}", f"--storage.path={folder}", "--cluster.listen-address=")
         with (
-            Program("env", f"--chdir={folder}", program, f"--web.listen-address={address}", *flags),
+            Program(program, f"--web.listen-address={address}", *flags, cwd=folder),
             controller(sandbox.kubeconfig, f"--alertmanager-url=http://{address}") as lwsctl,
         ):
             lwsctl.wait_for("caches synced")

@@ -2,14 +2,13 @@
 
 import base64
 import json
-import statistics
 import time
 import uuid
 
 import urllib3
 
 from benchmarks import fleet
-from benchmarks.measure import LWSCTL, RUNS, controller, modern_sandbox, seconds_for
+from benchmarks.measure import LWSCTL, controller, median_seconds_for, modern_sandbox
 from lwsctl.kube.resources import PODS
 from lwsctl.owners.jobs import COMPLETION_INDEX, JOB_NAME, JOB_UID, JOBS
 from lwsctl.sandbox import shapes
@@ -107,8 +106,7 @@ def measure(sandbox, nodes, pods):
         figures["peak in a relist MB"] = program.megabytes("VmHWM")
     for command in ("status -A", "diagnose -A", "node list"):
         # The server has just restarted, so it makes the first list of each custom resource wait a second.
-        runs = [seconds_for(LWSCTL, *command.split(), "--kubeconfig", sandbox.kubeconfig) for _ in range(RUNS)]
-        figures[f"{command} s"] = statistics.median(runs)
+        figures[f"{command} s"] = median_seconds_for(LWSCTL, *command.split(), "--kubeconfig", sandbox.kubeconfig)
     print(
         f"{pods} pods, {nodes} nodes: " + ", ".join(f"{name} {each:.1f}" for name, each in figures.items()),
         flush=True,
