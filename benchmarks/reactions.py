@@ -152,7 +152,7 @@ def guarded_rollback():
 
 
 def notice():
-    """From a crash that shows in pod status until Alertmanager lists an alert with its rank and node."""
+    """From a crash that shows in pod status until Alertmanager lists an alert with its rank, node and line."""
     with tempfile.TemporaryDirectory() as folder, Sandbox() as sandbox, ThreadGroup() as group:
         program = alertmanager_in(Path(folder))
         address, config = f"127.0.0.1:{free_ports(1)[0]}", Path(folder, "config.yml")
@@ -160,7 +160,7 @@ def notice():
         flags = (f"--config.file={config}", f"--storage.path={folder}", "--cluster.listen-address=")
         with (
             Program(program, f"--web.listen-address={address}", *flags, cwd=folder),
-            controller(sandbox.kubeconfig, f"--alertmanager-url=http://{address}") as lwsctl,
+            controller(sandbox.kubeconfig, f"--alertmanager-url=http://{address}", "--notice-log-line") as lwsctl,
         ):
             lwsctl.wait_for("caches synced")
             pods = Seen(sandbox.client, PODS, group)
@@ -175,7 +175,7 @@ def _until_told(client, pods, address, name):
     def is_told():
         alerts = urllib3.request("GET", f"http://{address}/api/v2/alerts").json()
         ours = [alert for alert in alerts if alert["labels"].get("workload") == f"lws/{name}"]
-        return any({"rank", "node"} <= alert["labels"].keys() for alert in ours)
+        return any({"rank", "node"} <= alert["labels"].keys() and alert["annotations"].get("line") for alert in ours)
 
     template = shapes.pod_template("app:rank-crash", labels={GANG: "true"})
     made = client.create(shapes.LEADER_WORKER_SETS, shapes.leader_worker_set("default", name, 4, template))
